@@ -21,6 +21,7 @@ from modi.errors import ConfigError
 # Longer than the idle time of common load balancers, which must be the side that closes.
 KEEP_ALIVE_S = 75
 MAX_OPEN_FILES = 65536
+ACCEPTS_A_TURN = 16
 # At Python's 700, the objects of requests in progress are walked many times before they die.
 ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
@@ -88,7 +89,8 @@ async def serve_app(app: ASGIApp, listener: socket.socket, drain_s: int) -> None
     listener.listen(settings.backlog)
     host, port = listener.getsockname()[:2]
     logger.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    await _Server(settings).serve([listener])
+    # Each turn, uvloop accepts one connection a socket; under load, a health probe would queue for seconds.
+    await _Server(settings).serve([listener, *(listener.dup() for _ in range(ACCEPTS_A_TURN - 1))])
 
 
 def tune_collector() -> None:
