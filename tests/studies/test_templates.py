@@ -43,6 +43,15 @@ def test_placeholders_are_filled_once_and_other_braces_stay(template, prompt):
         ("{{ question.__class__.__mro__ }}", "unsafe"),
         ("{{ choices.append(1) }}", "unsafe"),
         ("{% for i in range(99999) %}{{ question * 9 }}{% endfor %}", "over 2,000,000 characters"),
+        ("{{ question * 10**12 }}", "over 2,000,000 characters"),
+        ("{{ question }}{% if 9 ** (9 ** 99) %}{% endif %}", "a number is too large"),
+        ("{{ question }}" + "{% for a in letters %}" * 9 + "{% endfor %}" * 9, "over 200,000 turns"),
+        (
+            "{% macro m(n) %}{% if n %}{{ m(n - 1) + m(n - 1) }}{% endif %}{% endmacro %}{{ m(60) }}",
+            "over 200,000 turns",
+        ),
+        ("{{ question }}" + "{% for a in 'a' %}" * 25 + "{% endfor %}" * 25, "nested too deeply"),
+        ("{{ question ~ " + "(" * 500 + "1" + ")" * 500 + " }}", "nested too deeply"),
     ],
 )
 def test_a_template_that_cannot_be_filled_is_refused(template, message):
@@ -101,3 +110,9 @@ def test_templates_come_from_a_table_a_list_or_a_folder(tmp_path):
         (tmp_path / name).write_text(text)
     for name in ("t.csv", "t.json", "t"):
         assert read_templates(tmp_path / name).texts == {0: "{q} ", 1: "Q: {q}"}
+
+
+def test_the_bound_on_loops_is_for_each_prompt_and_keeps_what_a_loop_knows():
+    text = "{% for n in range(70000) %}{% if loop.last %}{{ loop.length * 2 ** 2 }}{% endif %}{% endfor %}"
+    template = Template(0, text + "{% for c in [] %}{% else %} {{ choices | length }}{% endfor %}", FIELDS)
+    assert {template.fill(QUESTION) for _ in range(3)} == {f"280000 {len(QUESTION.options)}"}
