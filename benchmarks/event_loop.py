@@ -8,6 +8,7 @@ import asyncio
 import re
 import socket
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -26,6 +27,7 @@ from modi.config import PoolConfig
 from modi.pool_file import STARTER_POOL, load_config
 
 MAX_HELD_MS = 100
+KEY = "benchmark"
 BYTES, ANSWER_TOKENS = 1_000_000, 100_000
 CHAT, HELLO = "/v1/chat/completions", [{"role": "user", "content": "Hello"}]
 
@@ -41,8 +43,8 @@ def repeated(item: Any, share: float, most: int = BYTES) -> list[Any]:
     return [item] * int(share * min(most, BYTES // (len(orjson.dumps(item)) + 1)))
 
 
-def text(piece: str) -> Case:
-    return Case("/generate", lambda share: {"prompt": piece * int(share * BYTES / len(piece.encode()))})
+def text(piece: str, path: str = "/generate", **fields: Any) -> Case:
+    return Case(path, lambda share: {"prompt": piece * int(share * BYTES / len(piece.encode())), **fields})
 
 
 def chat(**fields: Any) -> dict[str, Any]:
@@ -56,16 +58,23 @@ def schema(share: float) -> dict[str, Any]:
 PARTS = [{"type": "text", "text": "a"}] * 200
 CALL = {"id": "call_1", "type": "function", "function": {"name": "f", "arguments": '{"a": [1, 2, 3]}'}}
 TOOL_USE = {"type": "tool_use", "id": "call_1", "name": "f", "input": {"a": [1, 2, 3]}}
+MERGED = {"policy": "all", "fuser": "synthesize"}
 CASES = {
     "English": text("The quick brown fox jumps over the lazy dog. "),
     "Japanese": text("いろはにほへと、ちりぬるを。"),
     "one-letter words": text("a b "),
     "punctuation": text("{[(<&$"),
+    "a merged answer": text("Fox and dog. ", **MERGED),
+    "a preview": text("Fox and dog. ", "/route", budget={"fraction": 1}),
     "2,048 messages": Case(
         CHAT, lambda share: chat(messages=repeated({"role": "user", "content": "word " * 90}, share, 2048))
     ),
     "content parts": Case(
         CHAT, lambda share: chat(messages=repeated({"role": "user", "content": PARTS}, share))
+    ),
+    "content parts, and a merged answer": Case(
+        "/generate",
+        lambda share: {"messages": repeated({"role": "user", "content": PARTS}, share), **MERGED},
     ),
     "tool calls": Case(
         CHAT,
@@ -102,19 +111,28 @@ CASES = {
     "long answers, and a vote": Case(
         "/generate", lambda share: {"prompt": "Hi", "policy": "all", "max_tokens": ANSWER_TOKENS}, 200, True
     ),
+    "a long answer, with log-probabilities": Case(
+        CHAT, lambda share: chat(logprobs=True, max_tokens=ANSWER_TOKENS), 200, True
+    ),
     "a long answer, streamed": Case(
         CHAT, lambda share: chat(stream=True, max_tokens=ANSWER_TOKENS), 200, True
     ),
 }
 
 
-def pool_at(url: str) -> PoolConfig:
-    """The starter's router, over a vLLM, a hosted model, and a server that cannot count."""
+def pool_at(url: str, folder: str) -> PoolConfig:
+    """The starter's router, over a vLLM, a hosted model, and a server that cannot count. All is captured."""
     names = [model.name for model in load_config().models]
     models = processes.three_models(f"{url}/v1", names=names)
     for model, provider in zip(models, ("vllm", "generic", "openai"), strict=True):
         model.update(provider=provider, tools=True)
-    return PoolConfig.model_validate({"models": models, "router": STARTER_POOL.parent / "router"})
+    key = {"name": "team", "key": KEY, "quotas": [{"usd": 1000, "per": "day"}]}
+    teams = {"api_keys": [key], "database": f"{folder}/modi.db", "capture": {"share": 1}}
+    return PoolConfig.model_validate({"models": models, "router": STARTER_POOL.parent / "router", **teams})
+
+
+def is_capturing() -> bool:
+    return any("Capturer." in repr(task.get_coro()) for task in asyncio.all_tasks())
 
 
 async def measure(pool: PoolConfig, case: Case, share: float) -> tuple[float, float]:
@@ -126,14 +144,13 @@ async def measure(pool: PoolConfig, case: Case, share: float) -> tuple[float, fl
         url = f"http://127.0.0.1:{listener.getsockname()[1]}{case.path}"
         server = uvicorn.Server(uvicorn.Config(app, http=BoundedProtocol, log_config=None, lifespan="off"))
         serving = asyncio.create_task(server.serve([listener]))
-        with httpx2.Client(
-            headers={"content-type": "application/json"}, trust_env=False, timeout=60
-        ) as client:
+        headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
+        with httpx2.Client(headers=headers, trust_env=False, timeout=60) as client:
             for _ in range(3):
                 reply, turns = asyncio.create_task(asyncio.to_thread(client.post, url, content=body)), []
-                while not reply.done():
+                while not reply.done() or is_capturing():
                     before = time.thread_time()
-                    await asyncio.wait([reply], timeout=0.001)
+                    await asyncio.sleep(0.001)
                     turns.append(1e3 * (time.thread_time() - before))
                 assert reply.result().status_code == case.status, reply.result().text[:500]
                 runs.append((sum(turns), max(turns)))
@@ -148,6 +165,7 @@ def main() -> None:
     only, longest_ms = parser.parse_args().only, 0.0
     print("| Case | A tenth, ms | The limit, ms | Ratio | Longest hold, ms |\n|---|--:|--:|--:|--:|")
     with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
         urls = {
             share: stack.enter_context(processes.worker(options=("--tokens", int(share * ANSWER_TOKENS)))).url
             for share in (0, 0.1, 1)
@@ -155,7 +173,7 @@ def main() -> None:
         for name, case in CASES.items():
             if re.search(only, name):
                 (tenth, _), (whole, held) = (
-                    uvloop.run(measure(pool_at(urls[share * case.has_long_answers]), case, share))
+                    uvloop.run(measure(pool_at(urls[share * case.has_long_answers], folder), case, share))
                     for share in (0.1, 1)
                 )
                 print(

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SkipValidation
 
 from modi.budget.cost import Cost, Unit
 
@@ -143,7 +143,7 @@ class Reply(Bill):
     """Where the model declined, in the field that OpenAI's API has for that; `text` repeats it."""
     reasoning: str | None = None
     """The thinking behind that answer, where its model shows any."""
-    logprobs: list[dict[str, Any]] | None = None
+    logprobs: SkipValidation[list[dict[str, Any]] | None] = None  # validating would copy each token
     """Of that answer's tokens, as its worker sent them, where a chat asked for them."""
 
 

@@ -34,6 +34,11 @@ _ASCII_BYTES = bytes(range(128))
 _MAX_JSON_DEPTH = 1024
 
 
+def size_of(messages: Sequence[Message], options: Mapping[str, Any]) -> int:
+    """In bytes of JSON: quick to find, and what the time of the other measures grows with."""
+    return len(orjson.dumps([messages, options]))
+
+
 def upper_bound(messages: Sequence[Message], options: Mapping[str, Any]) -> int:
     """No tokenizer makes more than one token of a UTF-8 byte."""
     template = TEMPLATE_TOKENS + TOKENS_PER_MESSAGE * len(messages)

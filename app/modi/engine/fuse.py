@@ -51,8 +51,9 @@ async def fuse(state: RequestState, executor: Executor) -> Fused | None:
 
 async def _ask(state: RequestState, executor: Executor, model: str, messages: Sequence[Message]) -> Answer:
     request, ledger, members = state.request, state.ledger, [state.request.pool.members[model]]
-    counts = await count_prompt(request, options_for(request, members, messages, {}), messages, ledger.limit)
-    [option] = options_for(request, members, messages, counts)
+    bounded = await options_for(request, members, messages, {})
+    counts = await count_prompt(request, bounded, messages, ledger.limit)
+    [option] = await options_for(request, members, messages, counts)
     if option.max_tokens < option.min_tokens:
         raise FusionError(f"the answers fill the context of {model}")
     option = replace(option, limit=ledger.limit, forecast=state.prediction.forecasts[model])

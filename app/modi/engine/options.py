@@ -13,6 +13,7 @@ from modi.engine.resolved import ResolvedRequest
 from modi.messages import Message
 from modi.policies.option import ModelOption
 from modi.pool import PoolModel
+from modi.runtime.bulk import off_loop_if_large
 
 MAX_COUNTING_S = 2.0
 # The upper bound serves in place of a count when it could waste no more than these shares.
@@ -24,7 +25,17 @@ CONTEXT_ALLOWANCE = 1.5
 HOPELESS_CONTEXTS = 4
 
 
-def options_for(
+async def options_for(
+    request: ResolvedRequest,
+    members: Sequence[PoolModel],
+    messages: Sequence[Message],
+    counts: Mapping[str, int],
+) -> list[ModelOption]:
+    size = tokens.size_of(messages, request.model_options)
+    return await off_loop_if_large(size, _options_for, request, members, messages, counts)
+
+
+def _options_for(
     request: ResolvedRequest,
     members: Sequence[PoolModel],
     messages: Sequence[Message],

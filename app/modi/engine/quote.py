@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import orjson
-
+from modi.backends import tokens
 from modi.budget.limits import Limit
 from modi.engine import limits
 from modi.engine.options import NEGLIGIBLE_BUDGET_SHARE, count_prompt, options_for
@@ -31,14 +30,12 @@ class Quote:
 
 async def quote_request(request: ResolvedRequest, held: Limit | None = None, exact: bool = False) -> Quote:
     """`held` takes the place of the request's own limit. With `exact`, every prompt count is fetched."""
-    size = len(orjson.dumps([request.messages, request.model_options]))
+    size = tokens.size_of(request.messages, request.model_options)
     limit = held or await off_loop_if_large(size, limits.named_limit, request)
-    options = await off_loop_if_large(size, options_for, request, request.members, request.messages, {})
+    options = await options_for(request, request.members, request.messages, {})
     exact = exact or _strains_a_quota(request, options[0].max_prompt_tokens)
     if counts := await count_prompt(request, options, request.messages, limit, exact):
-        options = await off_loop_if_large(
-            size, options_for, request, request.members, request.messages, counts
-        )
+        options = await options_for(request, request.members, request.messages, counts)
     skipped = {option.model: why for option in options if (why := _obstacle(request, option))}
     if len(skipped) == len(options):
         raise _nothing_to_ask(skipped)

@@ -96,7 +96,7 @@ class Capturer:
             "agrees": await agrees(served.content, answers[baseline.name].content, pattern),
             "min_agreement": _min_agreement(request, settings),
             "served": json.dumps(served.model_dump(exclude_defaults=True)),
-            "record": record_line(record).decode(),
+            "record": (await asyncio.to_thread(record_line, record)).decode(),
         }
         await self._database.run(captures.add, row)
 

@@ -9,19 +9,26 @@ from modi.answers.final import final_answer
 from modi.answers.find import stated_answer
 from modi.answers.mathematics import is_mathematics
 from modi.answers.quantities import quantity_in
+from modi.answers.stated import Stated
+from modi.runtime.bulk import off_loop_if_large
 
 
 async def agrees(served: str, baseline: str, pattern: re.Pattern[str] | None) -> bool | None:
     """None where the baseline wrote prose, which only a judge could compare."""
     if served.split() == baseline.split():
         return True
-    if not (wanted := final_answer(baseline, pattern)):
+    wanted, other = await off_loop_if_large(len(baseline), _read, baseline, pattern)
+    if not wanted:
         return None
-    one, other = stated_answer(served, pattern), stated_answer(baseline, pattern)
-    if not (one and other and (given := final_answer(served, pattern))):
+    given, one = await off_loop_if_large(len(served), _read, served, pattern)
+    if not (one and other and given):
         return False
     are_formulas = is_mathematics(one.text) and is_mathematics(other.text)
     if given != wanted and are_formulas and not (quantity_in(given) and quantity_in(wanted)):
         # Comparing formulas can take seconds, during which it would hold up every request.
         return await anyio.to_process.run_sync(equivalent, one, other, cancellable=True)
     return equivalent(one, other)
+
+
+def _read(text: str, pattern: re.Pattern[str] | None) -> tuple[str | None, Stated | None]:
+    return final_answer(text, pattern), stated_answer(text, pattern)

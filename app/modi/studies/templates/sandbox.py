@@ -35,7 +35,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             _check_size(size := size + len(piece))
         return "".join(pieces)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._take_step()
         return super().call(context, function, *args, **kwargs)
 
