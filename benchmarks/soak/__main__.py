@@ -2,6 +2,7 @@
 
 Exits with 1 if the workers' bill passes a budget or the quota, if a request goes unanswered that could have
 been answered, if memory or connections grow, or if the metrics or the database differ from the bills.
+SIGTERM ends the run early, and what was sent is still audited.
 """
 
 import argparse
@@ -11,27 +12,28 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
+from itertools import cycle, takewhile
 from pathlib import Path
 
 import aiohttp
-import psutil
 import yaml
 
 from benchmarks.load import processes
 from benchmarks.soak.audit import audit_service, audit_workers
 from benchmarks.soak.clients import WORKER_WAIT_S, Tally, send
+from benchmarks.soak.footprint import Footprint
 
-CLIENTS = ["patient"] * 48 + ["impatient"] * 2 + ["metered"] * 14  # by their keys
+CLIENTS = ["patient"] * 46 + ["impatient"] * 4 + ["metered"] * 14  # by their keys
 FAULT_SHARE = 0.005
 KILL_EVERY_S, RELOAD_EVERY_S = 10, 3
-MAX_GROWTH_MB = 10
-# Less than its requests would use, so that the quota keeps running out.
-QUOTA_USD_A_REQUEST = 1e-6
+NUM_REPLICAS = 2
+# The quota is raised only once it has run out, by enough for some hundreds of requests.
+QUOTA_STEP_USD, REFUSALS_A_STEP = 3e-4, 200
 
 
 class Deployment:
-    """The service and four workers. The first serves `small` and never fails; the last two share `large`."""
+    """Replicas on one database, and four workers: `small`, which never fails, `medium`, and `large` twice."""
 
     def __init__(self, stack: ExitStack, folder: Path) -> None:
         self.bill_file, self._folder = folder / "bill.csv", folder
@@ -43,8 +45,10 @@ class Deployment:
         ]
         for model in self.models[1:]:
             model.update(token_margin=20, first_token_timeout_s=1, idle_timeout_s=1)
-        self._write_pool_file(num_metered=0)
-        self.service = stack.enter_context(processes.modi_on(folder / "pool.yaml"))
+        self._write_pool_file(num_refused=0)
+        self.replicas = [
+            stack.enter_context(processes.modi_on(folder / "pool.yaml")) for _ in range(NUM_REPLICAS)
+        ]
 
     def _start_worker(self, port: int) -> processes.Server:
         options = 0 if port == next(iter(self.workers)) else FAULT_SHARE, self.bill_file
@@ -52,8 +56,8 @@ class Deployment:
             processes.worker(WORKER_WAIT_S, port, options, "faulty_worker")
         )
 
-    def _write_pool_file(self, num_metered: int) -> None:
-        self.quota_usd = QUOTA_USD_A_REQUEST * (num_metered + 100)
+    def _write_pool_file(self, num_refused: int) -> None:
+        self.quota_usd = QUOTA_STEP_USD * (1 + num_refused // REFUSALS_A_STEP)
         keys = [{"name": name, "key": name} for name in ("patient", "impatient")]
         keys.append(
             {"name": "metered", "key": "metered", "quotas": [{"usd": self.quota_usd, "per": "month"}]}
@@ -66,8 +70,10 @@ class Deployment:
     async def keep_reloading(self, tally: Tally, done: asyncio.Event) -> None:
         while not done.is_set():
             self.num_reloads += 1
-            self._write_pool_file(tally.num_sent["metered"])
-            self.service.process.send_signal(signal.SIGHUP)
+            tally.faults["the bills passed the quota"] += tally.usd_billed["metered"] > self.quota_usd
+            self._write_pool_file(tally.outcomes["quota_exceeded"])
+            for replica in self.replicas:
+                replica.process.send_signal(signal.SIGHUP)
             await asyncio.sleep(RELOAD_EVERY_S)
 
     async def keep_killing(self, done: asyncio.Event) -> None:
@@ -82,30 +88,33 @@ class Deployment:
 
 
 async def soak(deployment: Deployment, num_requests: int) -> Tally:
-    process, tally, done = psutil.Process(deployment.service.process.pid), Tally(), asyncio.Event()
-    memory_mb, numbers, files_before = [], iter(range(1, num_requests + 1)), process.num_fds()
+    tally, done, footprint = Tally(), asyncio.Event(), Footprint(deployment.replicas)
+    numbers = takewhile(lambda _: not done.is_set(), range(1, num_requests + 1))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, done.set)
 
     async def client(session: aiohttp.ClientSession, key: str) -> None:
         for number in numbers:
             if number % (num_requests // 10) == 0:
-                memory_mb.append(process.memory_info().rss / 1e6)
                 print(
-                    f"{number:,} requests: {memory_mb[-1]:.0f} MB; faults: {dict(+tally.faults)}", flush=True
+                    f"{number:,} requests: {footprint.measure()}; faults: {dict(+tally.faults)}", flush=True
                 )
             await send(session, key, number, tally)
 
     started = time.monotonic()
-    async with asyncio.TaskGroup() as chaos, aiohttp.ClientSession(deployment.service.url) as session:
+    async with asyncio.TaskGroup() as chaos, AsyncExitStack() as stack:
+        sessions = [
+            await stack.enter_async_context(aiohttp.ClientSession(each.url)) for each in deployment.replicas
+        ]
         chaos.create_task(deployment.keep_killing(done))
         chaos.create_task(deployment.keep_reloading(tally, done))
-        await asyncio.gather(*(client(session, key) for key in CLIENTS))
-        print(f"In {time.monotonic() - started:.0f} s, with {deployment.num_kills} workers killed:")
+        await asyncio.gather(*map(client, cycle(sessions), CLIENTS))
+        seconds, num_sent = time.monotonic() - started, tally.num_sent.total()
+        print(f"{num_sent:,} requests in {seconds:.0f} s, with {deployment.num_kills} workers killed:")
         done.set()
     print(", ".join(f"{name}: {count:,}" for name, count in tally.outcomes.most_common()))
     await asyncio.sleep(8)  # idle connections to the workers expire
-    print(f"Open files: {files_before} before, {process.num_fds()} after")
-    tally.faults["memory grew"] += memory_mb[-1] - memory_mb[1] > MAX_GROWTH_MB
-    tally.faults["connections leaked"] += process.num_fds() > files_before + len(CLIENTS) // 4
+    footprint.audit(tally)
+    tally.faults["the quota never ran out"] += not tally.outcomes["quota_exceeded"]
     return tally
 
 
@@ -116,7 +125,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         deployment = Deployment(stack, Path(folder))
         tally = asyncio.run(soak(deployment, num_requests))
-        audit_service(deployment.service.url, deployment.num_reloads, tally)
+        audit_service([each.url for each in deployment.replicas], deployment.num_reloads, tally)
         audit_workers(deployment.bill_file, deployment.models, deployment.quota_usd, tally)
     print(f"Faults: {dict(+tally.faults) or 'none'}")
     sys.exit(bool(+tally.faults))

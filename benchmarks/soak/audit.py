@@ -32,11 +32,11 @@ def audit_workers(bill_file: Path, models: list[dict[str, Any]], quota_usd: floa
     tally.faults["the workers' bill passed the quota"] += metered > quota_usd
 
 
-def audit_service(url: str, num_reloads: int, tally: Tally) -> None:
-    with httpx2.Client(base_url=url, headers={"authorization": "Bearer patient"}, trust_env=False) as client:
-        families = text_string_to_metric_families(client.get("/metrics").text)
-        usage = client.get("/usage?since=2000-01-01").json()["total"]
-    samples = [sample for family in families for sample in family.samples]
+def audit_service(urls: list[str], num_reloads: int, tally: Tally) -> None:
+    with httpx2.Client(headers={"authorization": "Bearer patient"}, timeout=60, trust_env=False) as client:
+        pages = [text_string_to_metric_families(client.get(f"{url}/metrics").text) for url in urls]
+        usage = client.get(f"{urls[0]}/usage?since=2000-01-01").json()["total"]
+    samples = [sample for page in pages for family in page for sample in family.samples]
 
     def total(name: str, **labels: str) -> float:
         return math.fsum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())

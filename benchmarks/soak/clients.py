@@ -22,9 +22,10 @@ SMALL_ANSWER = {"flops": 2e9 * (PROMPT_TOKENS + 16), "usd": (PROMPT_TOKENS * 0.0
 class Tally:
     outcomes: Counter[str] = field(default_factory=Counter)
     faults: Counter[str] = field(default_factory=Counter)
-    num_sent: Counter[str] = field(default_factory=Counter)  # these three are by key
+    num_sent: Counter[str] = field(default_factory=Counter)  # these four are by key
     num_billed: Counter[str] = field(default_factory=Counter)
     flops_billed: Counter[str] = field(default_factory=Counter)
+    usd_billed: Counter[str] = field(default_factory=Counter)
     limits: dict[int, tuple[str, str, float]] = field(default_factory=dict)  # key, unit and amount, by id
 
     def add(self, number: int, key: str, has_budget: bool, has_streamed: bool, reply: dict[str, Any]) -> None:
@@ -38,6 +39,7 @@ class Tally:
         budget = bill["budget"]
         self.num_billed[key] += 1
         self.flops_billed[key] += bill["used"]["flops"]
+        self.usd_billed[key] += bill["used"]["usd"]
         self.limits[number] = key, budget["unit"], budget["limit"]
         self.faults["spent passed the limit"] += budget["spent"] > budget["limit"]
         if "error" in reply and not has_streamed:
@@ -71,7 +73,7 @@ async def send(session: aiohttp.ClientSession, key: str, number: int, tally: Tal
             tally.limits[number] = key, unit, amount
         with suppress(TimeoutError):
             async with (
-                asyncio.timeout(rng.uniform(0, 2 * WORKER_WAIT_S)),
+                asyncio.timeout(10 ** rng.uniform(-3, 0)),  # at any stage, however busy the service is
                 session.post("/generate", json=body, headers=headers) as response,
             ):
                 await response.read()
