@@ -47,7 +47,8 @@ def test_placeholders_are_filled_once_and_other_braces_stay(template, prompt):
         ("{{ question }}{% if 9 ** (9 ** 99) %}{% endif %}", "a number is too large"),
         ("{{ question }}" + "{% for a in letters %}" * 9 + "{% endfor %}" * 9, "over 200,000 turns"),
         (
-            "{% macro m(n) %}{% if n %}{{ m(n - 1) + m(n - 1) }}{% endif %}{% endmacro %}{{ m(60) }}",
+            "{% macro m(n) %}{% if n %}{{ m(n - 1) + m(n - 1) }}{% endif %}{% endmacro %}"
+            "{{ m(60) ~ question }}",
             "over 200,000 turns",
         ),
         ("{{ question }}" + "{% for a in 'a' %}" * 25 + "{% endfor %}" * 25, "nested too deeply"),
