@@ -83,7 +83,7 @@ def error_response(request: Request, error: ModiError) -> Response:
 
 async def handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        return error_response(request, _invalid(error))
+        return error_response(request, invalid_request(error))
     if isinstance(error, HTTPException):
         response = error_response(request, _from_framework(error, request))
         response.headers.update(error.headers or {})
@@ -119,7 +119,7 @@ def _no_route(request: Request) -> str:
     return "There is no such route; /docs lists them."
 
 
-def _invalid(error: RequestValidationError) -> ModiError:
+def invalid_request(error: RequestValidationError) -> ModiError:
     problems = error.errors()[:MAX_PROBLEMS]
     first = problems[0]
     if first["type"] == "json_invalid":

@@ -52,7 +52,7 @@ class ModelCall:
         self._late_at = self.started + LATE_SHARE * (request.deadline - self.started)
         self._first_token_s, self._idle_s = member.stall_times(request.pool.config)
         self._streamed: list[str] = []
-        if "logprobs" in request.model_options:
+        if "logprobs" in request.model_options and request.returns_logprobs:
             self.transcript.raw_logprobs = []
         member.backend.expect(sent)
 

@@ -42,6 +42,7 @@ class ResolvedRequest:
     model_options: Mapping[str, Any]
     straight_through: bool  # one model was named, so its fields and its answer pass as they are
     structured: bool  # tools, a response format or log-probabilities: no fuser may rewrite the answers
+    returns_logprobs: bool = True  # if its options ask for them; otherwise only their summary is kept
 
     @property
     def deadline(self) -> float:

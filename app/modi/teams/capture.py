@@ -117,9 +117,9 @@ class Capturer:
         )
         record = RequestRecord(served.id, key)
         try:
+            resolved = resolve(request, Caller(served.id, key, options), pool)
             # The pool's default budget is for clients, and would only cut the answer.
-            resolved = replace(resolve(request, Caller(served.id, key, options), pool), budget=None)
-            await self._ensemble.answer(resolved, record)
+            await self._ensemble.answer(replace(resolved, budget=None, returns_logprobs=False), record)
         except (NoAnswerError, PromptTooLongError):
             return {}
         finally:

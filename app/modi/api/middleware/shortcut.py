@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from modi.api.errors import invalid_request
 from modi.runtime.bulk import off_loop_if_large
 
 Endpoint = Callable[[Any, Request], Awaitable[Response]]
@@ -17,7 +19,7 @@ Endpoint = Callable[[Any, Request], Awaitable[Response]]
 
 @dataclass(frozen=True, slots=True)
 class ShortcutMiddleware:
-    """Goes inside BodyMiddleware. A body that is not valid goes on to FastAPI, which says what is wrong."""
+    """Goes inside BodyMiddleware. A body that is no JSON object goes on to FastAPI, which says why."""
 
     app: ASGIApp
     endpoints: Mapping[str, tuple[type[BaseModel], Endpoint]]  # by path, with the type of the body
@@ -32,8 +34,20 @@ class ShortcutMiddleware:
 
         try:
             raw = unread[0]["body"]
-            body = await off_loop_if_large(len(raw), lambda: kind.model_validate(json.loads(raw)))
+            body = await off_loop_if_large(len(raw), _parse, kind, raw)
         except (ValueError, RecursionError):
             return await self.app(scope, body_again, send)
         response = await endpoint(body, Request(scope))
         return await response(scope, receive, send)
+
+
+def _parse(kind: type[BaseModel], raw: bytes) -> BaseModel:
+    """An object's faults are told from here, since FastAPI would decode it again, and on the event loop."""
+    fields = json.loads(raw)
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        if not isinstance(fields, dict):
+            raise
+        problems = [{**each, "loc": ("body", *each["loc"])} for each in error.errors()]
+        raise invalid_request(RequestValidationError(problems)) from None
