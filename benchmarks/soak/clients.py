@@ -14,6 +14,8 @@ from benchmarks.load.worker import PROMPT_TOKENS
 
 WORKER_WAIT_S = 0.02
 HANG_UP_EVERY_S = 0.05
+# The last of a quota goes to one request at a time, so one may wait until it is told to retry.
+QUOTA_REFUSALS = ("quota_exceeded", "quota_busy")
 # `small` never fails, so it must answer whenever this much of a budget is left.
 SMALL_ANSWER = {"flops": 2e9 * (PROMPT_TOKENS + 16), "usd": (PROMPT_TOKENS * 0.01 + 16 * 0.04) / 1e6}
 
@@ -34,7 +36,7 @@ class Tally:
         self.outcomes["broke off after text was sent" if "error" in reply and has_streamed else outcome] += 1
         if "budget" not in bill:
             is_due = has_budget and outcome == "budget_too_small"
-            self.faults[outcome] += not (is_due or (key == "metered" and outcome == "quota_exceeded"))
+            self.faults[outcome] += not (is_due or (key == "metered" and outcome in QUOTA_REFUSALS))
             return
         budget = bill["budget"]
         self.num_billed[key] += 1
