@@ -35,6 +35,7 @@ def client(tmp_path_factory):
         yield stack.enter_context(service({"models": models, "router": folder / "router", "fuser": fuser}))
 
 
+@pytest.mark.slow
 def test_the_predictor_scores_the_knapsack_picks_two_and_t5_fuses_their_answers(client):
     reply = client.post("/generate", json={**QUESTION, "preset": "paper", "budget": {"flops": 2e11}}).json()
     assert (reply["predictor"], reply["policy"], reply["fuser"]) == ("router", "knapsack", "gen-fuser")

@@ -1,3 +1,5 @@
+import pytest
+
 from modi.backends.chat_tokenizer import ChatEncoder
 from modi.ensemble import Ensemble
 from modi.messages import user_message
@@ -6,6 +8,7 @@ from modi.pool_file import load_config
 from modi.request import GenerateRequest
 
 
+@pytest.mark.slow
 async def test_the_starter_pool_answers_by_its_router_with_only_its_smallest_model_loaded():
     config = load_config()
     assert sum(file.stat().st_size for file in config.router.iterdir()) < 2_000_000

@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis import GenerationMode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", GenerationMode)
 def test_no_request_that_the_description_suggests_crashes_the_service(client, mode):
     schema = schemathesis.openapi.from_url(f"{client.base_url}/openapi.json")

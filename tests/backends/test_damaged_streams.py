@@ -37,6 +37,7 @@ def served():
         yield worker, client
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(data=st.data(), request=st.sampled_from(REQUESTS), stream=st.booleans())
 def test_a_damaged_chunk_is_never_our_fault(served, data, request, stream):

@@ -20,6 +20,7 @@ async def bench(tmp_path, records, url, fractions=(1,), live=None, **settings):
     return await run_bench(path, config_of(url, **settings), fractions, [0.5], 1000, Reporter(), live)
 
 
+@pytest.mark.slow
 def test_the_command_replays_unseen_prompts_and_ends_with_the_saving(tmp_path, records, router, worker):
     (tmp_path / "pool.yaml").write_text(json.dumps(pool_of(worker.url)))
     marked = [{**each, "source": f"[red]$\\bad{{{each['source']}$"} for each in records]
@@ -108,6 +109,7 @@ async def test_live_fusion_scores_the_text_that_is_written(tmp_path, worker):
     assert "synthesize scores +" in report.verdict[0]
 
 
+@pytest.mark.slow
 async def test_live_fusion_runs_a_real_fuser_and_llm_blender(tmp_path, worker):
     ranker = {"model": str(build_pair_rm(tmp_path))}
     records = [{**each, "reference": "1234", "metric": "token-f1"} for each in make_records(1)]

@@ -82,6 +82,7 @@ def test_check_names_each_workers_fault_and_its_fix(pool_file, worker):
     assert all(text in result.stdout for text in ("HTTP 404", "token_margin: 2", "reports no usage"))
 
 
+@pytest.mark.slow
 def test_serving_beyond_loopback_needs_a_key_or_a_flag(pool_file):
     result = subprocess.run(
         [*MODI, "serve", "-c", pool_file, "--host", "0.0.0.0"], capture_output=True, text=True, timeout=60
@@ -91,6 +92,7 @@ def test_serving_beyond_loopback_needs_a_key_or_a_flag(pool_file):
     assert "--allow-no-key" in result.stderr
 
 
+@pytest.mark.slow
 def test_sigterm_lets_a_request_in_progress_finish_and_logs_are_json(pool_file, worker):
     worker.script, port = Say(wait=1), free_port()
     command = [*MODI, "serve", "-c", pool_file, "--port", str(port)]

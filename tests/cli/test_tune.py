@@ -36,6 +36,7 @@ def sure_when_right(call):
     return Say(f"The answer is {number + is_wrong}.", logprob=-2 if is_wrong else -0.01)
 
 
+@pytest.mark.slow
 def test_prompts_alone_become_a_router_and_a_stopped_run_resumes(tune, worker, tmp_path):
     worker.script = lambda call: Say(status=400) if call.model == "medium" else sure_when_right(call)
     assert "run this again" in tune().exception.message

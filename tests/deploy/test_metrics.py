@@ -29,6 +29,7 @@ def test_prometheus_accepts_its_configuration():
     )
 
 
+@pytest.mark.slow
 def test_every_alert_fires_when_it_should():
     cases = "deploy/prometheus/alerts.test.yml"
     assert set(re.findall(r"Modi\w+", (ROOT / cases).read_text())) == ALERTS.keys()

@@ -53,6 +53,7 @@ def test_a_worker_that_gives_no_logprobs_is_not_trusted_on_the_default(serve, wo
     assert asked(serve(router=quiz_router), QUESTION.format(7))[-1] == "large"
 
 
+@pytest.mark.slow
 async def test_a_self_check_is_bought_where_training_showed_that_it_pays(serve, worker, encoder, tmp_path):
     router = train(make_quiz(400, signal="self_check"), encoder, tmp_path / "router")
     [row] = await replayed(router, make_quiz(100, 1, "self_check"), Setting(policy="auto", cost=0.6))

@@ -26,6 +26,7 @@ def num_calls_to_large(worker):
     return sum(call.model == "large" for call in worker.calls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stall", [Say(wait=60), Say("The", end="stall")], ids=["before", "after its first token"]
 )
@@ -57,6 +58,7 @@ def test_a_client_cannot_make_a_worker_count_as_failing(client, worker, say, fie
     assert large(client)["health"] == "healthy"
 
 
+@pytest.mark.slow
 def test_deadlines_of_some_seconds_do_not_make_a_slow_worker_count_as_failing(client, worker):
     def ask(number):
         return generate(client, prompt=f"Question {number}", models=["large"], timeout_s=5.5)

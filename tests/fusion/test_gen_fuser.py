@@ -160,6 +160,7 @@ async def test_a_bad_request_is_told_why(http, sent, status, cause):
     assert cause in reply.json()["error"]["message"]
 
 
+@pytest.mark.slow
 def test_the_client_scorers_and_token_counts_need_no_torch():
     code = (
         "import sys, modi.fusion.gen_fuser, modi.records.scorers, modi.backends.local;"

@@ -13,6 +13,7 @@ def prompt_error(result, scores):
     return np.abs([prompt.estimate for prompt in result.prompts] - scores.mean(1)).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_intervals_hold_the_truth_and_the_error_is_below_the_papers(shape):
     trials = []
@@ -36,6 +37,7 @@ def test_broken_templates_are_found_without_spreading_the_rest():
     assert distribution[7:-3] == pytest.approx([0.7] * 50, abs=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", ["prompt_texts", "prompt_features"])
 def test_texts_and_features_help_if_they_can_and_do_no_harm_if_not(field):
     rng = np.random.default_rng(1)

@@ -65,6 +65,7 @@ def test_five_templates_say_little_about_wording_in_general():
             run(options, target="new_prompts")
 
 
+@pytest.mark.slow
 def test_pairing_shows_a_difference_that_separate_intervals_hide():
     rng = np.random.default_rng(0)
     weak = (rng.random((5, 600)) < 0.5).astype(float)

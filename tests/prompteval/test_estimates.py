@@ -82,6 +82,7 @@ def test_new_questions_stay_uncertain_when_the_matrix_is_full():
     assert (interval.low, interval.high) == pytest.approx((0.52, 0.68), abs=0.02)
 
 
+@pytest.mark.slow
 def test_models_are_compared_by_their_medians():
     rng = np.random.default_rng(3)
     models = {name: hidden(rng.random((10, 60)) < skill) for name, skill in (("good", 0.8), ("poor", 0.5))}

@@ -44,6 +44,7 @@ def test_a_small_request_cannot_ask_for_a_huge_reply():
         plan(PlanRequest(prompts=["x" * 10_000], questions=100_000, cells=100_000))
 
 
+@pytest.mark.slow
 def test_the_search_spends_on_contenders_finds_the_best_and_stays_honest():
     rng = np.random.default_rng(0)
     effects = np.append(rng.normal(-0.6, 0.4, 29), 0.8)

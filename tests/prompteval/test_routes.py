@@ -28,6 +28,7 @@ def test_a_plan_filled_in_gives_an_estimate_and_bad_bodies_a_422(client):
         assert (refusal.status_code, refusal.json()["error"]["code"]) == (422, "invalid_request")
 
 
+@pytest.mark.slow
 def test_generation_goes_on_while_estimates_run_and_a_long_queue_is_refused(client, monkeypatch):
     monkeypatch.setattr(evaluation_slots, "MAX_EVALUATIONS", evaluation.MAX_RUNNING + 1)
     body = {"scores": [[1, None, 0], [0, 1, None]]}
@@ -50,6 +51,7 @@ def test_models_are_compared_over_http(client):
     assert refusal.json()["error"]["message"].startswith("c: no cell is evaluated")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit on memory is Linux's")
 def test_a_job_past_its_memory_or_time_or_killed_gets_its_cause_and_frees_the_slot(client, monkeypatch):
     def refusal(job, **limits):

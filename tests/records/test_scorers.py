@@ -100,6 +100,7 @@ def test_a_bad_name_says_what_to_give(name, cause):
         load_scorer(name)
 
 
+@pytest.mark.slow
 async def test_bartscore_is_the_references_mean_log_probability_whatever_the_batch(tmp_path):
     tokenizer = AutoTokenizer.from_pretrained("facebook/bart-large-cnn")
     torch.manual_seed(0)

@@ -91,6 +91,7 @@ def test_files_with_their_own_names_are_read_once_the_columns_are_named(modi_eva
     assert (prompt["id"], prompt["estimate"], prompt["observed"]) == (7, 1, 2)
 
 
+@pytest.mark.slow
 def test_several_models_end_on_the_same_cells_and_are_paired(modi_eval, worker):
     write(["{question}\n{choices}", "Q: {question}\n{choices}"], QUIZ)
     worker.script = lambda seen: "B" if seen.model == "large" else "C"
@@ -123,6 +124,7 @@ def test_cut_unparsed_and_failed_answers_are_logged_and_shown_for_each_template(
     assert re.search(r"8 cut off, 8 without a final answer, 8 failed.* from 0\.250 to 1\.000", result.stderr)
 
 
+@pytest.mark.slow
 def test_from_one_prompt_two_commands_give_a_report_that_names_the_factor(modi_eval, worker):
     write([], QUIZ[:2])
     Path("p.txt").write_text("Question: {question}\n{choices}\nAnswer:")

@@ -110,12 +110,14 @@ def test_a_judge_from_the_pool_gives_graded_scores(modi_eval, worker):
     assert [line["score"] for line in logged()] == pytest.approx([2 / 3] * 3)
 
 
+@pytest.mark.slow
 def test_a_run_stops_once_the_intervals_are_narrow(modi_eval, worker):
     quantiles = json.loads(modi_eval(f"run {FILES} --width 0.25 --json").stdout)["quantiles"]
     assert max(quantile["high"] - quantile["low"] for quantile in quantiles) <= 0.25
     assert len(worker.calls) < 100
 
 
+@pytest.mark.slow
 def test_the_search_names_the_best_template_and_spares_the_worst(modi_eval, worker):
     assert modi_eval(f"best {FILES} --cells 60").stdout.endswith(f"{TEMPLATES[0]}\n")
     assert len(worker.calls) == 60

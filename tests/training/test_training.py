@@ -32,6 +32,7 @@ def run_train(tmp_path, records, encoder):
     )
 
 
+@pytest.mark.slow
 def test_fine_tuning_changes_the_encoder_and_learns_the_subjects(records, encoder, tmp_path):
     train(records, encoder, tmp_path / "router", freeze_encoder=False, learning_rate=1e-3)
     router = read_router(tmp_path / "router")
@@ -41,6 +42,7 @@ def test_fine_tuning_changes_the_encoder_and_learns_the_subjects(records, encode
     assert np.abs(router.prompt_model.encoder.embed(ids) - untrained).max() > 0.1
 
 
+@pytest.mark.slow
 def test_sparse_records_teach_as_well(records, encoder):
     chance = random.Random(0)
     sparse = [
@@ -50,6 +52,7 @@ def test_sparse_records_teach_as_well(records, encoder):
     assert figures.beats_constant and figures.quality_error < 0.45
 
 
+@pytest.mark.slow
 def test_noise_is_called_no_better_than_a_constant(records, encoder, tmp_path):
     chance = random.Random(0)
     noise = changed(
