@@ -59,6 +59,12 @@ PARTS = [{"type": "text", "text": "a"}] * 200
 CALL = {"id": "call_1", "type": "function", "function": {"name": "f", "arguments": '{"a": [1, 2, 3]}'}}
 TOOL_USE = {"type": "tool_use", "id": "call_1", "name": "f", "input": {"a": [1, 2, 3]}}
 MERGED = {"policy": "all", "fuser": "synthesize"}
+LONG_RESPONSE = {
+    "model": "modi",
+    "input": "Hello",
+    "max_output_tokens": ANSWER_TOKENS,
+    "include": ["message.output_text.logprobs"],
+}
 CASES = {
     "English": text("The quick brown fox jumps over the lazy dog. "),
     "Japanese": text("いろはにほへと、ちりぬるを。"),
@@ -116,6 +122,13 @@ CASES = {
     ),
     "a long answer, streamed": Case(
         CHAT, lambda share: chat(stream=True, max_tokens=ANSWER_TOKENS), 200, True
+    ),
+    "a long answer, with log-probabilities, streamed": Case(
+        CHAT, lambda share: chat(logprobs=True, stream=True, max_tokens=ANSWER_TOKENS), 200, True
+    ),
+    "a long Response, with log-probabilities": Case("/v1/responses", lambda share: LONG_RESPONSE, 200, True),
+    "a long Response, with log-probabilities, streamed": Case(
+        "/v1/responses", lambda share: LONG_RESPONSE | {"stream": True}, 200, True
     ),
 }
 

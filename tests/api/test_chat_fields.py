@@ -158,6 +158,17 @@ def test_raw_logprobs_come_back_with_their_pieces(client, worker):
     ]
 
 
+def test_a_long_answer_keeps_every_logprob_in_order(client, worker):
+    text = " ".join(str(number % 7) for number in range(1234))
+    worker.script = Say(text, logprob=-0.5)
+    whole = chat(client, "large", logprobs=True, max_tokens=1500).json()["choices"][0]["logprobs"]["content"]
+    body = {"model": "large", "input": "Hi", "max_output_tokens": 1500, "stream": True}
+    events = client.post("/v1/responses", json=body | {"include": ["message.output_text.logprobs"]}).text
+    (item,) = json.loads(events.rpartition("data: ")[2])["response"]["output"]
+    for tokens in (whole, item["content"][0]["logprobs"]):
+        assert "".join(token["token"] for token in tokens) == text
+
+
 def test_a_named_model_that_only_thought_says_so(client, worker):
     worker.script = Say(thinking="Hm. " * 99, usage={"completion_tokens_details": {"reasoning_tokens": 20}})
     reply = chat(client, "large", max_tokens=20).json()

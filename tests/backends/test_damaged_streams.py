@@ -21,11 +21,13 @@ STREAM = [
 ]
 MESSAGES = [{"role": "user", "content": "Add 2 and 2."}]
 TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
+WITH_LOGPROBS = {"model": "small", "input": MESSAGES, "include": ["message.output_text.logprobs"]}
 REQUESTS = [
     ("/generate", {"messages": MESSAGES, "policy": "all"}),
     ("/v1/chat/completions", {"model": "modi", "messages": MESSAGES, "tools": TOOLS}),
     ("/v1/chat/completions", {"model": "small", "messages": MESSAGES, "logprobs": True, "top_logprobs": 1}),
     ("/v1/responses", {"model": "small", "input": MESSAGES}),
+    ("/v1/responses", WITH_LOGPROBS),
     ("/v1/messages", {"model": "small", "messages": MESSAGES, "max_tokens": 64}),
 ]
 
@@ -35,6 +37,15 @@ def served():
     able = {name: {"tools": True, "logprobs": True} for name in ("small", "medium", "large")}
     with Worker().running() as worker, service(pool_of(worker.url, able)) as client:
         yield worker, client
+
+
+@pytest.mark.parametrize("rivals", [5, "4", [5], {"4": -0.1}])
+def test_an_answer_outlives_its_damaged_logprobs(served, rivals):
+    worker, client = served
+    choice = {"delta": {"content": "4"}, "logprobs": {"content": [TOKEN | {"top_logprobs": rivals}]}}
+    worker.script = Say(raw=[json.dumps({"choices": [choice | {"finish_reason": "stop"}]}), "[DONE]"])
+    (part,) = client.post("/v1/responses", json=WITH_LOGPROBS).json()["output"][0]["content"]
+    assert (part["text"], part["logprobs"]) == ("4", [])
 
 
 @pytest.mark.slow

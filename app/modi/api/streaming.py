@@ -11,12 +11,14 @@ from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
 from modi.api.error_bodies import openai_error
 from modi.api.errors import internal_error
+from modi.api.reply_size import size_of
 from modi.engine.listener import Listener
 from modi.engine.resolved import ResolvedRequest
 from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
 from modi.errors import ModiError
 from modi.reply import Bill, Reply
+from modi.runtime.bulk import off_loop_if_large
 from modi.telemetry.request_record import RequestRecord
 
 KEEP_ALIVE_S = 15
@@ -37,7 +39,7 @@ class EventStream(Listener, ABC):
 
     @abstractmethod
     def on_reply(self, reply: Reply) -> None:
-        """Send the closing events."""
+        """Send the closing events. For a large reply this runs on a thread, while nothing else sends."""
 
     def on_start(self, state: RequestState) -> None:
         self._record.on_start(state)
@@ -65,7 +67,7 @@ class EventStream(Listener, ABC):
             yield self._take() or KEEPALIVE_COMMENT
             await self._wait_for_news()
         try:
-            self.on_reply(work.result())
+            await off_loop_if_large(size_of(work.result()), self.on_reply, work.result())
         except ModiError as error:
             self._fail(error)
         except Exception:

@@ -81,10 +81,10 @@ def _absorb_parts(parts: list[dict[str, Any]], transcript: Transcript) -> None:
 
 
 def _tokens_of(reported: Any) -> list[dict[str, Any]]:
-    """With the keys that OpenAI's clients require."""
+    """With the keys that OpenAI's clients require. Anything in another shape is left out."""
     try:
         return [
-            {"bytes": None, **each, "top_logprobs": each.get("top_logprobs") or []}
+            {"bytes": None, **each, "top_logprobs": [{**rival} for rival in each.get("top_logprobs") or ()]}
             for each in reported["content"]
         ]
     except (TypeError, LookupError, AttributeError):

@@ -7,11 +7,14 @@ import orjson
 from fastapi import APIRouter, Request, Response
 
 from modi.api.context import ensemble_of, record_of
+from modi.api.reply_size import size_of
 from modi.api.routes.chat.answer import AnswerStream, Tokens, bill_of, json_response
+from modi.api.routes.chat.logprobs import Token, encode_logprobs
 from modi.api.routes.chat.models import router as models_router
 from modi.api.routes.chat.request import ChatRequest
 from modi.api.routes.generation import EVENT_STREAM
 from modi.reply import Reply
+from modi.runtime.bulk import off_loop_if_large
 from modi.telemetry.request_record import RequestRecord
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
@@ -24,10 +27,10 @@ class ChatStream(AnswerStream):
         self._head = _head(record, body, "chat.completion.chunk")
         self._include_usage = bool(body.stream_options and body.stream_options.include_usage)
         self._has_begun = False
-        self._logprobs: list[dict[str, Any]] = []  # to go with the next piece
+        self._logprobs: list[Token] = []  # to go with the next piece
         self._num_logprobs = 0
 
-    def on_logprobs(self, tokens: list[dict[str, Any]]) -> None:
+    def on_logprobs(self, tokens: list[Token]) -> None:
         self._logprobs += tokens
         self._num_logprobs += len(tokens)
 
@@ -61,7 +64,7 @@ class ChatStream(AnswerStream):
             )
         choice: dict[str, Any] = {"index": 0, "delta": delta, "finish_reason": finish_reason}
         if self._logprobs:
-            choice["logprobs"], self._logprobs = {"content": self._logprobs, "refusal": None}, []
+            choice["logprobs"], self._logprobs = _logprobs(self._logprobs), []
         self._chunk(choices=[choice], **more)
 
     def _chunk(self, **fields: Any) -> None:
@@ -76,16 +79,22 @@ async def chat_completions(body: ChatRequest, request: Request) -> Response:
     if body.stream:
         return await ChatStream(record, body).respond(ensemble, resolved)
     reply = await ensemble.answer(resolved, record)
-    logprobs = {"content": reply.logprobs, "refusal": None} if reply.logprobs else None
+    head = _head(record, body, "chat.completion")
+    return await off_loop_if_large(size_of(reply), _completion, head, reply)
+
+
+def _completion(head: dict[str, Any], reply: Reply) -> Response:
     choice = {
         "index": 0,
         "message": _message(reply),
         "finish_reason": reply.finish_reason,
-        "logprobs": logprobs,
+        "logprobs": _logprobs(reply.logprobs) if reply.logprobs else None,
     }
-    completion = _head(record, body, "chat.completion")
-    completion.update(choices=[choice], usage=_usage(reply), modi=bill_of(reply))
-    return json_response(completion)
+    return json_response(head | {"choices": [choice], "usage": _usage(reply), "modi": bill_of(reply)})
+
+
+def _logprobs(tokens: list[Token]) -> dict[str, Any]:
+    return {"content": encode_logprobs(tokens), "refusal": None}
 
 
 def _message(reply: Reply) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from modi.api.routes.chat.answer import Tokens, bill_of
+from modi.api.routes.chat.logprobs import Token, encode_logprobs
 from modi.api.routes.responses.request import ResponsesRequest
 from modi.reply import Reply
 
@@ -76,10 +77,7 @@ def item_for(kind: str, text: str, reply: Reply | None = None) -> Item:
 def part(kind: str, text: str, reply: Reply | None = None) -> dict[str, Any]:
     if kind != "output_text":
         return {"type": kind, "refusal" if kind == "refusal" else "text": text}
-    logprobs = [
-        _with_bytes(token) | {"top_logprobs": list(map(_with_bytes, token["top_logprobs"]))}
-        for token in (reply and reply.logprobs) or ()
-    ]
+    logprobs = encode_logprobs((reply and reply.logprobs) or [], _with_bytes_throughout)
     return {"type": kind, "text": text, "annotations": [], "logprobs": logprobs}
 
 
@@ -87,7 +85,11 @@ def call_item(call: dict[str, Any]) -> Item:
     return {"id": _id("fc"), "type": "function_call", "call_id": call["id"], **call["function"]}
 
 
-def _with_bytes(token: dict[str, Any]) -> dict[str, Any]:
+def _with_bytes_throughout(token: Token) -> Token:
+    return _with_bytes(token) | {"top_logprobs": list(map(_with_bytes, token["top_logprobs"]))}
+
+
+def _with_bytes(token: Token) -> Token:
     return token | {"bytes": token.get("bytes") or list(str(token.get("token")).encode())}
 
 

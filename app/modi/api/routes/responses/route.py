@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from modi.api.context import body_size_of, ensemble_of, record_of
+from modi.api.reply_size import size_of
 from modi.api.routes.chat.answer import json_response
 from modi.api.routes.generation import EVENT_STREAM
 from modi.api.routes.responses import output
@@ -23,4 +24,6 @@ async def responses(body: ResponsesRequest, request: Request) -> Response:
     if body.stream:
         return await ResponseStream(record, response).respond(ensemble, resolved)
     reply = await ensemble.answer(resolved, record)
-    return json_response(output.closed(response, reply, output.items_of(reply)))
+    return await off_loop_if_large(
+        size_of(reply), lambda: json_response(output.closed(response, reply, output.items_of(reply)))
+    )
