@@ -35,7 +35,10 @@ class Ensemble:
         self, request: GenerateRequest, caller: Caller | None = None, listener: Listener | None = None
     ) -> Reply:
         """Answer within the budget, or raise a ModiError. Cancelling closes every call at once."""
-        return await self.answer(resolve(request, caller or Caller(), self.pool), listener)
+        reply = await self.answer(resolve(request, caller or Caller(), self.pool), listener)
+        if reply.logprobs is not None:
+            reply.logprobs = list(reply.logprobs)  # a program gets a plain list
+        return reply
 
     async def answer(self, request: ResolvedRequest, listener: Listener | None = None) -> Reply:
         with request.pool.in_use():

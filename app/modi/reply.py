@@ -1,8 +1,9 @@
 """What the engine answers."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, SkipValidation
+from pydantic import BaseModel, ConfigDict, PlainSerializer, SkipValidation
 
 from modi.budget.cost import Cost, Unit
 
@@ -10,6 +11,11 @@ Status = Literal[
     "ok", "truncated", "empty", "failed", "timeout", "cancelled", "filtered", "refused", "invalid"
 ]
 Purpose = Literal["answer", "fusion", "self_check"]
+
+# Validating would unpack every token.
+_Logprobs = Annotated[
+    Sequence[dict[str, Any]], SkipValidation, PlainSerializer(list, return_type=list[dict[str, Any]])
+]
 
 
 class _Documented(BaseModel):
@@ -143,7 +149,7 @@ class Reply(Bill):
     """Where the model declined, in the field that OpenAI's API has for that; `text` repeats it."""
     reasoning: str | None = None
     """The thinking behind that answer, where its model shows any."""
-    logprobs: SkipValidation[list[dict[str, Any]] | None] = None  # validating would copy each token
+    logprobs: _Logprobs | None = None
     """Of that answer's tokens, as its worker sent them, where a chat asked for them."""
 
 

@@ -163,3 +163,11 @@ async def test_the_books_can_lower_the_limit_and_hear_of_every_ending(worker):
         with pytest.raises(BudgetTooSmallError):
             await ensemble.generate(GenerateRequest(prompt="Why?"))
     assert (reply.budget.limit, books.bills) == (1e12, [reply, None])
+
+
+async def test_a_program_gets_its_logprobs_as_a_list(worker):
+    worker.script, caller = Say("4", logprob=-0.5), Caller(model_options={"logprobs": True})
+    async with opened(worker) as ensemble:
+        reply = await ensemble.generate(GenerateRequest(prompt="Why?"), caller)
+    assert type(reply.logprobs) is list
+    assert [(each["token"], each["logprob"]) for each in reply.logprobs] == [("4", -0.5)]

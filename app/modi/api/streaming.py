@@ -22,6 +22,7 @@ from modi.runtime.bulk import off_loop_if_large
 from modi.telemetry.request_record import RequestRecord
 
 KEEP_ALIVE_S = 15
+BYTES_PER_WRITE = 1 << 20
 _HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
 logger = logging.getLogger(__name__)
@@ -73,7 +74,11 @@ class EventStream(Listener, ABC):
         except Exception:
             logger.exception("request failed", extra={"fields": {"request_id": self._record.request_id}})
             self._fail(internal_error())
-        yield self._take()
+        closing = await off_loop_if_large(sum(map(len, self._unsent)), self._take)
+        for start in range(0, len(closing), BYTES_PER_WRITE):
+            if start:
+                await asyncio.sleep(0)  # a write to a fast reader does not give way
+            yield closing[start : start + BYTES_PER_WRITE]
 
     def _fail(self, error: ModiError) -> None:
         self._record.error_code = error.code

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from modi.backends import schemas, tool_calls
 from modi.backends.base import Backend, BackendError, Call, Transcript
+from modi.backends.logprobs import PackedLogprobs
 from modi.messages import Message, user_message
 
 # `ignored`: it took the request and answered without it. `unknown`: the call failed for another reason.
@@ -85,7 +86,7 @@ async def _ask(
     backend: Backend, messages: Sequence[Message], options: Mapping[str, Any], cap: int
 ) -> Transcript:
     transcript = Transcript()
-    transcript.raw_logprobs = []
+    transcript.raw_logprobs = PackedLogprobs()
     await backend.complete(
         Call(messages, cap, {"temperature": 0, **options}, needs_logprobs=True), transcript
     )

@@ -54,7 +54,7 @@ def _part(details: Any, name: str, whole: int) -> int:
 def _absorb_output(choice: dict[str, Any], transcript: Transcript) -> None:
     delta, reported = choice.get("delta") or choice.get("message") or {}, choice.get("logprobs")
     if reported and transcript.raw_logprobs is not None:
-        transcript.raw_logprobs += _tokens_of(reported)
+        transcript.raw_logprobs.extend(_tokens_of(reported))
     if thinking := delta.get("reasoning") or delta.get("reasoning_content"):
         transcript.add_reasoning(str(thinking))
     if content := delta.get("content"):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from modi.answers.confidence import Confidence
+from modi.backends.logprobs import PackedLogprobs
 from modi.backends.thinking import split_thinking, without_thinking
 
 # Servers send a token a piece, or else many at once. Only a piece longer than this is taken for many.
@@ -30,7 +31,7 @@ class Transcript:
         self.tool_calls: list[dict[str, Any]] = []  # OpenAI's streamed fragments
         self.logprobs: list[tuple[int, float]] = []  # for each token of `pieces`, with where it ends
         self.first_token_logprobs: dict[str, float] = {}  # of the first token and its rivals
-        self.raw_logprobs: list[dict[str, Any]] | None = None  # as the worker sent them; set it to keep them
+        self.raw_logprobs: PackedLogprobs | None = None  # as the worker sent them; set it to keep them
         self.cached_tokens = 0  # of the prompt's
         self.reasoning_tokens = 0  # of the answer's
         self.left_out: Collection[str] = ()  # fields that the worker does not take

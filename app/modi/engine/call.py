@@ -12,6 +12,7 @@ from modi.answers.confidence import summarize
 from modi.answers.final import final_answer
 from modi.backends import schemas, tool_calls
 from modi.backends.base import BackendError, Call, Transcript
+from modi.backends.logprobs import PackedLogprobs
 from modi.backends.thinking import ThinkingFilter
 from modi.budget.ledger import Reservation
 from modi.engine import settlement
@@ -53,7 +54,7 @@ class ModelCall:
         self._first_token_s, self._idle_s = member.stall_times(request.pool.config)
         self._streamed: list[str] = []
         if "logprobs" in request.model_options and request.returns_logprobs:
-            self.transcript.raw_logprobs = []
+            self.transcript.raw_logprobs = PackedLogprobs()
         member.backend.expect(sent)
 
     @property

@@ -43,8 +43,8 @@ def release(state: RequestState, call: ModelCall, on_first_text: Callable[[], No
         if thinking:
             listener.on_reasoning("".join(thinking))
             thinking.clear()
-        if logprobs:
-            listener.on_logprobs(logprobs[num_logprobs_sent:])
+        if logprobs is not None:
+            listener.on_logprobs(list(logprobs[num_logprobs_sent:]))
             num_logprobs_sent = len(logprobs)
         if piece:
             listener.on_text(piece)

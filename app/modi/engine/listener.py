@@ -1,5 +1,6 @@
 """How a caller follows a request while it runs."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from modi.reply import Bill, Candidate, Stage
@@ -23,7 +24,7 @@ class Listener:
     def on_reasoning(self, piece: str) -> None:
         """A piece of the thinking behind that answer; all of it comes before the text."""
 
-    def on_logprobs(self, tokens: list[dict[str, Any]]) -> None:
+    def on_logprobs(self, tokens: Sequence[dict[str, Any]]) -> None:
         """Those of the piece that comes next, where the request asked for them."""
 
     def on_candidate(self, candidate: Candidate) -> None:

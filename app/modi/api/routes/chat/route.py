@@ -1,6 +1,7 @@
 """/v1/chat/completions."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
@@ -9,10 +10,10 @@ from fastapi import APIRouter, Request, Response
 from modi.api.context import ensemble_of, record_of
 from modi.api.reply_size import size_of
 from modi.api.routes.chat.answer import AnswerStream, Tokens, bill_of, json_response
-from modi.api.routes.chat.logprobs import Token, encode_logprobs
 from modi.api.routes.chat.models import router as models_router
 from modi.api.routes.chat.request import ChatRequest
 from modi.api.routes.generation import EVENT_STREAM
+from modi.backends.logprobs import PackedLogprobs, Token
 from modi.reply import Reply
 from modi.runtime.bulk import off_loop_if_large
 from modi.telemetry.request_record import RequestRecord
@@ -27,11 +28,11 @@ class ChatStream(AnswerStream):
         self._head = _head(record, body, "chat.completion.chunk")
         self._include_usage = bool(body.stream_options and body.stream_options.include_usage)
         self._has_begun = False
-        self._logprobs: list[Token] = []  # to go with the next piece
+        self._logprobs = PackedLogprobs()  # to go with the next piece
         self._num_logprobs = 0
 
-    def on_logprobs(self, tokens: list[Token]) -> None:
-        self._logprobs += tokens
+    def on_logprobs(self, tokens: Sequence[Token]) -> None:
+        self._logprobs.extend(tokens)
         self._num_logprobs += len(tokens)
 
     def on_reply(self, reply: Reply) -> None:
@@ -64,7 +65,7 @@ class ChatStream(AnswerStream):
             )
         choice: dict[str, Any] = {"index": 0, "delta": delta, "finish_reason": finish_reason}
         if self._logprobs:
-            choice["logprobs"], self._logprobs = _logprobs(self._logprobs), []
+            choice["logprobs"], self._logprobs = _logprobs(self._logprobs), PackedLogprobs()
         self._chunk(choices=[choice], **more)
 
     def _chunk(self, **fields: Any) -> None:
@@ -88,13 +89,13 @@ def _completion(head: dict[str, Any], reply: Reply) -> Response:
         "index": 0,
         "message": _message(reply),
         "finish_reason": reply.finish_reason,
-        "logprobs": _logprobs(reply.logprobs) if reply.logprobs else None,
+        "logprobs": _logprobs(PackedLogprobs(reply.logprobs)) if reply.logprobs else None,
     }
     return json_response(head | {"choices": [choice], "usage": _usage(reply), "modi": bill_of(reply)})
 
 
-def _logprobs(tokens: list[Token]) -> dict[str, Any]:
-    return {"content": encode_logprobs(tokens), "refusal": None}
+def _logprobs(tokens: PackedLogprobs) -> dict[str, Any]:
+    return {"content": tokens.as_json(), "refusal": None}
 
 
 def _message(reply: Reply) -> dict[str, Any]:

@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from modi.api.routes.chat.answer import Tokens, bill_of
-from modi.api.routes.chat.logprobs import Token, encode_logprobs
 from modi.api.routes.responses.request import ResponsesRequest
+from modi.backends.logprobs import PackedLogprobs, Token
 from modi.reply import Reply
 
 Item = dict[str, Any]
@@ -77,7 +77,7 @@ def item_for(kind: str, text: str, reply: Reply | None = None) -> Item:
 def part(kind: str, text: str, reply: Reply | None = None) -> dict[str, Any]:
     if kind != "output_text":
         return {"type": kind, "refusal" if kind == "refusal" else "text": text}
-    logprobs = encode_logprobs((reply and reply.logprobs) or [], _with_bytes_throughout)
+    logprobs = PackedLogprobs(map(_with_bytes_throughout, (reply and reply.logprobs) or ())).as_json()
     return {"type": kind, "text": text, "annotations": [], "logprobs": logprobs}
 
 
