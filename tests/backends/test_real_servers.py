@@ -160,10 +160,12 @@ def test_confidence_and_self_checks_reach_the_records(server, tmp_path):
     served = httpx2.get(f"{url}/models").json()["data"][0]["id"]
     models = [{"name": "one", "model": served, "url": url, "params": PARAMS, "provider": provider}]
     (pool := tmp_path / "pool.yaml").write_text(json.dumps({"models": models}))
-    (prompts := tmp_path / "prompts.csv").write_text(f"prompt\n{QUESTION['prompt']}\n")
-    flags = ["-c", pool, "--out", out := tmp_path / "out.jsonl", "--max-tokens", 32, "--self-check"]
+    (prompts := tmp_path / "prompts.csv").write_text("prompt\nIs Paris the capital of France?\n")
+    flags = ["-c", pool, "--out", out := tmp_path / "out.jsonl", "--max-tokens", 512, "--self-check"]
+    flags += ["--temperature", 0]
     assert CliRunner().invoke(app, list(map(str, ["collect", prompts, *flags]))).exit_code == 0
     [answer] = json.loads(out.read_text())["candidates"]
+    assert answer["finish_reason"] == "stop"  # one that is cut short gets no self-check
     assert answer["min_logprob"] < answer["mean_logprob"] < 0 < answer["self_check"] < 1
 
 
