@@ -20,11 +20,11 @@ import uvicorn
 import uvloop
 
 from benchmarks.load import processes
-from modi.api.connection import BoundedProtocol
-from modi.api.server import tune_collector
-from modi.api.service import open_service
 from modi.config import PoolConfig
 from modi.pool_file import STARTER_POOL, load_config
+from modi.server.connection import BoundedProtocol
+from modi.server.run import tune_collector
+from modi.server.service import open_service
 
 MAX_HELD_MS = 100
 KEY = "benchmark"

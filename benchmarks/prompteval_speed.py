@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.prompteval_matrices import NUM_PROMPTS, answers, balanced_sample, logits
-from modi.api.routes.evaluation_jobs import run_estimate, run_plan
 from modi.cli.progress import print_rows
+from modi.server.routes.evaluation_jobs import run_estimate, run_plan
 
 TEXTS = [f"Style {i % 7}{': ' * (i % 3)}answer in {i} words.\n{{question}}" for i in range(NUM_PROMPTS)]
 WARM_UP = {"scores": [[1, None], [0, 1]]}

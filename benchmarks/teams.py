@@ -16,10 +16,10 @@ import httpx2
 from benchmarks.load import processes
 from benchmarks.load.wrk import KEY, load
 from modi.record_ids import first_id_at
-from modi.store import requests
-from modi.store.database import Database
-from modi.store.rows import Entry, Line
-from modi.store.schema import AMOUNTS
+from modi.server.store import requests
+from modi.server.store.database import Database
+from modi.server.store.rows import Entry, Line
+from modi.server.store.schema import AMOUNTS
 
 CHAT = {"model": "modi", "messages": [{"role": "user", "content": "What is NUMBER plus two?"}]}
 QUOTAS = [{"usd": 1e6, "per": "month"}, {"requests": 10**9, "per": "minute"}]

@@ -118,7 +118,7 @@ def test_sigterm_lets_a_request_in_progress_finish_and_logs_are_json(pool_file, 
     ("module", "heavy"),
     [
         ("modi.cli.main", {"pydantic", "numpy", "fastapi"}),
-        ("modi.api.server", {"torch", "transformers", "scipy", "matplotlib"}),
+        ("modi.server.run", {"torch", "transformers", "scipy", "matplotlib"}),
     ],
 )
 def test_heavy_libraries_load_only_when_needed(module, heavy):

@@ -6,8 +6,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from modi.api.middleware.gateway import OPEN_PATHS
-from modi.telemetry.metrics import ROUTES
+from modi.server.middleware.gateway import OPEN_PATHS
+from modi.server.telemetry.metrics import ROUTES
 from tests.deploy.everything import WITH_EVERYTHING, use_everything
 from tests.deploy.programs import ROOT, output_of
 

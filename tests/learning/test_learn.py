@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from modi.cli.main import app
 from modi.pool_file import load_config
 from modi.records.files import read_records
-from modi.teams import learned_router
+from modi.server.teams import learned_router
 from tests.support.databases import ask
 from tests.support.loop import eventually
 from tests.support.metrics import counted

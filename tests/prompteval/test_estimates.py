@@ -128,7 +128,7 @@ def test_rasch_learns_an_unevaluated_prompt_from_its_text(text_features):
 
 
 def test_importing_the_estimators_loads_neither_torch_nor_scipy():
-    code = "import sys, modi.api.routes.evaluation; print({'torch', 'scipy'} & set(sys.modules))"
+    code = "import sys, modi.server.routes.evaluation; print({'torch', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

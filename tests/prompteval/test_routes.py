@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
-from modi.api.middleware import evaluation_slots
-from modi.api.routes import evaluation, evaluation_jobs, score_files_job
+from modi.server.middleware import evaluation_slots
+from modi.server.routes import evaluation, evaluation_jobs, score_files_job
 from tests.support.jobs import endless, greedy, killed
 from tests.support.tiny_deberta import build_deberta
 

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager, contextmanager
 import httpx2
 import uvicorn
 
-from modi.api.connection import BoundedProtocol
-from modi.api.service import open_service
 from modi.config import PoolConfig
+from modi.server.connection import BoundedProtocol
+from modi.server.service import open_service
 from tests.support.loop import in_background
 
 MODELS = {

@@ -29,10 +29,10 @@ def serve(
     """Serve GEN-FUSER, on the GPU where there is one."""
     import asyncio
 
-    from modi.api.server import bind, serve_app
     from modi.config import DEFAULT_FUSER
     from modi.runtime import threads
-    from modi.telemetry.logs import log_as_json
+    from modi.server.run import bind, serve_app
+    from modi.server.telemetry.logs import log_as_json
 
     with bind(host, port, beyond_loopback=True) as listener:
         log_as_json(log_level)

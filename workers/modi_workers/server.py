@@ -9,19 +9,19 @@ from pydantic import ValidationError
 from starlette.middleware import Middleware
 from starlette.types import Scope
 
-from modi.api.context import SCOPE_KEY, record_of
-from modi.api.errors import ERROR_HANDLERS
-from modi.api.middleware.access import AccessMiddleware
-from modi.api.middleware.admission import AdmissionMiddleware
-from modi.api.middleware.body import BodyMiddleware
-from modi.api.middleware.failures import FailureMiddleware
-from modi.api.middleware.guard import GuardMiddleware
-from modi.api.middleware.hang_up import HangUpMiddleware
-from modi.api.middleware.request_id import RequestIdMiddleware
 from modi.errors import InputError, ModiError, explain
 from modi.fusion.base import FusionError
 from modi.fusion.gen_fuser.model import FuserModel
 from modi.fusion.gen_fuser.protocol import FuseReply, FuseRequest, FuserInfo
+from modi.server.context import SCOPE_KEY, record_of
+from modi.server.errors import ERROR_HANDLERS
+from modi.server.middleware.access import AccessMiddleware
+from modi.server.middleware.admission import AdmissionMiddleware
+from modi.server.middleware.body import BodyMiddleware
+from modi.server.middleware.failures import FailureMiddleware
+from modi.server.middleware.guard import GuardMiddleware
+from modi.server.middleware.hang_up import HangUpMiddleware
+from modi.server.middleware.request_id import RequestIdMiddleware
 from modi_workers.metrics import FuserMetrics
 
 MAX_BODY_BYTES = 1024 * 1024

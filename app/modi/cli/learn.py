@@ -13,7 +13,7 @@ from modi.training.recipe import DEFAULT_FROZEN_ENCODER, Recipe
 
 if TYPE_CHECKING:
     from modi.learning.learn import Report
-    from modi.store.database import Database
+    from modi.server.store.database import Database
 
 
 def learn(
@@ -37,7 +37,7 @@ def learn(
 
     from modi.errors import InputError
     from modi.pool_file import load_config
-    from modi.store.database import for_a_command
+    from modi.server.store.database import for_a_command
 
     if dry_run + rollback + history + bool(export) > 1:
         raise InputError("give at most one of --dry-run, --rollback, --history and --export")
@@ -88,7 +88,7 @@ def _print_report(report: "Report") -> None:
 
 def _roll_back(database: "Database") -> None:
     from modi.errors import InputError
-    from modi.store import routers
+    from modi.server.store import routers
 
     if (promotion := database.call(routers.in_service)) is None:
         raise InputError("no learned router is in service, so there is nothing to roll back")
@@ -101,7 +101,7 @@ def _roll_back(database: "Database") -> None:
 def _print_history(database: "Database") -> None:
     import json
 
-    from modi.store import routers
+    from modi.server.store import routers
 
     serving, rows = database.call(routers.in_service), []
     for each in database.call(routers.history):

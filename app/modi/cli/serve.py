@@ -26,12 +26,12 @@ def serve(
 
     import uvicorn
 
-    from modi.api import server
     from modi.pool_file import load_config
-    from modi.telemetry.logs import log_as_json
+    from modi.server import run
+    from modi.server.telemetry.logs import log_as_json
 
     pool_config = load_config(config)
-    with server.bind(host, port, beyond_loopback=allow_no_key or bool(pool_config.api_keys)) as listener:
+    with run.bind(host, port, beyond_loopback=allow_no_key or bool(pool_config.api_keys)) as listener:
         log_as_json(log_level)
         with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
-            runner.run(server.serve(pool_config, listener, local_only=not allow_no_key))
+            runner.run(run.serve(pool_config, listener, local_only=not allow_no_key))

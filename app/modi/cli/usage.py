@@ -11,7 +11,7 @@ from modi.cli.progress import print_rows
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from modi.store.views import Usage
+    from modi.server.store.views import Usage
 
 _DAY = ["%Y-%m-%d"]
 
@@ -37,11 +37,11 @@ def usage(
     """Show what was spent and saved, from the pool file's database."""
     from modi.errors import InputError
     from modi.pool_file import load_config
-    from modi.store.database import for_a_command
-    from modi.store.rows import UsageQuery, dimensions
-    from modi.store.spreadsheet import usage_as_csv
-    from modi.store.usage import report
-    from modi.store.views import Dimension
+    from modi.server.store.database import for_a_command
+    from modi.server.store.rows import UsageQuery, dimensions
+    from modi.server.store.spreadsheet import usage_as_csv
+    from modi.server.store.usage import report
+    from modi.server.store.views import Dimension
 
     names = dimensions(by or ["key"])
     if unknown := [name for name in names if name not in get_args(Dimension)]:

@@ -8,7 +8,7 @@ from modi.errors import InputError
 from modi.records.batch_client import run_all
 from modi.records.record import Record, RecordedAnswer
 from modi.records.scorers import Sample, Scorer
-from modi.store.captures import Captured
+from modi.server.store.captures import Captured
 
 MAX_SCORED_AT_ONCE = 8
 

@@ -24,8 +24,8 @@ from modi.records.scorers import Scorer, load_scorer
 from modi.request import Target
 from modi.router.folder import TrainedRouter, read_router
 from modi.runtime.progress import Reporter
-from modi.store import captures, routers
-from modi.store.database import Database
+from modi.server.store import captures, routers
+from modi.server.store.database import Database
 from modi.training.job import train_folder
 from modi.training.recipe import Recipe
 

@@ -1,0 +1,1 @@
+"""The HTTP service: its routes, keys and quotas, database and telemetry."""

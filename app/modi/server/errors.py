@@ -1,0 +1,131 @@
+"""The errors that only HTTP has, and the one translation of every error into a reply."""
+
+import json
+import math
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from modi.errors import (
+    MAX_PROBLEMS,
+    InputError,
+    ModiError,
+    NoAnswerError,
+    OverloadedError,
+    PromptTooLongError,
+    RateLimitedError,
+    WorkerRefusedError,
+    describe,
+)
+from modi.server.context import record_of
+from modi.server.error_bodies import anthropic_error, openai_error
+
+RETRY_AFTER_S = 1
+_LEFT_OUT = ("embeddings", "images", "audio", "completions", "moderations", "files", "batches")
+
+
+class HttpError(ModiError):
+    def __init__(self, status: int, code: str, message: str, **details: Any) -> None:
+        super().__init__(message, **details)
+        self.status, self.code = status, code
+
+
+class ErrorDetail(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    code: str
+    message: str
+    type: str
+    param: str | None
+
+
+class ErrorReply(BaseModel):
+    error: ErrorDetail
+
+
+DOCUMENTED_ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {
+        "model": ErrorReply,
+        "description": "The request cannot be used; the message says what to change.",
+    },
+    "5XX": {"model": ErrorReply, "description": "No model answered (502), or the service is full (503)."},
+}
+
+
+def internal_error() -> ModiError:
+    return HttpError(
+        500, "internal_error", "The service failed; its log has the cause under this request's id."
+    )
+
+
+def error_response(request: Request, error: ModiError) -> Response:
+    record, status, headers = record_of(request), error.status, {}
+    record.error_code = error.code
+    path = request.scope["path"]
+    may_retry = isinstance(error, RateLimitedError)  # a rate limit turns a call away for free
+    if (record.bill or isinstance(error, NoAnswerError)) and not may_retry:
+        headers["x-should-retry"] = "false"  # or OpenAI's client spends the budget three times
+    if wait_s := error.details.get("retry_after_s", isinstance(error, OverloadedError) and RETRY_AFTER_S):
+        headers["retry-after"] = str(math.ceil(wait_s))
+    if status == 401:
+        headers["www-authenticate"] = "Bearer"
+    if type(error) in (InputError, PromptTooLongError, WorkerRefusedError) and path.startswith("/v1/"):
+        status = 400  # what OpenAI's clients expect of a bad request
+    is_anthropic = path.startswith("/v1/messages") or "anthropic-version" in request.headers
+    body = anthropic_error(error, record.request_id) if is_anthropic else openai_error(error)
+    # The standard encoder escapes whatever a message quotes, lone surrogates too.
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
+async def handle_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        return error_response(request, invalid_request(error))
+    if isinstance(error, HTTPException):
+        response = error_response(request, _from_framework(error, request))
+        response.headers.update(error.headers or {})
+        return response
+    assert isinstance(error, ModiError)
+    return error_response(request, error)
+
+
+ERROR_HANDLERS: dict[Any, Any] = dict.fromkeys(
+    (ModiError, RequestValidationError, HTTPException), handle_error
+)
+
+
+def _from_framework(error: HTTPException, request: Request) -> ModiError:
+    code, message = {
+        404: ("not_found", _no_route(request)),
+        405: ("method_not_allowed", "This route takes another method; see the Allow header."),
+    }.get(error.status_code, ("invalid_request", "body: it cannot be read as JSON in UTF-8."))
+    return HttpError(error.status_code, code, message)
+
+
+def _no_route(request: Request) -> str:
+    if not request.app.openapi_url:
+        return "There is no such route."
+    match request.scope["path"].split("/")[1:]:
+        case ["v1", part, *_] if part in _LEFT_OUT:
+            return (
+                f"modi does not serve /v1/{part}; call a provider for that. "
+                "It answers text on /v1/chat/completions, /v1/responses and /v1/messages."
+            )
+        case ["v1", "responses" | "conversations", _, *_] | ["v1", "conversations"]:
+            return "modi stores no responses or conversations; send the whole conversation in `input`."
+    return "There is no such route; /docs lists them."
+
+
+def invalid_request(error: RequestValidationError) -> ModiError:
+    problems = error.errors()[:MAX_PROBLEMS]
+    first = problems[0]
+    if first["type"] == "json_invalid":
+        where = f"{first['ctx']['error']} at character {first['loc'][-1]}"
+        return HttpError(400, "invalid_json", f"body: it is not valid JSON: {where}.")
+    # FastAPI starts each location with where it looked: the body, the query or the path.
+    described = [describe({**problem, "loc": problem["loc"][1:]}) for problem in problems]
+    message = "; ".join(f"{each.field or 'body'}: {each.fault}" for each in described)
+    return InputError(message, param=described[0].field or None)

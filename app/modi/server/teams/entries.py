@@ -1,0 +1,90 @@
+"""What is stored of a request. Fields are listed one by one, so that a new one with text cannot slip in."""
+
+import time
+from typing import Any
+
+import orjson
+
+from modi.config.keys import CAPTURE
+from modi.record_ids import time_of
+from modi.reply import Bill, Reply
+from modi.server.store.rows import Entry, Line, stored_user
+from modi.server.telemetry.metrics import FUSED, GEN_FUSER, ROUTER
+from modi.server.telemetry.request_record import RequestRecord
+
+NO_MODEL = "(none)"
+_CANDIDATE_FIELDS = {
+    *("model", "stage", "purpose", "status", "predicted_quality", "score", "mean_logprob", "self_check"),
+    *("prompt_tokens", "completion_tokens", "max_tokens", "cost", "used", "estimated", "seconds"),
+}
+_BILL_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(("policy", "budget", "cost", "used", "seconds"), True),
+    **dict.fromkeys(("baseline", "fuser", "predictor", "finish_reason"), True),
+    "candidates": {"__all__": _CANDIDATE_FIELDS},
+}
+
+
+def entry_of(record: RequestRecord, route: str, status: int, seconds: float) -> Entry:
+    assert record.state
+    assert record.bill
+    request, bill, key = record.state.request, record.bill, record.key_name
+    outcome = "planned" if route == "/route" else "captured" if key == CAPTURE else record.outcome
+    reply = bill if isinstance(bill, Reply) else None
+    # Whatever is spent on no answer to a client comes off the savings.
+    saved = reply.baseline.saved if reply and outcome == "answered" else None
+    saved_flops, saved_usd = (saved.flops, saved.usd) if saved else (-bill.used.flops, -bill.used.usd)
+    started, user = time_of(request.record_id), stored_user(request.user or "")
+    model = (reply.model or FUSED) if reply else None
+    row = {
+        "record_id": request.record_id,
+        "id": request.id,
+        "time": started,
+        "key": key,
+        "user": user or None,
+        "route": route,
+        "asked_for": request.asked_for,
+        "target": request.target.model_dump_json(exclude_none=True) if request.target else None,
+        "model": model,
+        "outcome": outcome,
+        "status": status,
+        "seconds": seconds,
+        "prompt_tokens": bill.prompt_tokens,
+        "completion_tokens": bill.completion_tokens,
+        "flops": bill.used.flops,
+        "usd": bill.used.usd,
+        "saved_flops": saved_flops,
+        "saved_usd": saved_usd,
+        "score": None,
+        "bill": _without_text(bill),
+    }
+    group = time.strftime("%Y-%m-%d", time.gmtime(started)), key, user
+    num_requests = int(outcome not in ("planned", "captured"))
+    answer = Line(*group, model or NO_MODEL, num_requests, saved_flops=saved_flops, saved_usd=saved_usd)
+    return Entry(row, [answer, *_spending(bill, group)])
+
+
+def _without_text(bill: Bill) -> str:
+    codes = [notice.code for notice in bill.notices]
+    return orjson.dumps(bill.model_dump(include=_BILL_FIELDS) | {"notices": codes}).decode()
+
+
+def _spending(bill: Bill, group: tuple[str, str, str]) -> list[Line]:
+    lines = [
+        Line(
+            *group,
+            each.model,
+            0,
+            1,
+            each.prompt_tokens,
+            each.completion_tokens,
+            each.used.flops,
+            each.used.usd,
+        )
+        for each in bill.candidates
+    ]
+    others = [(ROUTER, bill.cost.predictor)]
+    if not any(each.purpose == "fusion" for each in bill.candidates):
+        others.append((GEN_FUSER, bill.cost.fuser))
+    return lines + [
+        Line(*group, name, flops=spend.flops, usd=spend.usd) for name, spend in others if spend.flops
+    ]

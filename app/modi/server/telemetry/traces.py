@@ -1,0 +1,124 @@
+"""OpenTelemetry traces, in the GenAI conventions. They hold no prompt, answer or error text.
+
+A request's spans are made when it ends, from the times that the engine keeps anyway.
+"""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from modi import __version__
+from modi.engine.call import ModelCall
+from modi.engine.state import RequestState
+from modi.reply import Reply
+from modi.server.telemetry.request_record import RequestRecord
+
+_FAILURES = ("failed", "timeout", "empty")
+
+
+class Traces:
+    """The standard OTEL_* variables set the address, headers, sampling and resource."""
+
+    def __init__(self) -> None:
+        named = Resource.create({"service.name": "modi", "service.version": __version__})
+        self._provider = TracerProvider(
+            resource=named.merge(OTELResourceDetector().detect()), shutdown_on_exit=False
+        )
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        self._tracer = self._provider.get_tracer("modi", __version__)
+
+    def close(self) -> None:
+        """Send what is waiting. It blocks."""
+        self._provider.shutdown()
+
+    def record(self, record: RequestRecord, route: str, started: float, headers: Mapping[str, str]) -> None:
+        """`started` is by the monotonic clock. A `traceparent` header names the parent span."""
+        if record.state is None:
+            return
+        root = self._tracer.start_span(
+            f"POST {route}",
+            TraceContextTextMapPropagator().extract(headers),
+            SpanKind.SERVER,
+            start_time=_wall_ns(started),
+        )
+        if root.is_recording():
+            _describe(root, _request_attributes(record, route), record.error_code)
+            self._add_steps(root, record.state)
+        root.end()
+
+    def _add_steps(self, root: Span, state: RequestState) -> None:
+        calls = [call for call in state.calls if call.candidate]
+        for step, started, ended in state.steps:
+            # A stage's first calls start just before its wait does.
+            within, calls = [c for c in calls if c.started <= ended], [c for c in calls if c.started > ended]
+            name = f"stage {within[0].stage}" if step == "models" and within else step
+            started = min([started, *(call.started for call in within)])
+            span = self._tracer.start_span(name, set_span_in_context(root), start_time=_wall_ns(started))
+            for call in within:
+                self._add_call(span, call, state)
+            span.end(_wall_ns(ended))
+        for call in calls:
+            self._add_call(root, call, state)
+
+    def _add_call(self, parent: Span, call: ModelCall, state: RequestState) -> None:
+        assert call.candidate
+        config, ended = state.request.pool.members[call.model].config, call.candidate
+        kind = SpanKind.CLIENT if config.url else SpanKind.INTERNAL
+        span = self._tracer.start_span(
+            f"chat {config.model_id}", set_span_in_context(parent), kind, start_time=_wall_ns(call.started)
+        )
+        address = urlsplit(call.transcript.address or "")
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": config.provider or ("generic" if config.url else "transformers"),
+            "gen_ai.request.model": config.model_id,
+            "gen_ai.request.max_tokens": ended.max_tokens,
+            "gen_ai.response.finish_reasons": call.transcript.finish_reason
+            and [call.transcript.finish_reason],
+            "gen_ai.usage.input_tokens": ended.prompt_tokens,
+            "gen_ai.usage.output_tokens": ended.completion_tokens,
+            "server.address": address.hostname,
+            "server.port": address.port,
+            "modi.model": call.model,
+            "modi.purpose": ended.purpose,
+            "modi.status": ended.status,
+            "modi.score": ended.score,
+            "modi.used.usd": ended.used.usd,
+            "modi.used.flops": ended.used.flops,
+        }
+        _describe(span, attributes, ended.status if ended.status in _FAILURES else None)
+        span.end(_wall_ns(call.started + ended.seconds))
+
+
+def _request_attributes(record: RequestRecord, route: str) -> dict[str, Any]:
+    bill = record.bill
+    return {
+        "http.request.method": "POST",
+        "http.route": route,
+        "http.response.status_code": record.status,
+        "modi.key": record.key_name,
+        "modi.record_id": bill and bill.record_id,
+        "modi.policy": bill and bill.policy,
+        "modi.used.usd": bill and bill.used.usd,
+        "modi.used.flops": bill and bill.used.flops,
+        "modi.model": bill.model if isinstance(bill, Reply) else None,
+    }
+
+
+def _describe(span: Span, attributes: Mapping[str, Any], error_type: str | None) -> None:
+    span.set_attributes({name: value for name, value in attributes.items() if value is not None})
+    if error_type:
+        span.set_attribute("error.type", error_type)
+        span.set_status(StatusCode.ERROR)
+
+
+def _wall_ns(monotonic: float) -> int:
+    return time.time_ns() - round((time.monotonic() - monotonic) * 1e9)

@@ -1,0 +1,88 @@
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from datetime import date
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from modi.config import PoolConfig
+from modi.errors import ConfigError
+from modi.server.store import captures, quota_shares, requests, retention, routers, usage
+from modi.server.store.database import Database
+from modi.server.store.rows import UsageQuery
+from modi.server.store.schema import metadata
+from tests.support.service import pool_of
+
+FIRST_FORMAT = Path(__file__).parent / "format-1.sql"
+DAY_S = 86400
+CHAT = {"model": "modi", "messages": [{"role": "user", "content": "What is 2 + 2?"}], "user": "ada"}
+
+
+def test_the_migrations_give_the_schema(database):
+    with closing(Database(database)) as opened:
+        assert opened.call(lambda each: compare_metadata(MigrationContext.configure(each), metadata)) == []
+
+
+def test_the_first_format_opens_whole(sqlite, tmp_path):
+    with closing(sqlite3.connect(sqlite)) as connection:
+        connection.executescript(FIRST_FORMAT.read_text())
+    with closing(Database(sqlite)) as opened:
+        [summary] = opened.call(requests.page, "search", "ada", None, 10).requests
+        stored, then = opened.call(requests.find, summary.record_id, None), summary.time.timestamp()
+        assert (stored.score, stored.bill["candidates"][0]["model"]) == (0.75, "large")
+        query = UsageQuery(["user", "model"], date(2020, 1, 1), date(2100, 1, 1), "search")
+        assert opened.call(usage.report, query).total["usd"] == stored.usd > 0
+        assert [each.used for each in opened.call(quota_shares.standings, ["search"], then).values()] == [
+            stored.usd
+        ]
+        assert "2 + 2" in opened.call(captures.latest, 10, then, [])[0].record
+        opened.call(routers.unpack, opened.call(routers.in_service).number, tmp_path / "router")
+    assert (tmp_path / "router" / "manifest.json").exists()
+
+
+def test_a_later_format_or_another_kind_of_file_is_refused_untouched(serve, sqlite):
+    with closing(sqlite3.connect(sqlite)) as connection:
+        connection.executescript(
+            FIRST_FORMAT.read_text() + "UPDATE alembic_version SET version_num = '9999';"
+        )
+    with pytest.raises(ConfigError, match="upgrade modi"):
+        serve(database=sqlite)
+    notes = Path(sqlite).with_name("notes.txt")
+    notes.write_text("Not a database. " * 100)
+    with pytest.raises(ConfigError, match="not a database"):
+        serve(database=str(notes))
+    assert notes.read_text() == "Not a database. " * 100
+
+
+def test_old_records_and_users_go_and_the_keys_totals_stay(serve, worker, database):
+    client = serve(database=database)
+    record_id, config = (
+        client.post("/v1/chat/completions", json=CHAT).headers["x-record-id"],
+        PoolConfig.model_validate(pool_of(worker.url)),
+    )
+    with closing(Database(database)) as opened:
+        for num_days, status, num_users in ((89, 200, 1), (92, 404, 0)):
+            client.get("/usage")
+            opened.call(retention.delete_some, config, time.time() + num_days * DAY_S)
+            assert client.get(f"/requests/{record_id}").status_code == status
+            assert len(client.get("/usage?by=user").json()["rows"]) == num_users
+    assert client.get("/usage").json()["total"]["requests"] == 1
+
+
+@pytest.mark.slow
+def test_a_service_with_no_database_does_not_load_its_libraries(worker):
+    script = f"""
+import sys
+from tests.support.service import service
+with service({pool_of(worker.url)!r}) as client:
+    assert client.post("/generate", json={{"prompt": "Hi"}}).is_success
+    assert client.get("/openapi.json").is_success
+    assert client.get("/usage").status_code == 404
+assert not {{"sqlalchemy", "alembic", "psycopg"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120, cwd=Path(__file__).parents[3])

@@ -1,0 +1,171 @@
+import csv
+import io
+import json
+import logging
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from modi.cli.main import app
+from modi.server.telemetry.logs import JsonFormatter
+from tests.support.databases import ask, bearer, key
+from tests.support.loop import eventually
+from tests.support.metrics import counted
+from tests.support.service import AMPLE, pool_of, service
+from tests.support.worker import Say
+
+KEYS = [key("search"), key("ads"), key("ops", admin=True)]
+
+
+def chat(client, name="search", **fields):
+    body = {"model": "modi", "messages": [{"role": "user", "content": "Hi"}], **fields}
+    return client.post("/v1/chat/completions", content=json.dumps(body), headers=bearer(name) | JSON)
+
+
+JSON = {"content-type": "application/json"}
+
+
+def get(client, path, name="ops", **params):
+    return client.get(path, params=params, headers=bearer(name))
+
+
+def test_usage_metrics_and_bills_agree(serve, worker, database):
+    client = serve(database=database, api_keys=KEYS)
+    worker.script = {"small": "Blue, I think.", "medium": "Probably it is green, or so."}
+    bills = [
+        ask(client, user="ada").json(),
+        ask(client, "ads", policy="all", fuser="synthesize", budget=AMPLE).json(),
+    ]
+    bills += [ask(client, models=["small", "medium"]).json(), chat(client, model="small").json()["modi"]]
+    worker.script = Say(end="error")
+    bills.append(ask(client).json()["error"])
+    client.post("/route", json={"prompt": "Hi"}, headers=bearer("search"))
+
+    by_model = get(client, "/usage", by="model").json()
+    total, calls = by_model["total"], [call for bill in bills for call in bill["candidates"]]
+    assert total["requests"] == len(bills) == counted(client, "modi_requests_total")
+    assert total["calls"] == len(calls)
+    for kind in ("prompt", "completion"):
+        assert total[f"{kind}_tokens"] == sum(call[f"{kind}_tokens"] for call in calls)
+        assert total[f"{kind}_tokens"] == counted(client, "modi_tokens_total", kind=kind)
+    for unit in ("usd", "flops"):
+        exactly = pytest.approx(total[unit], rel=1e-12, abs=0)
+        assert sum(bill["used"][unit] for bill in bills) == exactly
+        assert counted(client, f"modi_{unit}_total") == exactly
+        saved = counted(client, f"modi_baseline_{unit}_total") - total[unit]
+        assert total[f"saved_{unit}"] == pytest.approx(saved)
+    calls_by_model = {row["model"]: row["calls"] for row in by_model["rows"] if row["calls"]}
+    assert calls_by_model == Counter(call["model"] for call in calls)
+    for by in ("day,key", "user", "user,model", ""):
+        assert get(client, "/usage", by=by).json()["total"] == pytest.approx(total)
+
+
+def test_a_key_reads_and_scores_only_its_own(serve, database):
+    client = serve(database=database, api_keys=KEYS)
+    reply = chat(client, user="ada", model="small")
+    record_id = reply.headers["x-record-id"]
+    ask(client, "ads")
+
+    def score(name):
+        return client.post("/feedback", json={"record_id": record_id, "score": 0.5}, headers=bearer(name))
+
+    assert (get(client, f"/requests/{record_id}", "ads").status_code, score("ads").status_code) == (404, 404)
+    assert get(client, f"/requests/{record_id}").json()["score"] is None
+    assert score("search").status_code == 200
+    stored = get(client, f"/requests/{record_id}", "search").json()
+    wanted = {"key": "search", "user": "ada", "asked_for": "small", "outcome": "answered", "score": 0.5}
+    assert wanted.items() <= stored.items()
+    aimed = ask(client, "ops", target={"cost": 0.5}, user="bo").json()["record_id"]
+    assert {"target": {"cost": 0.5}, "user": "bo"}.items() <= get(client, f"/requests/{aimed}").json().items()
+    assert stored["bill"]["budget"] == reply.json()["modi"]["budget"]
+    for path, rows in (("/usage", "rows"), ("/requests", "requests")):
+        assert [row["key"] for row in get(client, path, "ads").json()[rows]] == ["ads"]
+        assert get(client, path, "ads", user="ada").json()[rows] == []
+        assert [row["key"] for row in get(client, path, user="ada").json()[rows]] == ["search"]
+        assert get(client, path, "ads", key="search").status_code == 403
+
+
+def test_requests_are_listed_in_pages_and_a_repeated_id_is_no_trouble(serve, sqlite):
+    client = serve(database=sqlite)
+    headers = {"x-request-id": "same"}
+    ids = [
+        client.post("/generate", json={"prompt": "Hi"}, headers=headers).json()["record_id"] for _ in "abc"
+    ]
+    first = get(client, "/requests", limit=2).json()
+    second = get(client, "/requests", limit=2, before=first["next"]).json()
+    assert [each["record_id"] for each in first["requests"] + second["requests"]] == sorted(ids, reverse=True)
+    assert second["next"] is None
+
+
+def test_a_record_is_found_at_once_through_another_replica(serve, sqlite):
+    one, other = serve(database=sqlite), serve(database=sqlite)
+    assert other.post("/feedback", json={"record_id": ask(one).json()["record_id"], "score": 1}).is_success
+
+
+def test_no_text_is_stored_and_a_stop_writes_the_last_records(worker, sqlite, caplog):
+    caplog.set_level(logging.INFO, "modi")
+    echo = json.dumps({"error": {"message": "cannot read: private prompt"}})
+    worker.script = {"large": Say(raw=[echo]), "medium": "The answer is private.", "small": "private"}
+    with service(pool_of(worker.url, database=sqlite)) as client:
+        reply = ask(client, prompt="private prompt", policy="all", fuser="vote", budget=AMPLE).json()
+    stored = b"".join(path.read_bytes() for path in Path(sqlite).parent.iterdir())
+    assert reply["record_id"].encode() in stored
+    assert b"private" not in stored
+    [line] = [json.loads(JsonFormatter().format(each)) for each in caplog.records if each.msg == "request"]
+    assert (line["record_id"], line["usd"]) == (reply["record_id"], reply["used"]["usd"])
+    assert line["completion_tokens"] == sum(call["completion_tokens"] for call in reply["candidates"])
+
+
+def test_untidy_users_are_stored_and_stay_text_in_a_spreadsheet(serve, database):
+    client = serve(database=database)
+    for user in ("=1+1", " @SUM(A1)", "a;=2", "nul\0", "é" * 1000, 'Ada, "A"\nL'):
+        assert chat(client, user=user).is_success
+    rows = csv.DictReader(
+        io.StringIO(get(client, "/usage", by="user", format="csv").content.decode("utf-8-sig"))
+    )
+    assert {row["user"] for row in rows} == {"'=1+1", "' @SUM(A1)", "a;'=2", "nul?", "é" * 256, 'Ada, "A"\nL'}
+
+
+@pytest.mark.parametrize(
+    ("path", "named"),
+    [
+        ("/usage?by=team", "by"),
+        ("/usage?group=key", "group"),
+        ("/usage?since=tuesday", "since"),
+        ("/usage?since=2030-01-02&until=2030-01-01", "since"),
+        ("/requests?limit=0", "limit"),
+        ("/requests?key=%00", "key"),
+    ],
+)
+def test_a_bad_query_names_its_field(serve, sqlite, path, named):
+    reply = serve(database=sqlite).get(path)
+    assert (reply.status_code, reply.json()["error"]["message"][: len(named)]) == (422, named)
+
+
+def test_the_command_shows_the_same_usage(serve, worker, sqlite, tmp_path):
+    client = serve(database=sqlite, api_keys=KEYS)
+    chat(client, user="ada\x1b[2J"), ask(client, "ads")
+    served = get(client, "/usage", by="key,user")
+    (tmp_path / "pool.yaml").write_text(json.dumps(pool_of(worker.url, database="modi.db")))
+
+    def run(*flags):
+        arguments = ["usage", "-c", str(tmp_path / "pool.yaml"), "--by", "Key, user", *flags]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout_bytes
+
+    assert json.loads(run("--format", "json")) == served.json()
+    assert run("--format", "csv") == get(client, "/usage", by="key,user", format="csv").content
+    assert run().splitlines()[-1].split()[:2] == [b"total", b"2"]
+    assert b"\x1b" not in run()
+
+
+def test_without_a_database_only_the_bill_of_a_hang_up_is_kept(serve, worker):
+    worker.script = Say("word " * 500, pace=0.02)
+    client = serve(api_keys=KEYS)
+    body = {"prompt": "Go on", "stream": True}
+    with client.stream("POST", "/generate", json=body, headers=bearer("search")) as stream:
+        path = f"/requests/{stream.headers['x-record-id']}"
+    assert eventually(lambda: get(client, path, "search").json().get("outcome")) == "cancelled"
+    assert get(client, path, "ads").status_code == 404
+    assert get(client, "/usage").json()["error"]["code"] == "no_database"

@@ -1,0 +1,127 @@
+"""Real processes on PostgreSQL."""
+
+import asyncio
+import signal
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import aiohttp
+import pytest
+
+from tests.server.teams.common import billed, quota_of
+from tests.support.databases import ask, bearer, key
+from tests.support.loop import eventually
+from tests.support.metrics import counted
+from tests.support.processes import replicas
+from tests.support.service import pool_of
+from tests.support.worker import Say
+
+pytestmark = pytest.mark.slow
+# About 1,000 answers, and only two of the caps that these requests get by default.
+QUOTA_USD = 0.01
+EXPIRY_S = 3
+NUM_CLIENTS = 200
+
+
+async def spend_the_quota(urls):
+    """Each client goes on until it is told that the quota is used up, and moves on from a dead replica."""
+    replies, errors = [], Counter()
+
+    async def client(session, turn):
+        while True:
+            try:
+                async with session.post(f"{urls[turn % 3]}/generate", json={"prompt": "Why?"}) as response:
+                    body = await response.json()
+            except aiohttp.ClientError:
+                turn += 1
+                continue
+            if response.ok:
+                replies.append(body)
+                continue
+            errors[body["error"]["code"]] += 1
+            if body["error"]["code"] == "quota_exceeded":
+                return
+            await asyncio.sleep(int(response.headers["retry-after"]))
+
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(headers=bearer("search"), connector=connector) as session:
+        async with asyncio.timeout(300):
+            await asyncio.gather(*(client(session, turn) for turn in range(NUM_CLIENTS)))
+    return replies, errors
+
+
+@pytest.fixture
+def three(worker, cluster, tmp_path, stack):
+    worker.script = Say("word " * 16, wait=0.02)
+    keys = [key("search", quotas=[{"usd": QUOTA_USD, "per": "month"}])]
+    settings = {"database": cluster.new_database(), "api_keys": keys, "storage": {"hold_expiry_s": EXPIRY_S}}
+    return stack.enter_context(replicas(pool_of(worker.url, **settings), tmp_path, 3))
+
+
+def urls_of(processes):
+    return [str(each.client.base_url).rstrip("/") for each in processes]
+
+
+def test_a_quota_holds_through_a_kill_and_a_restart_of_the_database(three, worker, cluster):
+    victim, survivor = three[0], three[1].client
+    with ThreadPoolExecutor(1) as background:
+        run = background.submit(asyncio.run, spend_the_quota(urls_of(three)))
+        eventually(lambda: billed(worker, "usd") > 0.25 * QUOTA_USD, 120)
+        victim.kill()
+        eventually(lambda: billed(worker, "usd") > 0.5 * QUOTA_USD, 120)
+        cluster.stop()
+        time.sleep(0.5)
+        cluster.start()
+        _, errors = run.result()
+    assert 0.9 * QUOTA_USD <= billed(worker, "usd") <= QUOTA_USD
+    # On a machine that is very busy, a request may wait too long for the dead replica's holds.
+    assert errors.keys() - {"quota_busy"} == {"quota_exceeded", "database_unavailable"}
+    eventually(lambda: quota_of(survivor)["held"] == 0, EXPIRY_S)
+
+
+def test_without_kills_usage_metrics_and_bills_agree(three, worker):
+    replies, errors = asyncio.run(spend_the_quota(urls_of(three)))
+    assert errors == {"quota_exceeded": NUM_CLIENTS}
+    assert 0.99 * QUOTA_USD <= billed(worker, "usd") <= QUOTA_USD
+    assert sum(reply["finish_reason"] != "stop" for reply in replies) <= 3
+    assert sum(reply["model"] == "large" for reply in replies) > 0.85 * len(replies)
+    exactly = pytest.approx(billed(worker, "usd"), rel=1e-12, abs=0)
+    totals = [each.client.get("/usage", headers=bearer("search")).json()["total"] for each in three]
+    assert (totals[-1]["usd"], totals[-1]["requests"]) == (exactly, len(replies))
+    assert sum(reply["used"]["usd"] for reply in replies) == exactly
+    assert sum(counted(each.client, "modi_usd_total") for each in three) == exactly
+    assert quota_of(three[0].client)["used"] == exactly
+
+
+def test_with_the_database_down_only_keys_with_a_quota_are_refused(serve, cluster):
+    keys = [key("search", quotas=[{"usd": 1, "per": "month"}]), key("ads")]
+    location = cluster.new_database()
+    cluster.stop()
+    try:
+        client = serve(database=location, api_keys=keys, storage={"max_buffered_records": 3})
+        assert [ask(client).json()["error"]["code"] for _ in range(2)] == ["database_unavailable"] * 2
+        assert [ask(client, "ads").status_code for _ in range(5)] == [200] * 5
+        assert client.get("/usage", headers=bearer("ads")).status_code == 503
+        gauges = ("modi_database_up", "modi_records_buffered", "modi_records_dropped_total")
+        assert [counted(client, name) for name in gauges] == [0, 3, 2]
+    finally:
+        cluster.start()
+    eventually(lambda: ask(client).is_success)
+    assert client.get("/usage", headers=bearer("ads")).json()["total"]["requests"] == 3
+
+
+def test_sighup_reloads_and_past_the_drain_clients_get_json_and_a_record(worker, tmp_path, serve, sqlite):
+    worker.script = Say("word " * 4000, pace=0.02)
+    with replicas(pool_of(worker.url, database=sqlite, server={"drain_s": 1}), tmp_path) as [process]:
+        client = process.client
+        process.send_signal(signal.SIGHUP)
+        eventually(lambda: counted(client, "modi_reloads_total", outcome="ok") == 1)
+        with ThreadPoolExecutor(2) as clients:
+            whole, streamed = (clients.submit(ask, client, models=["small"], stream=s) for s in (False, True))
+            eventually(lambda: len(worker.calls) == 2)
+            process.terminate()
+        assert (whole.result().status_code, whole.result().json()["error"]["code"]) == (503, "shutting_down")
+        assert streamed.result().text.strip().rpartition("\n\n")[2].startswith("event: error")
+        assert process.wait(60) == 0
+    assert serve(database=sqlite).get("/usage").json()["total"]["calls"] == 2
