@@ -6,8 +6,7 @@ import pytest
 from math_verify import parse, verify
 
 from modi.answers.equivalence import equivalent
-from modi.answers.final import final_answer
-from modi.answers.find import stated_answer
+from modi.answers.final import final_answer, stated_answer
 
 
 def matches(answer, reference):

@@ -1,7 +1,7 @@
 import pytest
 
 from modi.answers.answer import Answer
-from modi.answers.ranking import rank_sides
+from modi.answers.ranking import rank_clusters
 from modi.fusion.base import FusionJob
 from modi.fusion.select import Select
 from modi.fusion.vote import Vote
@@ -29,14 +29,23 @@ async def test_a_routers_scores_decide_a_vote_and_a_selection():
     assert (await Vote().fuse(answers)).text == (await Select().fuse(answers)).text == "c says"
 
 
+async def test_of_two_that_agree_the_better_models_text_is_returned():
+    answers = job(
+        ("small", 0.5, {"final": "1", "score": 0.99}),
+        ("large", 0.9, {"final": "1", "score": 0.6}),
+        ("other", 0.95, {"final": "2", "score": 0.8}),
+    )
+    assert (await Vote().fuse(answers)).text == "large says"
+    assert rank_clusters(answers.answers)[0].chance == 0.99
+
+
 @pytest.mark.parametrize(
     "scores", [({"score": 0.01}, {"score": 0.99}), ({}, {})], ids=["scored", "by priors"]
 )
-async def test_prose_is_a_side_of_its_own_for_the_planner_and_the_fuser(scores):
+async def test_prose_is_a_cluster_of_its_own_for_the_planner_and_the_fuser(scores):
     answers = job(("short", 0.4, {"final": "maybe", **scores[0]}), ("prose", 0.7, scores[1]))
-    assert (
-        (await Vote().fuse(answers)).source is rank_sides(answers.answers)[0].answers[0] is answers.answers[1]
-    )
+    best = rank_clusters(answers.answers)[0].answers[0]
+    assert (await Vote().fuse(answers)).source is best is answers.answers[1]
 
 
 @pytest.mark.parametrize("short", ["I don't know.", "Because of water."])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from modi.answers.find import stated_answer
+from modi.answers.final import stated_answer
 
 # What a call asks for. llama.cpp sends twenty rivals of each token by default, and nothing at all for zero.
 LOGPROB_OPTIONS = {"logprobs": True, "top_logprobs": 1}

@@ -1,4 +1,4 @@
-"""The one rule by which the planner and the fuser rank answers."""
+"""Ranks answers by weighted vote, for the planner and the fusers alike."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from modi.answers.answer import Answer
 NUM_WRONG_ANSWERS = 10
 
 
-class Side(NamedTuple):
-    """Answers that agree, best first. Prose agrees with nothing, so each is a side of its own."""
+class AnswerCluster(NamedTuple):
+    """Answers that agree, the best model's first. Prose agrees with nothing, so each is a cluster of one."""
 
     chance: float  # of being right
     answers: list[Answer]
@@ -23,21 +23,22 @@ def log_odds(quality: float) -> float:
 
 
 def vote_weight(quality: float) -> float:
-    """The log odds that a model's answer lends to its side, if models err independently."""
+    """The log odds that a model's answer adds to its cluster, if models err independently."""
     return math.log1p(NUM_WRONG_ANSWERS * math.exp(log_odds(quality)))
 
 
-def rank_sides(answers: Sequence[Answer]) -> list[Side]:
-    """The likeliest side first. Answers that are not whole count only if none is."""
+def rank_clusters(answers: Sequence[Answer]) -> list[AnswerCluster]:
+    """The likeliest cluster first. Answers that are not whole count only if none is."""
     answers = [answer for answer in answers if answer.whole] or answers
     groups: dict[object, list[Answer]] = {}
-    for answer in sorted(answers, key=lambda answer: answer.rank, reverse=True):
+    # A score says how likely the final answer is, and nothing of the text around it. So the model decides.
+    for answer in sorted(answers, key=lambda answer: (answer.quality, answer.rank), reverse=True):
         groups.setdefault(answer if answer.final is None else answer.final, []).append(answer)
     if all(answer.score is not None for answer in answers):
         # A scorer has read all of the answers, so agreement is counted already.
-        chances = [group[0].score or 0.0 for group in groups.values()]
+        chances = [max(each.score or 0.0 for each in group) for group in groups.values()]
     else:
         weights = [min(sum(vote_weight(each.quality) for each in group), 50.0) for group in groups.values()]
         odds = [math.expm1(weight) for weight in weights]
         chances = [each / (sum(odds) + NUM_WRONG_ANSWERS) for each in odds]
-    return sorted(map(Side, chances, groups.values()), key=lambda side: -side.chance)
+    return sorted(map(AnswerCluster, chances, groups.values()), key=lambda cluster: -cluster.chance)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from modi.answers.answer import Answer
-from modi.answers.ranking import rank_sides
+from modi.answers.ranking import rank_clusters
 from modi.engine.execute import Executor
 from modi.engine.options import count_prompt, options_for
 from modi.engine.plan import has_time
@@ -22,7 +22,7 @@ async def fuse(state: RequestState, executor: Executor) -> Fused | None:
         return Fused.picked(streamed, None, reason) if streamed else None
     if not answers:
         return None
-    ranked = [each for side in rank_sides(answers) for each in side.answers] if answers[1:] else answers
+    ranked = [each for group in rank_clusters(answers) for each in group.answers] if answers[1:] else answers
     if len(ranked) == 1:
         only = "the only answer" if len(answers) == 1 else "the only whole answer"
         return Fused.picked(ranked[0], None, f"{ranked[0].model} gave {only}.")
@@ -45,7 +45,7 @@ async def fuse(state: RequestState, executor: Executor) -> Fused | None:
         executor.close("timeout")
         cause = str(error).rstrip(".") or "it did not finish in time"
         state.warn("fusion_failed", f"Fusion failed, so the best candidate is returned: {cause}.")
-        best = rank_sides(list(state.answers.values()))[0].answers[0]
+        best = rank_clusters(list(state.answers.values()))[0].answers[0]
         return Fused.picked(best, "select", f"Fusion failed; {best.model} ranked highest.")
 
 

@@ -1,13 +1,13 @@
-"""Fuser `vote`: the full text of the best answer on the side that is likeliest to be right."""
+"""Fuser `vote`: the full text of the best model among those whose final answer is likeliest to be right."""
 
-from modi.answers.ranking import rank_sides
+from modi.answers.ranking import rank_clusters
 from modi.fusion.base import Fused, Fuser, FusionJob
 from modi.fusion.select import Select
 
 
 class Vote(Fuser):
     async def fuse(self, job: FusionJob) -> Fused:
-        winners = rank_sides(job.answers)[0].answers
+        winners = rank_clusters(job.answers)[0].answers
         if winners[0].final is None:
             return await Select().fuse(job)
         tally = f"{len(winners)} of {len(job.answers)}"

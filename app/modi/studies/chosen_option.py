@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 
 from modi.answers.equivalence import equivalent
-from modi.answers.find import stated_answer
-from modi.answers.latex import without_markup
-from modi.answers.stated import MAX_FINAL_CHARS, Stated
+from modi.answers.final import Stated, stated_answer
+from modi.answers.normalize import MAX_FINAL_CHARS, without_markup
 
 _OPENING = re.compile(
     r"(?:(?:option|choice) )?[(\[]?(?P<label>\w{1,5})(?P<close>[)\]]|[.:,](?!\d))?[.:]?(?P<rest>(?:\s.*)?)",

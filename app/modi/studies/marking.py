@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from modi.answers.find import stated_answer
+from modi.answers.final import stated_answer
 from modi.errors import InputError
 from modi.prompteval.files.run_log import Answer
 from modi.questions.options import label

@@ -5,7 +5,7 @@ Before every stage it weighs the cascades that could follow, and takes the first
 
 import math
 
-from modi.answers.ranking import rank_sides
+from modi.answers.ranking import rank_clusters
 from modi.policies.allot import allot
 from modi.policies.auto.learned import Learned, Proposal
 from modi.policies.auto.one_step import best_calls
@@ -23,7 +23,7 @@ def plan_auto(given: PolicyInput) -> Plan:
     if given.aim and given.aim.alone:
         return plan_alone(given, given.aim.alone)
     whole = [answer for answer in given.answers if answer.whole]
-    leading = rank_sides(whole)[0] if whole else None
+    leading = rank_clusters(whole)[0] if whole else None
     # With no router to read them, answers help each other only by a vote, and priors know no lengths.
     if not given.prediction.from_router and not (leading and leading.answers[0].final is not None):
         return plan_single(given)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from modi.answers.equivalence import equivalent
-from modi.answers.final import final_answer
-from modi.answers.find import stated_answer
+from modi.answers.final import final_answer, stated_answer
 from modi.errors import InputError
 from modi.records.record import Record
 from modi.records.scorers.base import Sample, Scorer

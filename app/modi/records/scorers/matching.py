@@ -10,9 +10,8 @@ from itertools import islice
 from typing import Any
 
 from modi.answers.equivalence import equivalent
-from modi.answers.find import stated_answer
+from modi.answers.final import Stated, stated_answer
 from modi.answers.normalize import normalize
-from modi.answers.stated import Stated
 from modi.errors import InputError
 from modi.records.scorers.base import Sample, Scorer
 

@@ -4,12 +4,9 @@ import re
 
 import anyio.to_process
 
-from modi.answers.equivalence import equivalent
-from modi.answers.final import final_answer
-from modi.answers.find import stated_answer
-from modi.answers.mathematics import is_mathematics
-from modi.answers.quantities import quantity_in
-from modi.answers.stated import Stated
+from modi.answers.equivalence import equivalent, is_mathematics
+from modi.answers.final import Stated, final_answer, stated_answer
+from modi.answers.normalize import quantity_in
 from modi.runtime.bulk import off_loop_if_large
 
 
