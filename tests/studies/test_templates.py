@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from modi.errors import InputError
@@ -5,7 +7,7 @@ from modi.prompteval.files.templates import read_templates
 from modi.questions import Question
 from modi.questions.options import Options
 from modi.studies.chosen_option import chosen_option
-from modi.studies.templates import Template
+from modi.studies.templates import Template, sandbox
 
 OPTIONS = Options(["yes", "no"])
 FIELDS = {"question": "Is {choices} odd?", "choices": OPTIONS, "hints": ["x", "y"], "meta": {"topic": "sums"}}
@@ -43,13 +45,8 @@ def test_placeholders_are_filled_once_and_other_braces_stay(template, prompt):
         ("{{ question.__class__.__mro__ }}", "unsafe"),
         ("{{ choices.append(1) }}", "unsafe"),
         ("{% for i in range(99999) %}{{ question * 9 }}{% endfor %}", "over 2,000,000 characters"),
-        ("{{ question * 10**12 }}", "over 2,000,000 characters"),
-        ("{{ question }}{% if 9 ** (9 ** 99) %}{% endif %}", "a number is too large"),
-        ("{{ question }}" + "{% for a in letters %}" * 9 + "{% endfor %}" * 9, "over 200,000 turns"),
-        (
-            "{% macro m(n) %}{% if n %}{{ m(n - 1) + m(n - 1) }}{% endif %}{% endmacro %}"
-            "{{ m(60) ~ question }}",
-            "over 200,000 turns",
+        pytest.param(
+            f"{{choices:A.|{' ' * 99_999}}}" * 30, "over 2,000,000 characters", id="many placeholders"
         ),
         ("{{ question }}" + "{% for a in 'a' %}" * 25 + "{% endfor %}" * 25, "nested too deeply"),
         ("{{ question ~ " + "(" * 500 + "1" + ")" * 500 + " }}", "nested too deeply"),
@@ -113,7 +110,49 @@ def test_templates_come_from_a_table_a_list_or_a_folder(tmp_path):
         assert read_templates(tmp_path / name).texts == {0: "{q} ", 1: "Q: {q}"}
 
 
-def test_the_bound_on_loops_is_for_each_prompt_and_keeps_what_a_loop_knows():
-    text = "{% for n in range(70000) %}{% if loop.last %}{{ loop.length * 2 ** 2 }}{% endif %}{% endfor %}"
-    template = Template(0, text + "{% for c in [] %}{% else %} {{ choices | length }}{% endfor %}", FIELDS)
-    assert {template.fill(QUESTION) for _ in range(3)} == {f"280000 {len(QUESTION.options)}"}
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{{ question * 10**12 }}",
+        "{{ 'x' | center(10**10) }}",
+        "{{ question | center(10**10) | length }}",
+        "{{ 'a\\nb' | indent(10**10) }}",
+        "{{ '%9999999999s' % question }}",
+        "{{ '{:>9999999999}'.format(question) }}",
+        "{{ question.ljust(10**10) }}",
+        "{{ '\\t'.expandtabs(2**31 - 1) }}",
+        "{{ range(99999) | join(question * 9999) }}",
+        "{{ (question * 9999) | replace('', question * 9999) }}",
+        "{{ (question * 999) | wordwrap(1, wrapstring=question * 99999) }}",
+        "{{ [question] | batch(10**10, question) | list }}",
+        "{{ [[question]] | tojson(indent=10**10) }}",
+        "{% set s = namespace(v=question) %}{% for _ in range(99) %}{% set s.v = s.v ~ s.v %}{% endfor %}",
+        "{% macro m(s) %}{{ m(s + s) }}{% endmacro %}{{ m(question) }}",
+        "{% set s %}{% for _ in range(9999) %}{{ question * 99999 }}{% endfor %}{% endset %}",
+    ],
+)
+def test_a_template_that_builds_a_huge_value_is_refused(text):
+    with pytest.raises(InputError, match=r"template 0 (builds a value that is too large|takes over 2 s)"):
+        Template(0, "{{ question | trim }}" + text, FIELDS).fill(QUESTION)
+    assert Template(0, "{{ hints | join }}", FIELDS).fill(QUESTION) == "xy"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{% if 9 ** (9 ** 99) %}{% endif %}",
+        "{% for a in letters %}" * 9 + "{% endfor %}" * 9,
+        "{% macro m(n) %}{% if n %}{{ m(n - 1) + m(n - 1) }}{% endif %}{% endmacro %}{{ m(60) }}",
+    ],
+)
+def test_a_template_that_never_ends_is_refused_and_the_next_is_filled(text, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"takes over 0\.2 s"):
+        patch.setattr(sandbox, "MAX_SECONDS", 0.2)
+        Template(0, "{{ question | trim }}" + text, FIELDS).fill(QUESTION)
+    assert Template(0, "{{ hints | join }}", FIELDS).fill(QUESTION) == "xy"
+
+
+def test_one_long_document_fits_a_plain_template():
+    question = Question("line 2", {"question": "x" * 3_000_000})
+    assert len(Template(0, "Q: {question}", question.fields).fill(question)) == 3_000_003

@@ -2,15 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping
-from string import ascii_uppercase
 from typing import Any
 
-from jinja2 import TemplateSyntaxError, meta
-
 from modi.errors import InputError
-from modi.questions.options import labelled
+from modi.studies.templates import sandbox
 from modi.studies.templates.placeholders import PLACEHOLDER, listed
-from modi.studies.templates.sandbox import Sandbox
 from modi.tables import column_key
 
 STATEMENT = re.compile(r"\{%[-+]?\s*(?:for|if|set|raw|filter|macro|with)\b")
@@ -27,17 +23,7 @@ def is_jinja(text: str, fields: Collection[str]) -> bool:
 
 class JinjaTemplate:
     def __init__(self, text: str, fields: Collection[str]) -> None:
-        self._sandbox = Sandbox()
-        self._sandbox.filters["labelled"] = labelled
-        self._sandbox.globals["letters"] = ascii_uppercase
-        try:
-            tree = self._sandbox.parse(text)
-            self._names = meta.find_undeclared_variables(tree)
-            self._template = self._sandbox.bounded(tree)
-        except TemplateSyntaxError as error:
-            raise InputError(f"is not valid Jinja at line {error.lineno}: {error.message}") from None
-        except (RecursionError, SyntaxError):  # Python compiles at most 20 blocks within each other.
-            raise InputError("is nested too deeply") from None
+        self._text, self._names = text, sandbox.variables(text)
         self.used = set(map(column_key, self._names))
         if unknown := sorted(self.used - set(fields)):
             raise InputError(
@@ -49,7 +35,6 @@ class JinjaTemplate:
 
     def fill(self, fields: Mapping[str, Any]) -> str:
         cells = {name: fields[column_key(name)] for name in self._names}
-        try:
-            return self._sandbox.render(self._template, {k: "" if v is None else v for k, v in cells.items()})
-        except Exception as error:  # A template's expressions can raise anything.
-            raise InputError(f"cannot be filled: {error}") from None
+        return sandbox.render(
+            self._text, {name: "" if cell is None else cell for name, cell in cells.items()}
+        )

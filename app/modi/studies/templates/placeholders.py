@@ -8,6 +8,8 @@ from modi.errors import InputError
 from modi.questions.options import LABEL_STYLE, Options, labelled
 from modi.tables import as_text, column_key
 
+MAX_CHARACTERS = 2_000_000
+
 # Braces around anything else, as in JSON, are left alone; so is LaTeX's \boxed{x}.
 PLACEHOLDER = re.compile(
     r"\{\{ *(?P<double>[^\W\d]\w*) *\}\}"
@@ -56,7 +58,21 @@ def fill(template: str, fields: Mapping[str, Any]) -> str:
             return labelled(map(as_text, cell), match["style"], match["separator"] or "\n")
         return shown(cell)
 
-    return PLACEHOLDER.sub(value, template)
+    length, longest = 0, 0
+
+    def counted(match: re.Match[str]) -> str:
+        nonlocal length, longest
+        text = value(match)
+        length, longest = length + len(text), max(longest, len(text))
+        check_length(length - longest)  # One long document is the question's own size, not the template's.
+        return text
+
+    return PLACEHOLDER.sub(counted, template)
+
+
+def check_length(num_characters: int) -> None:
+    if num_characters > MAX_CHARACTERS:
+        raise InputError(f"makes a prompt of over {MAX_CHARACTERS:,} characters")
 
 
 def shown(cell: Any) -> str:

@@ -1,65 +1,129 @@
-"""Jinja's sandbox, with bounds on the work and the text of one prompt."""
+"""Runs Jinja templates in a child process that has limits on memory and time.
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
-from typing import Any
+Jinja's own sandbox keeps a template from Python's internals, but not from building a huge value. Any
+operator, filter or method can do that, even while the template is compiled, so the system sets the limits.
+"""
 
-from jinja2 import StrictUndefined, Template, nodes
-from jinja2.runtime import Context
+import atexit
+import faulthandler
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any, TypeVar
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from modi.studies.templates.placeholders import shown
+from modi.errors import InputError
+from modi.questions.options import labelled
+from modi.studies.templates.placeholders import check_length, shown
 
-MAX_CHARACTERS = 2_000_000
-MAX_STEPS = 200_000
-MAX_NUMBER_BITS = 10_000
+MAX_MEGABYTES = 200
+MAX_SECONDS = 2.0
 
+_Result = TypeVar("_Result")
+_START = "import sys; sys.path[:] = sys.argv[1:]; from {} import _serve; _serve()"
 
-class Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
-
-    def __init__(self) -> None:
-        super().__init__(undefined=StrictUndefined, keep_trailing_newline=True, finalize=shown)
-        self.filters["_counted"] = self._counted
-        self._num_steps = 0
-
-    def bounded(self, tree: nodes.Template) -> Template:
-        """Jinja has no hook in its loops, so each is made to take its items through a filter."""
-        for loop in list(tree.find_all(nodes.For)):
-            loop.iter = nodes.Filter(loop.iter, "_counted", [], [], None, None, lineno=loop.lineno)
-        return self.from_string(tree.set_environment(self))  # type: ignore[arg-type]
-
-    def render(self, template: Template, variables: Mapping[str, Any]) -> str:
-        self._num_steps, pieces, size = 0, [], 0
-        for piece in template.generate(variables):
-            pieces.append(piece)
-            _check_size(size := size + len(piece))
-        return "".join(pieces)
-
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._take_step()
-        return super().call(context, function, *args, **kwargs)
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if isinstance(left, int) and isinstance(right, int):
-            num_bits = left.bit_length()
-            if (num_bits * right if operator == "**" else num_bits + right.bit_length()) > MAX_NUMBER_BITS:
-                raise ValueError("a number is too large")
-        for repeated, times in ((left, right), (right, left)):
-            if isinstance(repeated, Sized) and isinstance(times, int):
-                _check_size(len(repeated) * times)
-        return super().call_binop(context, operator, left, right)
-
-    def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
-        for item in items:
-            self._take_step()
-            yield item
-
-    def _take_step(self) -> None:
-        self._num_steps += 1
-        if self._num_steps > MAX_STEPS:
-            raise ValueError(f"it takes over {MAX_STEPS:,} turns of loops and calls")
+_lock = threading.Lock()
+_child: subprocess.Popen[bytes] | None = None
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_CHARACTERS:
-        raise ValueError(f"the prompt has over {MAX_CHARACTERS:,} characters")
+def variables(text: str) -> set[str]:
+    """The names that a template needs values for. Raises if it is not valid."""
+    return _in_child(_variables, text)
+
+
+def render(text: str, values: Mapping[str, Any]) -> str:
+    return _in_child(_render, text, values)
+
+
+def _in_child(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    global _child
+    request = pickle.dumps((MAX_SECONDS, function, arguments))
+    with _lock:
+        if _child is None or _child.poll() is not None:
+            _stop()
+            command = [sys.executable, "-c", _START.format(__name__), *sys.path]
+            _child = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
+        assert _child.stdin and _child.stdout
+        try:
+            _child.stdin.write(request)
+            _child.stdin.flush()
+            result: _Result | InputError = pickle.load(_child.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            _stop()
+            raise InputError(f"takes over {MAX_SECONDS:g} s for one prompt") from None
+        except BaseException:  # After an interrupt, the reply would be taken for the next request's.
+            _stop()
+            raise
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+@atexit.register
+def _stop() -> None:
+    global _child
+    if child := _child:
+        _child = None
+        with suppress(OSError), child:
+            child.kill()
+
+
+# What follows runs in the child.
+
+_jinja = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=shown)
+_jinja.filters["labelled"] = labelled
+_jinja.globals["letters"] = ascii_uppercase
+_compiled = lru_cache(maxsize=1000)(_jinja.from_string)
+
+
+def _serve() -> None:
+    """Answers requests until the parent closes the pipe."""
+    if sys.platform == "linux":
+        import resource
+
+        in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        with suppress(ValueError):  # A lower limit is in force.
+            resource.setrlimit(resource.RLIMIT_DATA, (in_use + MAX_MEGABYTES * 2**20,) * 2)
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
+        max_seconds, function, arguments = pickle.load(sys.stdin.buffer)
+        faulthandler.dump_traceback_later(max_seconds, exit=True)  # It also ends a long call into C.
+        try:
+            result = function(*arguments)
+        except InputError as error:
+            result = InputError(error.message)
+        except TemplateSyntaxError as error:
+            result = InputError(f"is not valid Jinja at line {error.lineno}: {error.message}")
+        except (RecursionError, SyntaxError):  # Python compiles at most 20 blocks within each other.
+            result = InputError("is nested too deeply")
+        except (MemoryError, OverflowError):
+            result = InputError(f"builds a value that is too large (the limit is {MAX_MEGABYTES} MB)")
+        except Exception as error:  # A template's expressions can raise anything.
+            result = InputError(f"cannot be filled: {error!s:.300}")
+        faulthandler.cancel_dump_traceback_later()
+        pickle.dump(result, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        if isinstance(result, InputError):
+            _compiled.cache_clear()  # A compiled template may hold large constants.
+
+
+def _variables(text: str) -> set[str]:
+    _compiled(text)
+    return meta.find_undeclared_variables(_jinja.parse(text))
+
+
+def _render(text: str, values: Mapping[str, Any]) -> str:
+    pieces, length = [], 0
+    for piece in _compiled(text).generate(values):
+        pieces.append(piece)
+        check_length(length := length + len(piece))
+    return "".join(pieces)

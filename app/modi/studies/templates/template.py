@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from modi.errors import InputError
-from modi.prompteval.requests import Id
 from modi.questions import Question
 from modi.questions.options import Options
 from modi.studies.templates import placeholders
@@ -17,7 +16,7 @@ _LABEL = r"(?<![^\s(\[;,|*])([A-Za-z]|\d\d?|[IVX]+|[ivx]+)(?:[.):\]]|\s?[-=])\**
 
 
 class Template:
-    def __init__(self, name: Id, text: str, fields: Collection[str]) -> None:
+    def __init__(self, name: int | str, text: str, fields: Collection[str]) -> None:
         self.name, self.text = name, text
         with self._named():
             self._jinja = JinjaTemplate(text, fields) if is_jinja(text, fields) else None
