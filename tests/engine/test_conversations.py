@@ -12,10 +12,14 @@ def answerer(client, messages, **fields):
 
 @pytest.mark.parametrize(("quality", "expected"), [(0.68, "medium"), (0.55, "large")])
 def test_a_conversation_changes_model_only_for_a_gain_worth_its_cache(serve, quality, expected):
-    client = serve({"medium": {"quality": quality}})
+    client, best = (
+        serve({"medium": {"quality": quality}}, baseline_model="small"),
+        {"min_gain": 0.002, "max_stages": 1},
+    )
     assert answerer(client, OPENING, models=["medium"]) == "medium"
-    assert answerer(client, NEXT_TURN) == expected
-    assert answerer(client, [{"role": "user", "content": "Other. " * 2000}, *NEXT_TURN[1:]]) == "large"
+    assert answerer(client, NEXT_TURN, **best) == expected
+    other = [{"role": "user", "content": "Other. " * 2000}, *NEXT_TURN[1:]]
+    assert answerer(client, other, **best) == "large"
 
 
 def test_a_conversation_leaves_a_model_that_fails(serve, worker):

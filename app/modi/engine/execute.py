@@ -12,7 +12,7 @@ from modi.backends.base import Call
 from modi.engine import holding, report, timing
 from modi.engine.call import ModelCall
 from modi.engine.outcome import Unfinished
-from modi.engine.plan import plan_stand_in, self_check_option
+from modi.engine.plan import NO_TIME, plan_stand_in, self_check_option
 from modi.engine.state import RequestState
 from modi.engine.token_limit import within_tokens
 from modi.messages import Message
@@ -157,4 +157,5 @@ class Executor:
             better = plan_stand_in(state, better_than=held[0].option.forecast.quality)
             held = [] if self._start_plan(better, live=True) else held[:1]
         for call in held:
+            state.baseline_obstacle = state.baseline_obstacle or NO_TIME
             holding.release(state, call, self._news.set)

@@ -10,6 +10,7 @@ from modi.answers.answer import Answer
 from modi.backends import tokens
 from modi.engine.conversations import is_worth_changing
 from modi.engine.state import RequestState
+from modi.engine.token_limit import within_tokens
 from modi.policies.base import Plan, Policy, PolicyInput
 from modi.policies.option import ModelOption
 from modi.policies.single import SINGLE
@@ -18,9 +19,45 @@ from modi.policies.stand_in import cap_leaving_room
 MAX_TRIES = 2
 # A call begun with less time than this would spend its reservation for nothing.
 MIN_TIME_SHARE = 0.02
+NO_TIME = "there was no time left to ask it"
 
 
 def plan_next(state: RequestState) -> Plan:
+    plan = _plan_next(state)
+    if not (state.live_call or state.baseline_obstacle) and (obstacle := _baseline_obstacle(state)):
+        free = _unhindered_plan(state)
+        if (free.caps.keys(), free.is_last) != (plan.caps.keys(), plan.is_last):
+            state.baseline_obstacle = obstacle
+    return plan
+
+
+def _baseline_obstacle(state: RequestState) -> str | None:
+    """What would stop a call to the baseline now."""
+    request = state.request
+    option = state.options.get(request.pool.baseline.name)
+    if option is None or any(call.model == option.model for call in state.calls):
+        return None
+    if not _is_admitted(state, option):
+        return "its worker asked for a pause" if request.pool.baseline.backend.is_paused else "it is failing"
+    fits_tokens = within_tokens(state, {option: option.expected_tokens}).get(option) == option.expected_tokens
+    if option.fitting_price > state.ledger.remaining or not fits_tokens:
+        return f"the {'quota' if state.ledger.limit.is_rationed else 'budget'} does not pay for its answer"
+    is_late = state.must_send or state.stages_left < state.stages_allowed or not has_time(state)
+    return NO_TIME if is_late else None
+
+
+def _unhindered_plan(state: RequestState) -> Plan:
+    """What the policy would do with every worker up, and no lack of budget or time."""
+    asked, options = {call.model for call in state.calls}, list(state.options.values())
+    unasked = [each for each in options if each.model not in asked]
+    if state.stages_allowed < 1:
+        return Plan()
+    budget = state.ledger.remaining + sum(each.price(each.max_tokens) for each in options)
+    given = _policy_input(state, unasked, list(state.answers.values()), budget)
+    return state.request.policy.plan(replace(given, stages_left=state.stages_allowed))
+
+
+def _plan_next(state: RequestState) -> Plan:
     """Plan with healthy models. With no answer and nothing healthy that fits, try the others."""
     request = state.request
     if state.live_call or state.must_send or state.stages_left < 1 or not has_time(state):
@@ -49,7 +86,10 @@ def _staying(state: RequestState, plan: Plan) -> Plan | None:
     if not (turn and turn.model in state.options and state.request.policy.staged and len(plan.caps) == 1):
         return None
     held, [planned] = state.options[turn.model], plan.caps
-    if held is planned or not _is_admitted(state, held) or held.fitting_price > state.ledger.remaining:
+    # A cache is no reason to keep a conversation from the baseline.
+    if planned.model in (held.model, state.request.pool.baseline.name):
+        return None
+    if not _is_admitted(state, held) or held.fitting_price > state.ledger.remaining:
         return None
     return None if is_worth_changing(held, planned, turn.prompt_tokens) else plan_stage(state, SINGLE, [held])
 
@@ -92,10 +132,25 @@ def plan_stage(
     answers: Sequence[Answer] = (),
     budget: float | None = None,
 ) -> Plan:
-    request, budget = state.request, state.ledger.remaining if budget is None else budget
+    budget = state.ledger.remaining if budget is None else budget
     if not options:
         return Plan()
-    given = PolicyInput(
+    given = _policy_input(state, options, answers, budget)
+    plan = (SINGLE if len(options) == 1 and not answers else policy).plan(given)
+    if len(plan.caps) != 1 or answers or state.answers:
+        return plan
+    [(option, cap)] = plan.caps.items()
+    others = [each for each in options if each is not option]
+    return replace(
+        plan, caps={option: cap_leaving_room(option, cap, others, budget, state.prediction.from_router)}
+    )
+
+
+def _policy_input(
+    state: RequestState, options: Sequence[ModelOption], answers: Sequence[Answer], budget: float
+) -> PolicyInput:
+    request = state.request
+    return PolicyInput(
         prediction=state.prediction,
         options=options,
         budget=budget,
@@ -109,14 +164,6 @@ def plan_stage(
         aim=state.aim,
         playbook=state.playbook,
         seed=request.model_options.get("seed"),
-    )
-    plan = (SINGLE if len(options) == 1 and not answers else policy).plan(given)
-    if len(plan.caps) != 1 or answers or state.answers:
-        return plan
-    [(option, cap)] = plan.caps.items()
-    others = [each for each in options if each is not option]
-    return replace(
-        plan, caps={option: cap_leaving_room(option, cap, others, budget, state.prediction.from_router)}
     )
 
 

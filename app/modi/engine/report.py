@@ -45,6 +45,9 @@ def bill(state: RequestState) -> Bill:
 
 def reply(state: RequestState, fused: Fused) -> Reply:
     call = _call_of(state, fused.source.model) if fused.source else None
+    if obstacle := state.why_not_baseline(call.model if call else None):
+        baseline = state.request.pool.baseline.name
+        state.warn("baseline_unavailable", f"{baseline} did not answer, so no saving is claimed: {obstacle}.")
     source = call.candidate if call else None
     tool_calls = source.tool_calls if source else None
     is_cut = call.was_cut if call else not fused.whole
@@ -59,7 +62,7 @@ def reply(state: RequestState, fused: Fused) -> Reply:
         fuser=fused.fuser,
         reason=fused.reason,
         predictor="router" if state.prediction.from_router else "priors",
-        baseline=_baseline(state, source, fused.whole),
+        baseline=_baseline(state, source, fused.whole and not obstacle),
         tool_calls=tool_calls,
         refusal=source.text if source and source.status == "refused" else None,
         reasoning=call.reasoning if call else None,
@@ -102,7 +105,7 @@ def _candidate_of(state: RequestState, model: str) -> Candidate:
     return candidate
 
 
-def _baseline(state: RequestState, source: Candidate | None, is_whole: bool) -> Baseline:
+def _baseline(state: RequestState, source: Candidate | None, may_save: bool) -> Baseline:
     """On the baseline's own tokens if it answered, else on those of the answer that was given."""
     member, answers = state.request.pool.baseline, state.answers
     if member.name in answers and answers[member.name].whole:
@@ -111,9 +114,9 @@ def _baseline(state: RequestState, source: Candidate | None, is_whole: bool) -> 
         like = source or _candidate_of(state, max(answers.values(), key=lambda answer: answer.rank).model)
     cost = member.cost.of(like.prompt_tokens, like.completion_tokens, like.cached_tokens)
     saved = Cost(*(alone - used for alone, used in zip(cost, state.ledger.used(), strict=True)))
-    # Where the caller chose the model, modi saved nothing; and part of an answer is no bargain.
+    # Where the caller chose the model, modi saved nothing; nor does a cut or forced answer save anything.
     if len(state.request.members) == 1:
         saved = Cost()
-    elif not is_whole:
+    elif not may_save:
         saved = Cost(*(min(amount, 0.0) for amount in saved))
     return Baseline(model=member.name, cost=Spend.of(cost), saved=Spend.of(saved))

@@ -36,6 +36,7 @@ class RequestState:
     playbook: Playbook | None = None
     aim: Aim | None = None
     stage: int = 1
+    baseline_obstacle: str | None = None  # what kept the policy from asking the baseline
     has_stand_in: bool = False  # in this stage
     slowest_stage_s: float = 0.0
     notices: list[Notice] = field(default_factory=list)
@@ -57,11 +58,28 @@ class RequestState:
         return bool(self.answers) and time.monotonic() >= self.request.first_token_due
 
     @property
+    def stages_allowed(self) -> int:
+        return (self.request.max_stages if self.request.policy.staged else 1) - (self.stage - 1)
+
+    @property
     def stages_left(self) -> int:
         """A stage starts only if there is time for one as slow as the slowest so far."""
-        request = self.request
-        allowed = (request.max_stages if request.policy.staged else 1) - (self.stage - 1)
+        allowed = self.stages_allowed
         return min(allowed, int(self.time_left / self.slowest_stage_s)) if self.slowest_stage_s else allowed
+
+    def why_not_baseline(self, answered_by: str | None) -> str | None:
+        """What, other than the policy's choice, kept the baseline from answering."""
+        baseline = self.request.pool.baseline
+        own = self.answers.get(baseline.name)
+        if answered_by == baseline.name or (own and own.whole):
+            return None
+        if baseline not in self.request.members:
+            is_named = self.request.asked_for in self.request.pool.members
+            return None if is_named else "the request leaves it out, or has a field that it does not support"
+        for call in self.calls:
+            if call.model == baseline.name and call.candidate:
+                return call.candidate.error or "it gave no whole answer"
+        return self.quote.skipped.get(baseline.name, self.baseline_obstacle)
 
     def turn(self, model: str | None) -> Turn:
         """What to know at the conversation's next turn, once `model` has given the answer."""
@@ -70,7 +88,7 @@ class RequestState:
             if call.answer and call.candidate and call.purpose == "answer":
                 replicas[call.model] = call.transcript.address
                 prompt_tokens = call.candidate.prompt_tokens if call.model == model else prompt_tokens
-        return Turn(model, prompt_tokens, replicas)
+        return Turn(None if self.why_not_baseline(model) else model, prompt_tokens, replicas)
 
     def warn(self, code: str, message: str) -> None:
         self.notices.append(Notice(code=code, message=message))
