@@ -23,6 +23,7 @@ LAYERS = [
     {"config", "reply", "prompteval", "questions"},
     {"request", "policies"},
     {"budget", "answers", "tables", "runtime"},
+    {"core"},
     {"errors", "messages", "record_ids", "__init__"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

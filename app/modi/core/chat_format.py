@@ -1,0 +1,203 @@
+"""A conversation in OpenAI's chat format, which clients send, records store and most workers read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+
+from modi.core.conversation import (
+    Conversation,
+    Image,
+    OutputFormat,
+    Part,
+    Text,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+    Turn,
+)
+from modi.errors import InputError
+
+Message = dict[str, Any]
+
+# The fields of a chat, beside `messages`, that belong to its conversation.
+FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "response_format")
+THINKING_KEYS = ("reasoning", "reasoning_content")
+
+
+@contextmanager
+def reading(where: str) -> Iterator[None]:
+    """Turn whatever goes wrong inside into an InputError that names this place in the request."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{where}: it needs `{error.args[0]}`", param=where) from None
+    except (TypeError, AttributeError):
+        raise InputError(f"{where}: a value in it has the wrong type", param=where) from None
+    except ValueError as error:
+        raise InputError(f"{where}: {error}", param=where) from None
+
+
+def string(value: object) -> str:
+    """The value, which must be a string; for use inside `reading`."""
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+def read_chat(messages: Sequence[Mapping[str, Any]], fields: Mapping[str, Any] | None = None) -> Conversation:
+    """Of `fields`, only those in FIELDS are read. Raises InputError."""
+    turns, tools = [], []
+    for index, message in enumerate(messages):
+        with reading(f"messages[{index}]"):
+            turns.append(_read_turn(message))
+    if not fields:
+        return Conversation(tuple(turns))
+    for index, tool in enumerate(fields.get("tools") or ()):
+        with reading(f"tools[{index}]"):
+            tools.append(_read_tool(tool))
+    with reading("tool_choice"):
+        choice = _read_tool_choice(fields) if tools else ToolChoice()
+    with reading("response_format"):
+        output_format = _read_output_format(fields.get("response_format"))
+    return Conversation(tuple(turns), tuple(tools), choice, output_format)
+
+
+def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
+    """Logs often have the function's keys at the top, and its arguments parsed."""
+    function = call.get("function", call)
+    arguments = function.get("arguments", "{}")
+    arguments = arguments if isinstance(arguments, str) else orjson.dumps(arguments or {}).decode()
+    extra = _other_keys(call, "id", "type", "function", "name", "arguments")
+    return ToolCall(str(call.get("id") or ""), string(function["name"]), arguments, extra=extra)
+
+
+def _read_turn(message: Mapping[str, Any]) -> Turn:
+    role, content = message["role"], message.get("content")
+    said = (Text(content),) if isinstance(content, str) else tuple(map(_read_content, content or ()))
+    if role == "tool":
+        result = ToolResult(str(message.get("tool_call_id") or ""), said)
+        return Turn(role, (result,), _other_keys(message, "role", "content", "tool_call_id"))
+    if role != "assistant" or len(message) == 1 + ("content" in message):
+        return Turn(role, said, _other_keys(message, "role", "content"))
+    keys = tuple(key for key in THINKING_KEYS if message.get(key) and isinstance(message[key], str))
+    parts: list[Part] = [Thinking(message[keys[0]], keys=keys)] if keys else []
+    parts += [*said, *map(read_tool_call, message.get("tool_calls") or ())]
+    return Turn(role, tuple(parts), _other_keys(message, "role", "content", "tool_calls", *keys))
+
+
+def _read_content(part: Mapping[str, Any]) -> Text | Image:
+    if part["type"] == "image_url":
+        image = part["image_url"]
+        return Image(string(image["url"]), image.get("detail"), _other_keys(part, "type", "image_url"))
+    return Text(string(part["text"]), _other_keys(part, "type", "text"))
+
+
+def _read_tool(tool: Mapping[str, Any]) -> Tool:
+    if (kind := tool.get("type", "function")) != "function":
+        raise ValueError(f"{str(kind)[:40]!r} tools are not supported; offer a function that you run")
+    function = tool["function"]
+    described = (function.get(key) for key in ("parameters", "description", "strict"))
+    return Tool(string(function["name"]), *described, extra=_other_keys(tool, "type", "function"))
+
+
+def _read_tool_choice(fields: Mapping[str, Any]) -> ToolChoice:
+    choice, parallel = fields.get("tool_choice"), fields.get("parallel_tool_calls")
+    if not isinstance(choice, dict):
+        return ToolChoice(choice, parallel=parallel)
+    allowed = choice.get("allowed_tools") or {"mode": "required", "tools": [choice]}
+    if (mode := allowed.get("mode", "auto")) not in ("auto", "required"):
+        raise ValueError("its mode must be auto or required")
+    return ToolChoice(mode, tuple(string(each["function"]["name"]) for each in allowed["tools"]), parallel)
+
+
+def _read_output_format(wanted: Mapping[str, Any] | None) -> OutputFormat | None:
+    if not wanted or (kind := string(wanted["type"])) == "text":
+        return None
+    if kind != "json_schema" or not (described := wanted.get("json_schema")):
+        return OutputFormat(kind, extra=_other_keys(wanted, "type"))
+    return OutputFormat(
+        kind,
+        described.get("schema"),
+        described.get("name", "answer"),
+        described.get("description"),
+        described.get("strict"),
+    )
+
+
+def _other_keys(given: Mapping[str, Any], *known: str) -> dict[str, Any]:
+    return {key: value for key, value in given.items() if key not in known}
+
+
+def chat_messages(conversation: Conversation) -> list[Message]:
+    return list(map(_message, conversation.turns))
+
+
+def chat_fields(conversation: Conversation) -> dict[str, Any]:
+    """Those of FIELDS that the conversation has."""
+    if not conversation.is_structured:
+        return {}
+    choice, wanted = conversation.tool_choice, conversation.output_format
+    return _given(
+        tools=list(map(_tool, conversation.tools)) or None,
+        tool_choice=_tool_choice(choice),
+        parallel_tool_calls=choice.parallel,
+        response_format=wanted and _response_format(wanted),
+    )
+
+
+def chat_tool_call(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function, **call.extra}
+
+
+def _message(turn: Turn) -> Message:
+    message: Message = {"role": turn.role, "content": _content(turn.parts), **turn.extra}
+    for part in turn.parts:
+        if isinstance(part, Thinking) and part.text:
+            message |= {key: message.get(key, "") + part.text for key in part.keys}
+        elif isinstance(part, ToolCall):
+            message.setdefault("tool_calls", []).append(chat_tool_call(part))
+        elif isinstance(part, ToolResult):
+            message |= _given(content=_content(part.parts) or "", tool_call_id=part.call_id or None)
+    return message
+
+
+def _content(parts: Sequence[Part]) -> str | list[dict[str, Any]] | None:
+    said = [part for part in parts if isinstance(part, Text | Image)]
+    if len(said) == 1 and isinstance(said[0], Text) and not said[0].extra:
+        return said[0].text
+    return [
+        {"type": "text", "text": part.text, **part.extra}
+        if isinstance(part, Text)
+        else {"type": "image_url", "image_url": _given(url=part.url, detail=part.detail), **part.extra}
+        for part in said
+    ] or None
+
+
+def _tool(tool: Tool) -> dict[str, Any]:
+    return {"type": "function", "function": tool.signature | _given(strict=tool.strict), **tool.extra}
+
+
+def _tool_choice(choice: ToolChoice) -> Any:
+    named = [{"type": "function", "function": {"name": name}} for name in choice.names]
+    if len(named) == 1 and choice.mode == "required":
+        return named[0]
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": named}}
+    return allowed if named else choice.mode
+
+
+def _response_format(wanted: OutputFormat) -> dict[str, Any]:
+    if wanted.type != "json_schema" or wanted.extra:
+        return {"type": wanted.type, **wanted.extra}
+    described = _given(
+        name=wanted.name, schema=wanted.schema, description=wanted.description, strict=wanted.strict
+    )
+    return {"type": "json_schema", "json_schema": described}
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
