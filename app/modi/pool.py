@@ -214,7 +214,8 @@ async def open_pool(
         if config.router:
             from modi.router.router import load_router
 
-            settings = config.router, pool.priors.forecasts, config.router_usd_per_million
+            model_ids = {model.name: model.model_id for model in config.models}
+            settings = config.router, pool.priors.forecasts, config.router_usd_per_million, model_ids
             with config.blame("router"):
                 router = await parts.use(
                     stack, (stamp(config.router), settings), partial(threads.load, load_router, *settings)

@@ -23,6 +23,7 @@ from benchmarks.load import processes
 from benchmarks.soak.audit import audit_service, audit_workers
 from benchmarks.soak.clients import WORKER_WAIT_S, Tally, send
 from benchmarks.soak.footprint import Footprint
+from benchmarks.soak.router import train_router
 
 CLIENTS = ["patient"] * 46 + ["impatient"] * 4 + ["metered"] * 14  # by their keys
 FAULT_SHARE = 0.005
@@ -45,6 +46,7 @@ class Deployment:
         ]
         for model in self.models[1:]:
             model.update(token_margin=20, first_token_timeout_s=1, idle_timeout_s=1)
+        train_router(self.models, folder)
         self._write_pool_file(num_refused=0)
         self.replicas = [
             stack.enter_context(processes.modi_on(folder / "pool.yaml")) for _ in range(NUM_REPLICAS)
@@ -64,7 +66,8 @@ class Deployment:
         )
         self.models[1]["max_output_tokens"] = 4000 + self.num_reloads % 2  # so that its backend is replaced
         draft = self._folder / "draft.yaml"
-        draft.write_text(yaml.safe_dump({"models": self.models, "api_keys": keys, "database": "modi.db"}))
+        pool = {"models": self.models, "api_keys": keys, "database": "modi.db", "router": "router"}
+        draft.write_text(yaml.safe_dump(pool))
         draft.replace(self._folder / "pool.yaml")
 
     async def keep_reloading(self, tally: Tally, done: asyncio.Event) -> None:
@@ -114,6 +117,7 @@ async def soak(deployment: Deployment, num_requests: int) -> Tally:
     print(", ".join(f"{name}: {count:,}" for name, count in tally.outcomes.most_common()))
     await asyncio.sleep(8)  # idle connections to the workers expire
     footprint.audit(tally)
+    tally.faults["no cascade went past its first stage"] += not tally.num_cascades
     tally.faults["the quota never ran out"] += not tally.outcomes["quota_exceeded"]
     return tally
 

@@ -12,6 +12,7 @@ import orjson
 
 from benchmarks.load.worker import PROMPT_TOKENS
 
+PROMPTS = ("What is two plus {}?", "Name the capital of region {}.")
 WORKER_WAIT_S = 0.02
 HANG_UP_EVERY_S = 0.05
 # The last of a quota goes to one request at a time, so one may wait until it is told to retry.
@@ -28,6 +29,7 @@ class Tally:
     num_billed: Counter[str] = field(default_factory=Counter)
     flops_billed: Counter[str] = field(default_factory=Counter)
     usd_billed: Counter[str] = field(default_factory=Counter)
+    num_cascades: int = 0  # replies for which the router planned a second stage
     limits: dict[int, tuple[str, str, float]] = field(default_factory=dict)  # key, unit and amount, by id
 
     def add(self, number: int, key: str, has_budget: bool, has_streamed: bool, reply: dict[str, Any]) -> None:
@@ -40,6 +42,8 @@ class Tally:
             return
         budget = bill["budget"]
         self.num_billed[key] += 1
+        is_staged = any(call["stage"] > 1 for call in bill["candidates"])
+        self.num_cascades += is_staged and bill.get("predictor") == "router"
         self.flops_billed[key] += bill["used"]["flops"]
         self.usd_billed[key] += bill["used"]["usd"]
         self.limits[number] = key, budget["unit"], budget["limit"]
@@ -54,7 +58,7 @@ class Tally:
 
 
 def _body(rng: random.Random) -> dict[str, Any]:
-    body = {"prompt": "What is two plus two?", "stream": rng.random() < 0.3}
+    body = {"prompt": rng.choice(PROMPTS).format(rng.randrange(10**6)), "stream": rng.random() < 0.3}
     if rng.random() < 0.4:
         return body
     unit, amount = rng.choice([("flops", 10 ** rng.uniform(10.7, 15)), ("usd", 10 ** rng.uniform(-6.2, -2))])

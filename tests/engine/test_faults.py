@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
+from tests.support.bills import workers_bill
 from tests.support.loop import eventually
 from tests.support.metrics import counted
+from tests.support.quiz import QUESTION
 from tests.support.service import AMPLE, free_port
 from tests.support.worker import Say, Worker
 
@@ -36,6 +38,26 @@ def test_a_bad_worker_is_dropped_and_named_and_the_rest_answer(client, worker, f
     worker.script = {"large": fault}
     reply = client.post("/generate", json={**EVERYONE, "timeout_s": 1}).json()
     assert (reply["text"], by_model(reply)["large"]["status"]) == ("The answer is 4.", status)
+    assert any(warning.startswith("large was dropped") for warning in reply["warnings"])
+
+
+@pytest.mark.parametrize(("fault", "status"), FAULTS.values(), ids=FAULTS)
+def test_a_cascade_whose_first_model_fails_gets_the_baselines_answer(
+    serve, worker, quiz_router, fault, status
+):
+    worker.script = {"small": fault, "medium": Say("5"), "large": Say("4")}
+    client = serve({"small": {"first_token_timeout_s": 0.3}}, router=quiz_router)
+    reply = client.post("/generate", json={"prompt": QUESTION.format(7)}).json()
+    assert (reply["text"], reply["predictor"], by_model(reply)["small"]["status"]) == ("4", "router", status)
+    assert workers_bill(worker.calls, reply["budget"]["unit"]) <= reply["budget"]["spent"] * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("fault", [fault for fault, _ in FAULTS.values()], ids=FAULTS)
+def test_a_cascade_whose_last_model_fails_keeps_an_earlier_answer(serve, worker, quiz_router, fault):
+    worker.script = {"small": Say("4", logprob=-1), "medium": Say("4"), "large": fault}
+    client = serve({"large": {"first_token_timeout_s": 0.3}}, router=quiz_router)
+    reply = client.post("/generate", json={"prompt": QUESTION.format(7)}).json()
+    assert (reply["text"], reply["candidates"][0]["model"]) == ("4", "small")
     assert any(warning.startswith("large was dropped") for warning in reply["warnings"])
 
 

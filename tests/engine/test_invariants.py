@@ -30,7 +30,7 @@ def behaviour(rng):
         "late 5xx": Say(status=rng.choice([500, 502, 524]), worked=True, wait=0.05),
         "runaway": Say("word" * 500, extra_tokens=500, pace=0.002),
     }
-    healthy = ("healthy", Say(text, pace=rng.choice([0.001, 0.002])))
+    healthy = ("healthy", Say(text, pace=rng.choice([0.001, 0.002]), logprob=rng.choice([-0.01, -1])))
     return healthy if rng.random() < 0.4 else rng.choice(list(faults.items()))
 
 
@@ -44,7 +44,7 @@ class Client(Listener):
         self.bill = bill
 
 
-async def run_case(seed):
+async def run_case(seed, router):
     rng = random.Random(seed)
     kinds = {name: behaviour(rng) for name in MODELS}
     named = [
@@ -66,7 +66,9 @@ async def run_case(seed):
     worker = Worker({name: say for name, (_, say) in kinds.items()}, counts_as=rng.choice(["vllm", None]))
     client, error = Client(), None
     async with worker.serving():
-        config = PoolConfig.model_validate(pool_of(worker.url, dict.fromkeys(MODELS, IMPATIENT)))
+        config = PoolConfig.model_validate(
+            pool_of(worker.url, dict.fromkeys(MODELS, IMPATIENT), router=router)
+        )
         async with open_pool(config) as pool:
             try:
                 await asyncio.wait_for(Ensemble(pool).generate(request, listener=client), hang_up_s)
@@ -91,8 +93,11 @@ async def run_case(seed):
 
 
 @pytest.mark.slow
-async def test_the_limit_holds_the_estimate_is_close_and_a_healthy_model_is_reached():
-    answered = []
+@pytest.mark.parametrize("routed", [False, True])
+async def test_the_limit_holds_the_estimate_is_close_and_a_healthy_model_is_reached(routed, quiz_router):
+    answered, router = [], quiz_router if routed else None
     for start in range(0, NUM_CASES, NUM_AT_ONCE):
-        answered += await asyncio.gather(*map(run_case, range(start, start + NUM_AT_ONCE)))
+        answered += await asyncio.gather(
+            *(run_case(seed, router) for seed in range(start, start + NUM_AT_ONCE))
+        )
     assert sum(answered) > NUM_CASES / 3

@@ -2,15 +2,15 @@
 
 import json
 import random
+import tempfile
+from pathlib import Path
 
 from modi.config import PoolConfig
 from modi.records.record import Record
-from modi.router.folder import write_router
 from modi.runtime.progress import Reporter
 from modi.training.dataset import build_dataset
-from modi.training.job import costs_by_unit
+from modi.training.job import train_folder
 from modi.training.recipe import Recipe
-from modi.training.train import train_router
 from tests.support.service import MODELS, pool_of
 
 NOWHERE = "http://127.0.0.1:1/v1"
@@ -59,12 +59,9 @@ def dataset_of(records):
 
 def train(records, encoder, folder=None, **recipe):
     recipe = Recipe(str(encoder), **{"freeze_encoder": True, **recipe})
-    router = train_router(
-        dataset_of(records), recipe, Reporter(), {"usd": costs_by_unit(config_of(NOWHERE))["usd"]}
-    )
-    if folder:
-        write_router(folder, router)
-    return router
+    with tempfile.TemporaryDirectory() as scratch:
+        records = map(Record.model_validate, records)
+        return train_folder(records, config_of(NOWHERE), folder or Path(scratch), recipe, Reporter())
 
 
 def config_of(url, **settings):

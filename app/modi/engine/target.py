@@ -23,7 +23,9 @@ def take_aim(state: RequestState) -> None:
     playbook = state.playbook
     if len(request.members) == 1:
         return
-    if target and playbook and baseline in playbook.index:
+    if target and target.cost is None and router and router.changed:
+        state.aim = Aim(alone=baseline)  # the measured losses are another model's
+    elif target and playbook and baseline in playbook.index:
         state.aim = _on_curve(state, target, playbook)
     elif target:
         state.aim = Aim(alone=_one_model(state, target))

@@ -37,7 +37,8 @@ class Scorer(Protocol):
 
 
 class Predictor(Scorer, Protocol):
-    warnings: Sequence[str]  # for every reply, such as pool models that the router does not know
+    changed: list[str]  # pool entries whose `model` is not the one that it was trained on
+    warnings: list[str]  # for every reply, such as pool models that the router does not know
     playbooks: Mapping[Unit, Playbook]  # none in a router of format 1
 
     def predict(self, messages: Sequence[Message]) -> Work[Prediction]:

@@ -68,6 +68,7 @@ class Manifest(_Stored):
     format: int = FORMAT
     modi_version: str
     models: list[str] = Field(min_length=1)
+    model_ids: dict[str, str] = {}  # the pool file's `model` for each name, at training
     encoder: EncoderEntry | None  # None: it told nothing, so it is never loaded
     scale: Scale
     num_records: int

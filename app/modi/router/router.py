@@ -38,7 +38,13 @@ class _RouterPrediction(Prediction):
 
 
 class Router:
-    def __init__(self, trained: TrainedRouter, priors: Mapping[str, Forecast], prices: Prices | None) -> None:
+    def __init__(
+        self,
+        trained: TrainedRouter,
+        priors: Mapping[str, Forecast],
+        prices: Prices | None,
+        model_ids: Mapping[str, str] = {},
+    ) -> None:
         self.trained, self._priors, self._prices = trained, priors, prices
         known, model = trained.manifest.models, trained.prompt_model
         self._judge = Judge(trained, list(priors))
@@ -47,9 +53,16 @@ class Router:
         self._recent: OrderedDict[int, np.ndarray] = OrderedDict()
         self.playbooks = trained.playbooks
         self.reads_confidence = trained.calibration.reads_logprobs
-        self.warnings: Sequence[str] = []
+        self.warnings: list[str] = []
         if unknown := [name for name in priors if name not in known]:
             self.warnings = [f"The router was not trained on {', '.join(unknown)}; priors stand in for it."]
+        was = trained.manifest.model_ids
+        self.changed = [name for name, now in model_ids.items() if was.get(name, now) != now]
+        for name in self.changed:
+            self.warnings.append(
+                f"The router was trained when {name} was {was[name]}, and it is now {model_ids[name]}, so "
+                "what it learned of it is not used. Collect its answers anew, and train again."
+            )
 
     def predict(self, messages: Sequence[Message]) -> Work[Prediction]:
         prompt, model = conversation_text(messages), self.trained.prompt_model
@@ -64,6 +77,7 @@ class Router:
         learned = {
             name: Forecast(quality, Length(math.exp(log_length), sigma))
             for name, (quality, log_length, sigma) in zip(manifest.models, row.tolist(), strict=True)
+            if name not in self.changed
         }
         forecasts = {name: learned.get(name, prior) for name, prior in self._priors.items()}
         return _RouterPrediction(forecasts, True, 1 / math.sqrt(manifest.num_records), prompt)
@@ -133,6 +147,8 @@ def _revised(forecast: Forecast, quality: float, shift: float) -> Forecast:
     return Forecast(quality, Length(median * math.exp(shift * sigma), sigma * REVISED_SIGMA))
 
 
-def load_router(folder: Path, priors: Mapping[str, Forecast], prices: Prices | None) -> Router:
+def load_router(
+    folder: Path, priors: Mapping[str, Forecast], prices: Prices | None, model_ids: Mapping[str, str] = {}
+) -> Router:
     """`priors` names every pool model, and stands in for those that the router was not trained on."""
-    return Router(read_router(folder), priors, prices)
+    return Router(read_router(folder), priors, prices, model_ids)

@@ -38,6 +38,7 @@ def train_folder(
     if strangers := ", ".join(dataset.strangers):
         reporter.note(f"warning: answers of {strangers} are left out, since the pool file does not name them")
     router = train_router(dataset, recipe, reporter, costs)
+    router.manifest.model_ids = {m.name: m.model_id for m in config.models if m.name in dataset.models}
     write_router(out, router)
     return router
 
