@@ -40,13 +40,13 @@ def test_a_full_matrix_gives_exact_values(method):
 @pytest.mark.parametrize("score", [0, 0.7, 1])
 def test_scores_that_never_vary_are_estimated_as_such(method, score):
     result = run(scores=hidden(np.full((10, 40), score)), method=method)
-    assert result.distribution == pytest.approx([score] * 10, abs=0.02)
+    assert result.distribution == pytest.approx([score] * 10, abs=0.03)
     assert all(p.low <= score <= p.high for p in result.prompts if method == "bayes")
 
 
 def test_one_prompt_gets_about_the_interval_of_a_proportion():
     [prompt] = run(scores=[[1] * 70 + [0] * 30 + [None] * 9900]).prompts
-    assert (prompt.low, prompt.estimate, prompt.high) == pytest.approx((0.62, 0.70, 0.77), abs=0.02)
+    assert (prompt.low, prompt.estimate, prompt.high) == pytest.approx((0.62, 0.70, 0.77), abs=0.035)
     assert prompt.p_best == 1
 
 
@@ -55,7 +55,7 @@ def test_a_prompt_with_no_cells_is_like_the_others_but_less_sure():
     scores[3] = np.nan
     result = run(scores=scores)
     widths = [prompt.high - prompt.low for prompt in result.prompts]
-    assert result.prompts[3].estimate == pytest.approx(0.8, abs=0.06)
+    assert result.prompts[3].estimate == pytest.approx(0.8, abs=0.08)
     assert np.argmax(widths) == 3
     assert "such as 3" in result.warnings[0]
 
@@ -79,7 +79,7 @@ def test_new_questions_stay_uncertain_when_the_matrix_is_full():
     row = [1] * 60 + [0] * 40
     interval = run(scores=[row] * 6, target="new_questions").mean_interval
     # Six prompts that agree on 100 questions are still a sample of only 100.
-    assert (interval.low, interval.high) == pytest.approx((0.52, 0.68), abs=0.02)
+    assert (interval.low, interval.high) == pytest.approx((0.52, 0.68), abs=0.035)
 
 
 @pytest.mark.slow

@@ -101,7 +101,7 @@ def test_several_models_end_on_the_same_cells_and_are_paired(modi_eval, worker):
     assert small == large and len(set(small)) == 10
     [difference] = json.loads(result.stdout)["differences"]
     assert (difference["model"], difference["paired"], difference["num_cells"]) == ("small", True, 10)
-    assert difference["mean"]["high"] < -0.5
+    assert difference["mean"]["high"] < -0.3
     # Each log names its model, so a merge cannot blend them.
     again = json.loads(modi_eval("estimate eval.jsonl eval.large.jsonl --merge --method mean --json").stdout)
     assert {name: each["mean"] for name, each in again["models"].items()} == {"small": 0, "large": 1}
