@@ -25,6 +25,7 @@ x-modi: &modi
   environment:
     <<: *hub
     MODI_API_KEY: ${MODI_API_KEY:?copy .env.example to .env and set it}
+    MODI_METRICS_PORT: "9464"  # for Prometheus; it needs no key, so it is not published
     FUSER_URL: ${FUSER_URL:-}
     DATABASE_URL: postgresql://modi@postgres/modi
     PGPASSWORD: &database-password ${POSTGRES_PASSWORD:?copy .env.example to .env and set it}

@@ -26,6 +26,8 @@ baseline_model: granite-4.2-3b
 router: ${MODI_DATA:-/data}/router
 router_is_optional: true
 database: ${DATABASE_URL:-}
+storage:
+  spool_dir: ${MODI_DATA:-/data}/spool  # records wait here while the database is down
 presets:
   thrifty: {budget: {fraction: 0.15}}
 

@@ -38,6 +38,8 @@ router: ${MODI_DATA:-/data}/router
 router_is_optional: true
 fuser: ${FUSER_URL:-}
 database: ${DATABASE_URL:-}
+storage:
+  spool_dir: ${MODI_DATA:-/data}/spool  # records wait here while the database is down
 presets:
   thrifty: {budget: {fraction: 0.15}}
 

@@ -1,5 +1,7 @@
+import asyncio
 import json
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +11,7 @@ from modi.backends.remote import RemoteBackend
 from modi.pool_file import load_config
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
-from tests.support.metrics import counted
+from tests.support.metrics import counted, scrape
 from tests.support.service import pool_of, service
 from tests.support.worker import Say
 
@@ -45,7 +47,7 @@ def test_a_key_is_added_and_another_withdrawn_while_a_request_runs(write, worker
         assert closed == []
     # Only the model that changed is opened again.
     eventually(lambda: len(closed) == 1)
-    assert 'key="ads"' in client.get("/metrics").text
+    assert 'key="ads"' in scrape(client)
 
 
 def test_no_request_is_lost_and_a_quota_keeps_its_count(write, stack):
@@ -53,11 +55,11 @@ def test_no_request_is_lost_and_a_quota_keeps_its_count(write, stack):
         keys = [key("search", quotas=[{"requests": amount, "per": "month"}])]
         return write({"large": {"quality": quality}}, api_keys=keys, database="modi.db")
 
-    client, statuses = stack.enter_context(service(load_config(write_quota(10**5, 0.7)))), []
+    client, seen = stack.enter_context(service(load_config(write_quota(10**5, 0.7)))), []
 
     def keep_asking(_):
         while reloads(client, "ok") < 3:
-            statuses.append(ask(client).status_code)
+            seen.append(ask(client).status_code)
 
     with ThreadPoolExecutor(3) as clients:
         runs = clients.map(keep_asking, range(3))
@@ -65,8 +67,8 @@ def test_no_request_is_lost_and_a_quota_keeps_its_count(write, stack):
             write_quota(10**5 + count, 0.7 + count / 100)
             eventually(lambda count=count: reloads(client, "ok") == count)
         list(runs)
-    assert set(statuses) == {200}
-    write_quota(len(statuses) + 1, 0.7)
+    assert set(seen) == {200}
+    write_quota(len(seen) + 1, 0.7)
     eventually(lambda: reloads(client, "ok") == 4)
     assert [ask(client).status_code for _ in range(2)] == [200, 429]
 
@@ -75,7 +77,6 @@ def test_no_request_is_lost_and_a_quota_keeps_its_count(write, stack):
     ("settings", "words"),
     [
         ({"timeout": 5}, "timeout: unknown key"),
-        ({"api_keys": []}, "needs a restart"),
         ({"database": "other.db"}, "needs a restart"),
     ],
 )
@@ -87,6 +88,91 @@ def test_a_bad_file_is_logged_and_changes_nothing(write, stack, caplog, settings
     assert (ask(client).status_code, ask(client, "stranger").status_code) == (200, 401)
     write()
     eventually(lambda: counted(client, "modi_reload_ok") == 1)
+
+
+KEYS = """api_keys:
+  - {name: search, key: secret-search}
+  - {name: ads, key: secret-ads, admin: true}
+"""
+DAMAGE = ["timeout: 5\n", "presets: [\n", "router: nowhere\n", "models: []\n", "fuser: ${MODI_TEST_UNSET}\n"]
+
+
+@pytest.fixture
+def rewrite(write, worker, stack):
+    """Starts a service with KEYS, and gives a function that saves a bad file and returns the client."""
+    file, models = write(), f"models: {json.dumps(pool_of(worker.url)['models'])}\n"
+    file.write_text(models + KEYS)
+    client = stack.enter_context(service(load_config(file)))
+
+    def rewrite(text):
+        file.write_text(models + text)
+        eventually(lambda: counted(client, "modi_reload_ok") == 0)
+        return client
+
+    return rewrite
+
+
+def statuses(client, *names):
+    return [ask(client, name).status_code for name in names]
+
+
+@pytest.mark.parametrize("damage", [*DAMAGE, "  - {name: new, key: [\n", "  - {name: new}\n"])
+def test_a_key_is_withdrawn_and_none_is_added_whatever_else_is_broken(rewrite, damage):
+    keys = KEYS.replace("  - {name: ads", "  - {name: late, key: secret-late}\n#  - {name: ads")
+    assert statuses(rewrite(keys + damage), "search", "ads", "late") == [200, 401, 401]
+
+
+@pytest.mark.parametrize("damage", DAMAGE[:2])
+def test_a_bad_file_narrows_a_key_and_never_widens_one(rewrite, damage):
+    keys = KEYS.replace("secret-search", "secret-search, admin: true, models: [small], max_concurrent: many")
+    client = rewrite(keys.replace("ads, admin: true", "ads, expires: 2020-01-01") + damage)
+    assert statuses(client, "search", "ads") == [403, 401]
+    assert ask(client, models=["small"]).is_success
+    assert 'key="ads"' not in client.get("/metrics", headers=bearer("search")).text
+
+
+@pytest.mark.parametrize("keys", ["", "api_keys: []\n"])
+def test_with_every_key_withdrawn_nobody_gets_in(rewrite, keys):
+    client = rewrite(keys)
+    assert statuses(client, "search", "ads") == [401, 401]
+    assert client.get("/pool").status_code == 401
+    assert "search" not in client.get("/metrics").text
+
+
+def test_a_key_goes_with_its_secret_file(write, stack, tmp_path, monkeypatch):
+    names, secrets = ("search", "ads", "ops"), tmp_path / "secrets"
+    monkeypatch.setenv("MODI_SECRETS_DIR", str(secrets))
+    secrets.mkdir()
+    (secrets / "dangling").symlink_to("nowhere")
+    for name in names:
+        (secrets / name.upper()).write_text(f"secret-{name}")
+    file = write(api_keys=[{"name": name, "key": f"${{{name.upper()}}}"} for name in names])
+    client = stack.enter_context(service(load_config(file)))
+    (secrets / "ADS").unlink()
+    eventually(lambda: statuses(client, *names) == [200, 401, 200])
+    file.unlink()
+    (secrets / "OPS").write_text("")
+    eventually(lambda: statuses(client, *names) == [200, 401, 401])
+
+
+def test_a_key_is_withdrawn_while_a_reload_hangs_and_stays_so(write, stack, monkeypatch):
+    client = stack.enter_context(service(load_config(write(api_keys=[key("search"), key("ads")]))))
+    opened, open_pool = [], live_pool.LivePool._open_pool
+
+    async def slowly(self, config):
+        opened.append(threading.Event())
+        await asyncio.to_thread(opened[-1].wait, 5)
+        return await open_pool(self, config)
+
+    monkeypatch.setattr(live_pool.LivePool, "_open_pool", slowly)
+    write(api_keys=[key("search"), key("ads")], timeout_s=100)
+    eventually(lambda: opened)
+    write()
+    eventually(lambda: statuses(client, "search", "ads") == [200, 401])
+    opened[0].set()
+    eventually(lambda: reloads(client, "ok") == 1 and len(opened) == 2)
+    assert statuses(client, "search", "ads") == [200, 401]
+    opened[1].set()
 
 
 @pytest.mark.slow

@@ -1,3 +1,5 @@
+import traceback
+
 import pytest
 
 from modi.errors import ConfigError
@@ -37,6 +39,52 @@ def test_a_bad_file_is_refused_with_the_file_the_key_and_the_fix(tmp_path, text,
         load_config(write(tmp_path, text))
     assert str(tmp_path / "pool.yaml") in refusal.value.message
     assert message in refusal.value.message
+
+
+SECRET = "hunter2Xyz"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            f"api_keys: [{{name: k, {entry}}}]"
+            for entry in (
+                *(
+                    "key:S",
+                    "key S",
+                    "key=S",
+                    "key: !S",
+                    "key: *S",
+                    "key: &S",
+                    "key: a,S",
+                    "S: key",
+                    "key: '${S}'",
+                ),
+                *(
+                    "key: !!int S",
+                    "key: !!bool S",
+                    "key: !!timestamp S",
+                    "key: !S!x y",
+                    "key:S, key:S",
+                    "key: [S",
+                ),
+            )
+        ),
+        "api_keys: [S]",
+        "api_keys: {S: k}",
+        "    api_key:S: 1",
+        "    api_key: *S",
+        "fuser: {url: 'http://me:S/@host'}",
+        "presets: {key:S}",
+        "database: postgresql:/modi:S@host/modi",
+        "database: host=db password=S",
+    ],
+)
+def test_an_error_gives_the_line_and_never_a_secret(tmp_path, text):
+    with pytest.raises(ConfigError, match=r"line [56]") as refusal:
+        load_config(write(tmp_path, MODEL + text.replace("S", SECRET) + "\n"))
+    assert SECRET not in "".join(traceback.format_exception(refusal.value))
 
 
 def test_a_secret_is_text_whatever_its_characters(tmp_path, monkeypatch):

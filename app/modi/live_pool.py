@@ -1,18 +1,21 @@
-"""Replaces the running pool when its file or its router changes. A request keeps the one it began on."""
+"""Replaces the running pool when its file or its router changes. A request keeps the one it began on.
+
+Access is taken away apart from that, so that a broken file or a slow reload never keeps a key working.
+"""
 
 import asyncio
 import logging
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from modi.config import PoolConfig
+from modi.config import KeyConfig, PoolConfig
 from modi.ensemble import Ensemble
 from modi.errors import ConfigError, ModiError
 from modi.pool import Pool, open_pool
-from modi.pool_file import load_config
+from modi.pool_file import listed_keys, load_config
 from modi.pool_parts import SharedParts, stamp
 from modi.runtime.background import repeat, running
 
@@ -34,14 +37,22 @@ class LivePool:
         self._parts = SharedParts()
         self._open: dict[Pool, AsyncExitStack] = {}
         self._tried = self._seen = self._on_disk()
-        self._asked, self._turn = asyncio.Event(), asyncio.Lock()
+        self._asked, self._due, self._turn = asyncio.Event(), asyncio.Event(), asyncio.Lock()
+        self._text = _read(config.file)  # of the pool file, when it was last there
+        self._listed: Mapping[bytes, KeyConfig | None] | None = None  # once anything on disk has changed
+        self._listed_at = self._seen[:2]
 
     @property
     def config(self) -> PoolConfig:
         return self.ensemble.pool.config
 
+    @property
+    def needs_key(self) -> bool:
+        """It stays true when every key has been withdrawn."""
+        return bool(self._from_file.api_keys or self._listed)
+
     async def start(self) -> None:
-        self.ensemble = Ensemble(await self._open_pool(self._from_file))
+        self.ensemble = Ensemble(await self._open_pool(self._from_file.model_copy()))
 
     def ask_to_reload(self) -> None:
         self._asked.set()
@@ -52,14 +63,23 @@ class LivePool:
             async with asyncio.timeout(POLL_S):
                 await self._asked.wait()
         before, self._seen = self._seen, self._on_disk()
+        was_asked = self._asked.is_set()
+        self._asked.clear()
         # A file that is still being written is left until it has stopped changing.
-        if self._asked.is_set() or before == self._seen != self._tried:
-            self._asked.clear()
-            self.is_current = await self._try(self._reload)
+        if was_asked or (before[0] == self._seen[0] and self._seen[:2] != self._listed_at):
+            await self._read_keys()
+        if was_asked or before == self._seen != self._tried:
+            self._tried = self._seen
+            self._due.set()
         for pool in [each for each in self._open if each is not self.ensemble.pool]:
             await asyncio.sleep(0.1)  # for a request that has just been resolved on it to start
             if not pool.num_requests:
                 await self._open.pop(pool).aclose()
+
+    async def reload_when_due(self) -> None:
+        await self._due.wait()
+        self._due.clear()
+        self.is_current = await self._try(self._reload)
 
     async def use_router(self, folder: Path | None) -> bool:
         """Serve this router in place of the pool file's; with None, that one again."""
@@ -69,20 +89,34 @@ class LivePool:
         for closing in self._open.values():
             await closing.aclose()
 
+    async def _read_keys(self) -> None:
+        self._listed_at, text = self._seen[:2], _read(self._from_file.file)
+        self._text = self._text if text is None else text
+        if self._text is not None:
+            self._listed = await asyncio.to_thread(listed_keys, self._text)
+            self._restrict_keys()
+
+    def _restrict_keys(self) -> None:
+        """Leave each key what both the loaded file and the one on disk allow it."""
+        if (listed := self._listed) is not None:
+            kept = [key for key in self._from_file.api_keys if key.digest in listed]
+            self.config.api_keys = [key.restricted_to(listed[key.digest] or key) for key in kept]
+
     async def _reload(self) -> None:
-        old, self._tried = self._from_file, self._on_disk()
+        old = self._from_file
         config = await asyncio.to_thread(load_config, old.file) if old.file else old
         self._named_router = config.named_router
         self._tried = (*self._tried[:-1], stamp(self._named_router))
         if config.database != old.database:
             raise ConfigError(f"{old.file}: database: changing it needs a restart")
         if old.api_keys and not config.api_keys:
-            raise ConfigError(f"{old.file}: api_keys: removing all opens the service, so it needs a restart")
+            raise ConfigError(f"{old.file}: api_keys: all are withdrawn; serving with none needs a restart")
         await self._replace(config, self._learned_router)
 
     async def _replace(self, config: PoolConfig, learned_router: Path | None) -> None:
         pool = await self._open_pool(config.model_copy(update={"router": learned_router or config.router}))
         self.ensemble.pool, self._from_file, self._learned_router = pool, config, learned_router
+        self._restrict_keys()
         for follow in self.followers:
             follow(pool)
 
@@ -115,12 +149,19 @@ class LivePool:
         )
 
 
+def _read(file: Path | None) -> bytes | None:
+    try:
+        return file.read_bytes() if file and file.is_file() else None
+    except OSError:
+        return None
+
+
 @asynccontextmanager
 async def open_live_pool(config: PoolConfig, load_in_background: bool) -> AsyncIterator[LivePool]:
     live = LivePool(config, load_in_background)
     try:
         await live.start()
-        async with running(repeat(live.watch_once, 0)):
+        async with running(repeat(live.watch_once, 0), repeat(live.reload_when_due, 0)):
             yield live
     finally:
         await live.close()

@@ -48,7 +48,7 @@ def stamp(path: Path | None) -> object:
     if path is None:
         return None
     try:
-        files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+        files = sorted(filter(Path.exists, path.glob("[!.]*"))) if path.is_dir() else [path]
         return [
             (file, info.st_ino, info.st_size, info.st_mtime_ns) for file in files for info in [file.stat()]
         ]

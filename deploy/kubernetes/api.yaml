@@ -20,7 +20,8 @@ spec:
           envFrom: [{configMapRef: {name: settings}}]
           env:
             - {name: PGPASSWORD, valueFrom: {secretKeyRef: {name: modi, key: POSTGRES_PASSWORD}}}
-          ports: [{name: http, containerPort: 8000}]
+            - {name: MODI_METRICS_PORT, value: "9464"}
+          ports: [{name: http, containerPort: 8000}, {name: metrics, containerPort: 9464}]
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 8Gi}

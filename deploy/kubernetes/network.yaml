@@ -23,3 +23,15 @@ spec:
       from:
         - podSelector:
             matchExpressions: [{key: app.kubernetes.io/name, operator: In, values: [api, learn]}]
+---
+# The metrics port needs no key and shows every team's spending, so only Prometheus may reach it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: api}
+spec:
+  podSelector: {matchLabels: {app.kubernetes.io/name: api}}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8000}]
+    - ports: [{port: 9464}]
+      from: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]

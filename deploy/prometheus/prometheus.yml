@@ -10,7 +10,7 @@ rule_files: [alerts.yml]
 
 scrape_configs:
   - job_name: modi
-    static_configs: [{targets: ["api:8000"]}]
+    static_configs: [{targets: ["api:9464"]}]  # MODI_METRICS_PORT
   - job_name: fuser
     static_configs: [{targets: ["fuser:8000"]}]
   - job_name: vllm

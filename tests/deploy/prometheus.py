@@ -2,26 +2,29 @@
 
 import json
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cache
 
 import httpx2
 
+from modi.server.run import serve_metrics
 from tests.deploy.programs import find
 from tests.support.loop import eventually
 from tests.support.service import free_port
 
 
 class Prometheus:
-    def __init__(self, client, targets_file):
+    def __init__(self, client, targets_file, stack):
         self._client, self._targets_file = client, targets_file
         self._addresses = set()
+        self._port_of = cache(lambda each: stack.enter_context(serve_metrics(each.registry, "127.0.0.1", 0)))
 
     def scrape(self, **services):
         """From now on scrape these services, under these instance names. A modi-NAME is its own job."""
         groups = [
             {
-                "targets": [f"127.0.0.1:{service.base_url.port}"],
+                "targets": [f"127.0.0.1:{self._port_of(service)}"],
                 "labels": {"instance": name, "job": name if "modi-" in name else "modi"},
             }
             for name, service in services.items()
@@ -79,8 +82,9 @@ def running_prometheus(folder):
     with (
         subprocess.Popen(command) as process,
         httpx2.Client(base_url=f"http://{address}/api/v1", timeout=30, trust_env=False) as client,
+        ExitStack() as stack,
     ):
         try:
-            yield Prometheus(client, targets)
+            yield Prometheus(client, targets, stack)
         finally:
             process.kill()

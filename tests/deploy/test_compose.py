@@ -126,7 +126,8 @@ def test_prometheus_and_grafana_point_at_services_that_exist(compose):
 
     prometheus = read("prometheus/prometheus.yml")
     targets = {each for job in prometheus["scrape_configs"] for each in job["static_configs"][0]["targets"]}
-    assert targets == {f"{name}:8000" for name in ("api", "fuser", *workers_of(compose))}
+    api = f"api:{compose['api']['environment']['MODI_METRICS_PORT']}"
+    assert targets == {api, *(f"{name}:8000" for name in ("fuser", *workers_of(compose)))}
     [source] = read("grafana/provisioning/datasources/prometheus.yaml")["datasources"]
     assert source["url"] == "http://prometheus:9090"
     assert source["jsonData"]["timeInterval"] == prometheus["global"]["scrape_interval"]

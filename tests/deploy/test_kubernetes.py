@@ -138,7 +138,7 @@ def test_pod_monitors_cover_the_jobs_of_the_scrape_file(pods):
             monitor["spec"]["selector"]["matchLabels"],
         )
         chosen = [pod for pod in pods.values() if labels.items() <= pod["metadata"]["labels"].items()]
-        assert {container_of(pod)["ports"][0]["name"] for pod in chosen} == {endpoint["port"]}
+        assert {container_of(pod)["ports"][-1]["name"] for pod in chosen} == {endpoint["port"]}
         jobs.add(endpoint["relabelings"][0]["replacement"])
     assert jobs == {
         job["job_name"] for job in yaml.safe_load((folder / "scrape.yaml").read_text())["scrape_configs"]

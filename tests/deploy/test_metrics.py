@@ -6,10 +6,11 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from modi.server.middleware.gateway import OPEN_PATHS
+from modi.server.gateway import OPEN_PATHS
 from modi.server.telemetry.metrics import ROUTES
 from tests.deploy.everything import WITH_EVERYTHING, use_everything
 from tests.deploy.programs import ROOT, output_of
+from tests.support.metrics import scrape
 
 RULES = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())
 ALERTS = {rule["alert"]: rule for group in RULES["groups"] for rule in group["rules"]}
@@ -20,7 +21,7 @@ MANUAL = ROOT / "docs/monitoring.md"
 def families(serve, sqlite):
     client = serve(database=sqlite, **WITH_EVERYTHING)
     use_everything(client)
-    return list(text_string_to_metric_families(client.get("/metrics").text))
+    return list(text_string_to_metric_families(scrape(client)))
 
 
 def test_prometheus_accepts_its_configuration():

@@ -123,4 +123,5 @@ def test_a_little_traffic_trains_nothing_but_is_judged_once_and_exported(traffic
     for name in ("one.jsonl", "two.jsonl"):
         learn("--judge", "large", "--export", tmp_path / name)
         assert [a.score for each in read_records(tmp_path / name) for a in each.candidates] == [1] * 15
+        assert (tmp_path / name).stat().st_mode & 0o777 == 0o600
     assert len(worker.calls) == num_calls + 15

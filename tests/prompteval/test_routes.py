@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
-from modi.server.middleware import evaluation_slots
+from modi.server import gateway
 from modi.server.routes import evaluation, evaluation_jobs, score_files_job
 from tests.support.jobs import endless, greedy, killed
 from tests.support.tiny_deberta import build_deberta
@@ -30,7 +30,7 @@ def test_a_plan_filled_in_gives_an_estimate_and_bad_bodies_a_422(client):
 
 @pytest.mark.slow
 def test_generation_goes_on_while_estimates_run_and_a_long_queue_is_refused(client, monkeypatch):
-    monkeypatch.setattr(evaluation_slots, "MAX_EVALUATIONS", evaluation.MAX_RUNNING + 1)
+    monkeypatch.setattr(gateway, "MAX_EVALUATIONS", evaluation.MAX_RUNNING + 1)
     body = {"scores": [[1, None, 0], [0, 1, None]]}
     with ThreadPoolExecutor(evaluation.MAX_RUNNING + 3) as threads:
         calls = [

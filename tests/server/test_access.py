@@ -3,6 +3,7 @@ import logging
 import pytest
 
 from modi.server.telemetry.logs import JsonFormatter
+from tests.support.metrics import scrape
 from tests.support.service import AMPLE
 from tests.support.worker import Say
 
@@ -67,7 +68,7 @@ def test_keys_and_prompts_stay_out_of_logs_and_metrics(client, worker, caplog):
     request_id = generate(client, "key-one", prompt="a private prompt", budget=AMPLE).json()["id"]
     generate(client, "a-private-guess")
     generate(client, "key-one", models=["a private name"])
-    published = client.get("/metrics").text + "".join(map(JsonFormatter().format, caplog.records))
+    published = scrape(client) + "".join(map(JsonFormatter().format, caplog.records))
     assert f'"request_id":"{request_id}"' in published
     assert 'key="search"' in published
     assert "private" not in published
@@ -81,6 +82,6 @@ def test_made_up_names_add_no_series(client):
             chat = {"model": name, "messages": [{"role": "user", "content": "Hi"}]}
             client.post("/v1/chat/completions", json=chat, headers=headers)
         client.get(f"/{name}", headers=headers)
-        return len(client.get("/metrics").text.splitlines())
+        return len(scrape(client).splitlines())
 
     assert series_after(["first"]) == series_after([f"model-{n}" for n in range(1000)])

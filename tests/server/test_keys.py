@@ -1,4 +1,5 @@
 import hashlib
+import re
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -64,3 +65,21 @@ def test_a_quota_in_money_needs_prices():
     )
     with pytest.raises(ValidationError, match="'small' has no price"):
         PoolConfig.model_validate(pool)
+
+
+def test_a_key_sees_only_its_own_spending(serve):
+    client = serve(api_keys=[key("search"), key("ads"), key("ops", admin=True)])
+    ask(client, "ads").raise_for_status()
+
+    def seen_by(headers):
+        page = client.get("/metrics", headers=headers).text
+        assert "modi_worker_healthy{" in page
+        return set(re.findall(r'key="(\w+)"', page))
+
+    assert (seen_by({}), seen_by(bearer("search"))) == (set(), {"search"})
+    assert seen_by(bearer("ops")) == {"search", "ads", "ops"}
+    assert client.get("/metrics", headers=bearer("stranger")).status_code == 401
+    for name, count in (("search", 0), ("ads", 1), ("ops", 1)):
+        pool = client.get("/pool", headers=bearer(name)).json()
+        assert pool["recent_requests"] == sum(each["recent"]["calls"] for each in pool["models"]) == count
+        assert bool(pool["recent_used"]["usd"]) == bool(count)

@@ -18,13 +18,14 @@ def replicas(pool, folder, count=1):
     processes = []
     try:
         for number in range(count):
-            port = free_port()
+            port, metrics_port = free_port(), free_port()
             command = [sys.executable, "-m", "modi", "serve", "-c", folder / "pool.yaml", "--port", str(port)]
             with (folder / f"{number}.log").open("wb") as log:
-                processes.append(subprocess.Popen(command, stderr=log))
+                processes.append(subprocess.Popen([*command, f"--metrics-port={metrics_port}"], stderr=log))
             processes[-1].client = httpx2.Client(
                 base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False
             )
+            processes[-1].client.metrics_url = f"http://127.0.0.1:{metrics_port}/metrics"
         eventually(lambda: all(map(_is_ready, processes)), 120)
         yield processes
     finally:

@@ -51,7 +51,7 @@ async def _serving(config, local_only):
         )
         task = asyncio.create_task(server.serve([listener]))
         try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}", app.state.metrics.registry
         finally:
             server.should_exit = True
             await task
@@ -61,9 +61,10 @@ async def _serving(config, local_only):
 def service(pool, local_only=False):
     """Serve a pool (a dict or a PoolConfig) and yield a client for it; its address is `client.base_url`."""
     with (
-        in_background(_serving(PoolConfig.model_validate(pool), local_only)) as url,
+        in_background(_serving(PoolConfig.model_validate(pool), local_only)) as (url, registry),
         httpx2.Client(base_url=url, timeout=120, trust_env=False) as client,
     ):
+        client.registry = registry
         yield client
 
 

@@ -1,7 +1,9 @@
 """GEN-FUSER over HTTP."""
 
 import logging
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -15,13 +17,7 @@ from modi.fusion.gen_fuser.model import FuserModel
 from modi.fusion.gen_fuser.protocol import FuseReply, FuseRequest, FuserInfo
 from modi.server.context import SCOPE_KEY, record_of
 from modi.server.errors import ERROR_HANDLERS
-from modi.server.middleware.access import AccessMiddleware
-from modi.server.middleware.admission import AdmissionMiddleware
-from modi.server.middleware.body import BodyMiddleware
-from modi.server.middleware.failures import FailureMiddleware
-from modi.server.middleware.guard import GuardMiddleware
-from modi.server.middleware.hang_up import HangUpMiddleware
-from modi.server.middleware.request_id import RequestIdMiddleware
+from modi.server.middleware import RequestMiddleware, check_load
 from modi_workers.metrics import FuserMetrics
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -34,21 +30,11 @@ router = APIRouter()
 def create_app(name: str, model: FuserModel, max_requests: int = 256) -> FastAPI:
     metrics = FuserMetrics()
     model.on_batch = metrics.batch_sizes.observe
-    guards = [
-        Middleware(AccessMiddleware, partial(_report, metrics)),
-        Middleware(FailureMiddleware),
-        Middleware(AdmissionMiddleware, metrics, max_requests),
-        Middleware(BodyMiddleware, lambda path: MAX_BODY_BYTES),
-        Middleware(HangUpMiddleware),
-    ]
     app = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
         exception_handlers=ERROR_HANDLERS,
-        middleware=[
-            Middleware(RequestIdMiddleware),
-            Middleware(GuardMiddleware, guards, lambda path: path != "/fuse"),
-        ],
+        middleware=[Middleware(RequestMiddleware, _Gate(metrics, max_requests))],
     )
     app.state.name, app.state.model, app.state.metrics = name, model, metrics
     app.include_router(router)
@@ -85,8 +71,25 @@ async def prometheus(request: Request) -> Response:
     return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-def _report(metrics: FuserMetrics, scope: Scope, status: int, seconds: float) -> None:
-    usage = scope.get(_USAGE_KEY)
-    metrics.record(status, seconds, usage)
-    fields = {"request_id": scope[SCOPE_KEY].request_id, "status": status, **dict(usage or {})}
-    logger.info("request", extra={"fields": fields | {"seconds": round(seconds, 4)}})
+@dataclass(frozen=True, slots=True)
+class _Gate:
+    metrics: FuserMetrics
+    max_requests: int
+
+    def is_open(self, scope: Scope) -> bool:
+        return bool(scope["path"] != "/fuse")
+
+    @contextmanager
+    def admit(self, scope: Scope) -> Iterator[int]:
+        check_load(self.metrics.num_in_flight, self.max_requests)
+        self.metrics.num_in_flight += 1
+        try:
+            yield MAX_BODY_BYTES
+        finally:
+            self.metrics.num_in_flight -= 1
+
+    def report(self, scope: Scope, status: int, seconds: float) -> None:
+        usage = scope.get(_USAGE_KEY)
+        self.metrics.record(status, seconds, usage)
+        fields = {"request_id": scope[SCOPE_KEY].request_id, "status": status, **dict(usage or {})}
+        logger.info("request", extra={"fields": fields | {"seconds": round(seconds, 4)}})

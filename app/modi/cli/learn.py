@@ -53,7 +53,8 @@ def learn(
         with progress_bars() as bars:
             learner = Learner(pool, database, BarReporter(bars))
             if export:
-                write_records(export, records := asyncio.run(learner.labelled_records(judge)))
+                records = asyncio.run(learner.labelled_records(judge))
+                write_records(export, records, mode=0o600)  # it holds prompts, like the database
             else:
                 report = asyncio.run(learner.learn(Recipe(encoder, freeze_encoder=True), judge, dry_run))
     if export:

@@ -15,8 +15,14 @@ from modi.request import Integer
 
 
 def _http_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query:
+    try:
+        parts = urlsplit(url)
+        is_valid = (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query
+        )
+    except ValueError:  # its message quotes a part of the address, which may be a password
+        is_valid = False
+    if not is_valid:
         raise ValueError("must be an address such as http://127.0.0.1:8000/v1")
     if parts.username:
         raise ValueError("must not hold credentials, which would show in logs; use api_key")

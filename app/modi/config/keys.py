@@ -99,6 +99,24 @@ class KeyConfig(Strict):
     def allows(self, name: str) -> bool:
         return self.models is None or name in self.models
 
+    def restricted_to(self, other: "KeyConfig") -> "KeyConfig":
+        """This key, allowed only what both entries allow."""
+        loosest_first = sorted([*self.quotas, *other.quotas], key=lambda quota: -quota.amount)
+        # Budgets in two units cannot be compared, so there the one in force stays.
+        cap, other_cap = self.max_budget, other.max_budget
+        if cap is None or (other_cap and all((b or 0) <= (dict(cap)[unit] or 0) for unit, b in other_cap)):
+            cap = other_cap
+        changes = {
+            "admin": self.admin and other.admin,
+            "capture": self.capture and other.capture,
+            "expires": min(filter(None, (self.expires, other.expires)), default=None),
+            "max_concurrent": min(filter(None, (self.max_concurrent, other.max_concurrent)), default=None),
+            "models": other.models if self.models is None else list(filter(other.allows, self.models)),
+            "quotas": list({(quota.unit, quota.per): quota for quota in loosest_first}.values()),
+            "max_budget": cap,
+        }
+        return self.model_copy(update=changes)
+
 
 def check_keys(keys: Sequence[KeyConfig], names: Sequence[str]) -> None:
     """`names` are all that a request may ask for."""

@@ -1,5 +1,7 @@
 """A pool file's database, and what is kept in it."""
 
+import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
@@ -21,6 +23,9 @@ def _file_or_postgresql(location: SecretStr | None) -> SecretStr | None:
     scheme, is_url, _ = text.partition("://")
     if text == ":memory:" or (is_url and scheme not in POSTGRESQL_SCHEMES):
         raise ValueError("must be a file such as modi.db, or postgresql://USER:PASSWORD@HOST/NAME")
+    # Taken for a file's name, a mistyped address would show its password in messages.
+    if not is_url and re.search(r"^postgres[\w+]*:|password\s*=|:.*@", text):
+        raise ValueError("write the address as postgresql://USER:PASSWORD@HOST/NAME")
     return SecretStr(text) if text else None
 
 
@@ -32,8 +37,11 @@ DatabaseLocation = Annotated[
 class StorageConfig(Strict):
     keep_days: Days = 90
     """How long the record of each request, and the totals by `user`, are kept. Other totals stay."""
+    spool_dir: Path | None = None
+    """Where records wait while the database is down. Default: beside a SQLite file, or else in the user's
+    data folder."""
     max_buffered_records: Count = 100_000
-    """Records that wait in memory while the database is down; later ones are dropped, and counted."""
+    """Records that wait in memory if that folder fails too; later ones are dropped, and counted."""
     hold_expiry_s: Annotated[Number, Field(ge=1, le=3600)] = 30
     """The holds of a replica that has not been heard from for this long expire."""
 

@@ -54,11 +54,16 @@ def read_records(path: Path) -> Iterator[Record]:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def write_records(path: Path, records: Iterable[Record]) -> None:
-    """Replace the file in one step, so that a kill leaves either the old records or the new."""
+def write_records(path: Path, records: Iterable[Record], mode: int = 0o666) -> None:
+    """Replace the file in one step, so that a kill leaves either the old records or the new.
+
+    `mode` is for a new file; one that exists keeps its own.
+    """
     is_gzipped, path = _is_gzipped(path), path.resolve()
     draft = path.with_name(f".{path.name}.draft")
     try:
+        draft.unlink(missing_ok=True)
+        draft.touch(path.stat().st_mode | 0o600 if path.exists() else mode)
         with draft.open("wb") as raw:
             with gzip.GzipFile(path.name, "wb", 6, raw, mtime=0) if is_gzipped else nullcontext(raw) as file:
                 file.writelines(map(record_line, records))

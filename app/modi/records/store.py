@@ -96,6 +96,8 @@ def _journal_path(path: Path) -> Path:
 def _open_journal(path: Path) -> Iterator[BinaryIO]:
     journal_path = _journal_path(path)
     try:
+        if path.exists():  # the journal of a private file is private
+            journal_path.touch(path.stat().st_mode | 0o600)
         with journal_path.open("a+b") as journal:
             yield journal
     finally:

@@ -8,14 +8,16 @@ import logging
 import signal
 import socket
 import sys
+from collections.abc import Iterator
 
 import uvicorn
+from prometheus_client import CollectorRegistry, start_http_server
 from starlette.types import ASGIApp
 
 from modi.config import PoolConfig
 from modi.errors import ConfigError
 from modi.server.connection import BoundedProtocol
-from modi.server.middleware.failures import MAX_FAREWELL_S
+from modi.server.middleware import MAX_FAREWELL_S
 from modi.server.service import open_service
 
 # Longer than the idle time of common load balancers, which must be the side that closes.
@@ -58,14 +60,36 @@ def _allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-async def serve(config: PoolConfig, listener: socket.socket, local_only: bool = False) -> None:
+@contextlib.contextmanager
+def serve_metrics(registry: CollectorRegistry, host: str, port: int) -> Iterator[int]:
+    """Every key's metrics, on a port that needs no key. Yields the port."""
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Change --metrics-port."
+        ) from error
+    try:
+        yield server.server_port
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+async def serve(
+    config: PoolConfig, listener: socket.socket, local_only: bool = False, metrics_port: int | None = None
+) -> None:
     _allow_many_connections()
     if sys.platform != "win32":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a pool to reload
     async with open_service(config, load_in_background=True, local_only=local_only) as app:
         if sys.platform != "win32":
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, app.state.live.ask_to_reload)
-        await serve_app(app, listener, config.server.drain_s)
+        with contextlib.ExitStack() as stack:
+            if metrics_port:
+                host = listener.getsockname()[0]
+                stack.enter_context(serve_metrics(app.state.metrics.registry, host, metrics_port))
+            await serve_app(app, listener, config.server.drain_s)
     logger.info("stopped")
 
 

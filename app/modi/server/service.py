@@ -1,16 +1,55 @@
-"""Starts all that a running service has: its pool, its database if it has one, and the app."""
+"""Puts the service together: its pool, its database if it has one, its telemetry and its routes."""
 
+import asyncio
+import json
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, get_type_hints
 
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
+from modi import __version__
 from modi.config import PoolConfig
+from modi.errors import ConfigError, InputError
 from modi.live_pool import open_live_pool
-from modi.server.app import build_app
-from modi.server.middleware.tracing import tracing
+from modi.runtime.bulk import off_loop_if_large
+from modi.server.errors import DOCUMENTED_ERRORS, ERROR_HANDLERS, HttpError, invalid_request
+from modi.server.gateway import Gateway
+from modi.server.middleware import RequestMiddleware
+from modi.server.routes import (
+    chat,
+    console,
+    evaluation,
+    generation,
+    messages,
+    responses,
+    score_files,
+    status,
+    usage,
+)
+from modi.server.teams.entries import UnsentBills
 from modi.server.telemetry.metrics import Metrics
-from modi.server.telemetry.reloads import ReloadMetrics
+
+_FRONT_DOORS = (generation.router, chat.router, responses.router, messages.router)
+_OTHER_ROUTES = (evaluation.router, score_files.router, status.router, usage.router, console.router)
+
+
+class Service(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The gateway checks keys before any route runs, so no route declares the scheme itself."""
+        schema = super().openapi()
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"key": []}] if self.state.live.needs_key else []
+        return schema
 
 
 @asynccontextmanager
@@ -25,13 +64,96 @@ async def open_service(
 
             database = await stack.enter_async_context(open_database(config))
         live = await stack.enter_async_context(open_live_pool(config, load_in_background))
-        metrics = Metrics(live.ensemble.pool)
-        metrics.registry.register(ReloadMetrics(live))
-        live.followers.append(metrics.follow)
+        metrics, unsent = Metrics(live), UnsentBills()
         if database:
             teams = Teams(database, live, metrics)
             await stack.enter_async_context(teams.running())
-        app = build_app(live.ensemble, metrics, teams, local_only)
-        app.state.live = live
-        await stack.enter_async_context(tracing(app))
+        gateway = Gateway(live, metrics, local_only)
+        gateway.observers.append((teams or unsent).on_end)
+        if _wants_traces():
+            from modi.server.telemetry.traces import Traces  # and OpenTelemetry's SDK only here
+
+            traces = Traces()
+            gateway.observers.append(traces.on_end)
+            stack.push_async_callback(asyncio.to_thread, traces.close)
+        app = _build_app(gateway)
+        app.state.live, app.state.ensemble, app.state.gateway = live, live.ensemble, gateway
+        app.state.metrics, app.state.teams, app.state.unsent = metrics, teams, unsent
         yield app
+
+
+def _build_app(gateway: Gateway) -> FastAPI:
+    app = Service(
+        title="modi",
+        summary="The best answer a pool of open language models can give within a hard budget.",
+        version=__version__,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses=DOCUMENTED_ERRORS,
+        exception_handlers=ERROR_HANDLERS,
+        middleware=[Middleware(RequestMiddleware, gateway)],
+    )
+    for router in (*_FRONT_DOORS, *_OTHER_ROUTES):
+        app.include_router(router)
+    # FastAPI still describes the front doors in /openapi.json, but these routes match first and serve them.
+    app.router.routes[:0] = [
+        Route(route.path, _FrontDoor(route), methods=["POST"])
+        for router in _FRONT_DOORS
+        for route in router.routes
+        if isinstance(route, APIRoute) and _FrontDoor.fits(route)
+    ]
+    return app
+
+
+class _FrontDoor:
+    """Calls a route of the form `(body, request) -> Response`.
+
+    FastAPI's injection costs a fifth of such a request, and would parse a large body on the event loop.
+    """
+
+    def __init__(self, route: APIRoute) -> None:
+        self._endpoint, self._body_type = route.endpoint, get_type_hints(route.endpoint)["body"]
+
+    @staticmethod
+    def fits(route: APIRoute) -> bool:
+        hints = get_type_hints(route.endpoint)
+        return list(hints) == ["body", "request", "return"] and hints["return"] is Response
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        raw = (await receive())["body"]  # the middleware has read it whole
+        response = await self._endpoint(await off_loop_if_large(len(raw), self._parse, raw), Request(scope))
+        await response(scope, receive, send)
+
+    def _parse(self, raw: bytes) -> BaseModel:
+        if not raw:
+            raise InputError("body: missing; send a JSON object", param=None)
+        try:
+            body: BaseModel = self._body_type.model_validate(json.loads(raw))
+        except ValidationError as error:
+            problems = [{**each, "loc": ("body", *each["loc"])} for each in error.errors()]
+            raise invalid_request(RequestValidationError(problems)) from None
+        except json.JSONDecodeError as error:
+            message = f"body: it is not valid JSON: {error.msg} at character {error.pos}."
+            raise HttpError(400, "invalid_json", message) from None
+        except (ValueError, RecursionError):
+            raise HttpError(400, "invalid_request", "body: it cannot be read as JSON in UTF-8.") from None
+        return body
+
+
+def _wants_traces() -> bool:
+    """Whether OpenTelemetry's variables name a collector."""
+
+    def setting(*names: str) -> str:
+        return next(filter(None, (os.environ.get(f"OTEL_{name}", "").strip().lower() for name in names)), "")
+
+    exporter = setting("TRACES_EXPORTER")
+    is_set = exporter or setting("EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_ENDPOINT")
+    if not is_set or exporter == "none" or setting("SDK_DISABLED") == "true":
+        return False
+    protocol = setting("EXPORTER_OTLP_TRACES_PROTOCOL", "EXPORTER_OTLP_PROTOCOL")
+    if exporter not in ("", "otlp") or protocol not in ("", "http/protobuf"):
+        raise ConfigError(
+            "Traces are sent by OTLP over HTTP only. Set OTEL_TRACES_EXPORTER to otlp or none, "
+            "and OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf, with the collector's HTTP port (4318)."
+        )
+    return True

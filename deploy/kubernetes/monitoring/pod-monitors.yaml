@@ -5,7 +5,7 @@ metadata: {name: api, namespace: modi}
 spec:
   selector: {matchLabels: {app.kubernetes.io/name: api}}
   podMetricsEndpoints:
-    - port: http
+    - port: metrics
       interval: 15s
       relabelings: [{action: replace, targetLabel: job, replacement: modi}]
 ---

@@ -7,6 +7,7 @@ scrape_configs:
         namespaces: {names: [modi]}
         selectors: [{role: pod, label: app.kubernetes.io/name=api}]
     relabel_configs:
+      - {source_labels: [__meta_kubernetes_pod_container_port_name], regex: metrics, action: keep}
       - {source_labels: [__meta_kubernetes_pod_name], target_label: instance}
   - job_name: fuser
     static_configs: [{targets: ["fuser.modi.svc:8000"]}]

@@ -1,18 +1,82 @@
 """/health, /ready, /metrics and /pool."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from statistics import fmean
+from typing import Any, get_args
 
+import anyio.to_thread
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic import BaseModel
 
 from modi import __version__
+from modi.backends.base import Health
+from modi.backends.remote import RemoteBackend
+from modi.config import KeyConfig, ModelPrices
 from modi.errors import NotReadyError
+from modi.policies.registry import POLICIES
+from modi.pool import Pool, PoolModel
+from modi.reply import Spend
+from modi.request import Budget, FuserName, PolicyName, Target
 from modi.server.context import ensemble_of, record_of
-from modi.server.pool_status import PoolStatus, status_of
+from modi.server.middleware import header
+from modi.server.telemetry.metrics import MetricsOfKey, RecentCall, RecentRequest
 
 router = APIRouter(tags=["status"])
+_scrapes = anyio.CapacityLimiter(1)
 _NO_KEY: dict[str, Any] = {"security": []}
+
+
+class RecentUse(BaseModel):
+    calls: int
+    failures: int
+    final_answers: int
+    flops: float
+    usd: float
+    mean_seconds: float | None
+
+
+class ModelStatus(BaseModel):
+    name: str
+    params: float
+    context: int | None
+    usd_per_million: ModelPrices | None
+    prior_quality: float
+    in_process: bool
+    health: Health
+    problem: str | None
+    """Why it, or one of its replicas, is failing."""
+    replicas: int
+    healthy_replicas: int
+    recent: RecentUse
+
+
+class PoolStatus(BaseModel):
+    version: str
+    models: list[ModelStatus]
+    recent_requests: int
+    recent_used: Spend
+    recent_saved: Spend
+    """The sum of the replies' `baseline.saved`, less what requests with no answer used."""
+    baseline_model: str
+    default_budget: Budget
+    """Fraction 1 where none is set, as a starting point for a client that wants to name one."""
+    has_default_budget: bool
+    max_budget: Budget | None
+    """That of the caller's key."""
+    default_target: Target | None
+    """For requests that name no budget, target or `min_gain`."""
+    presets: list[str]
+    preset_options: dict[str, dict[str, Any]]
+    """The request fields that each preset sets."""
+    policies: list[str]
+    target_policies: list[str]
+    """Those that take a target."""
+    fusers: list[str]
+    gen_fuser: bool
+    router: dict[str, Any] | None
 
 
 @router.get("/health", openapi_extra=_NO_KEY)
@@ -31,11 +95,91 @@ async def ready(request: Request) -> dict[str, str]:
 
 @router.get("/metrics", response_class=PlainTextResponse, openapi_extra=_NO_KEY)
 async def metrics(request: Request) -> Response:
-    """Prometheus metrics."""
-    return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    """Prometheus metrics. A key gets its own series and those of no key; an admin key gets all."""
+    state, scope = request.app.state, request.scope
+    has_key = header(scope, b"authorization") or header(scope, b"x-api-key")
+    key, shown = state.gateway.identify(scope) if has_key else None, state.metrics.registry
+    if state.live.needs_key and not (key and key.admin):
+        shown = MetricsOfKey(shown, key and key.name)
+    # With many keys the page is long, and anyone may ask for it.
+    page = await anyio.to_thread.run_sync(generate_latest, shown, limiter=_scrapes)
+    return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/pool")
 async def pool_status(request: Request) -> PoolStatus:
-    """The models, their use over this process's last 1,000 requests, and the router's validation figures."""
-    return status_of(ensemble_of(request).pool, record_of(request).key, request.app.state.metrics.recent)
+    """The models, the router's validation figures, and the key's last 1,000 requests to this process.
+
+    An admin key gets the last 1,000 of all keys.
+    """
+    key = record_of(request).key
+    recent = request.app.state.metrics.recent[None if key is None or key.admin else key.name]
+    return _status_of(ensemble_of(request).pool, key, recent)
+
+
+def _status_of(pool: Pool, key: KeyConfig | None, recent: Collection[RecentRequest]) -> PoolStatus:
+    calls: dict[str, list[RecentCall]] = defaultdict(list)
+    for request in recent:
+        for call in request.calls:
+            calls[call.model].append(call)
+    default_budget = (key.default_budget if key else None) or pool.config.default_budget
+    presets = {name: pool.config.all_presets[name] for name in pool.usable_presets}
+    return PoolStatus(
+        version=__version__,
+        models=[_model_status(member, calls[name], key) for name, member in pool.members.items()],
+        recent_requests=len(recent),
+        recent_used=_total(request.used for request in recent),
+        recent_saved=_total(request.saved for request in recent),
+        baseline_model=pool.baseline.name,
+        default_budget=default_budget or Budget(fraction=1),
+        has_default_budget=default_budget is not None,
+        max_budget=key.max_budget if key else None,
+        default_target=pool.config.usual_target,
+        presets=list(presets),
+        preset_options={name: each.model_dump(exclude_none=True) for name, each in presets.items()},
+        policies=list(get_args(PolicyName)),
+        target_policies=[name for name, policy in POLICIES.items() if policy.takes_target],
+        fusers=list(get_args(FuserName)),
+        gen_fuser=pool.gen_fuser is not None,
+        router=dict(pool.predictor.describe()) if pool.predictor else None,
+    )
+
+
+def _model_status(member: PoolModel, calls: Sequence[RecentCall], key: KeyConfig | None) -> ModelStatus:
+    backend = member.backend
+    if isinstance(backend, RemoteBackend):
+        healthy = [each.breaker.healthy for each in backend.replicas]
+        problem = next((each.breaker.problem for each in backend.replicas if not each.breaker.healthy), None)
+    else:
+        healthy = [backend.ready]
+        problem = "it did not load; the service's log says why" if backend.health == "failing" else None
+    if problem and key and not key.admin:
+        problem = problem.partition(": ")[0]  # the worker's own words may quote another key's prompt
+    used = _total(call.used for call in calls)
+    return ModelStatus(
+        name=member.name,
+        params=member.cost.params,
+        context=member.context,
+        usd_per_million=member.config.usd_per_million,
+        prior_quality=member.prior_quality,
+        in_process=not member.config.url,
+        health=backend.health,
+        problem=problem,
+        replicas=len(healthy),
+        healthy_replicas=sum(healthy),
+        recent=RecentUse(
+            calls=len(calls),
+            failures=sum(call.failed for call in calls),
+            final_answers=sum(call.won for call in calls),
+            flops=used.flops,
+            usd=used.usd,
+            mean_seconds=fmean(call.seconds for call in calls) if calls else None,
+        ),
+    )
+
+
+def _total(spends: Iterable[Spend]) -> Spend:
+    flops = usd = 0.0
+    for spend in spends:
+        flops, usd = flops + spend.flops, usd + spend.usd
+    return Spend(flops=flops, usd=usd)

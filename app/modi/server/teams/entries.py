@@ -1,17 +1,22 @@
 """What is stored of a request. Fields are listed one by one, so that a new one with text cannot slip in."""
 
 import time
+from collections import OrderedDict
 from typing import Any
 
 import orjson
+from starlette.types import Scope
 
 from modi.config.keys import CAPTURE
 from modi.record_ids import time_of
 from modi.reply import Bill, Reply
+from modi.server.context import SCOPE_KEY
 from modi.server.store.rows import Entry, Line, stored_user
+from modi.server.store.views import StoredRequest
 from modi.server.telemetry.metrics import FUSED, GEN_FUSER, ROUTER
 from modi.server.telemetry.request_record import RequestRecord
 
+MAX_UNSENT_BILLS = 1000
 NO_MODEL = "(none)"
 _CANDIDATE_FIELDS = {
     *("model", "stage", "purpose", "status", "predicted_quality", "score", "mean_logprob", "self_check"),
@@ -88,3 +93,22 @@ def _spending(bill: Bill, group: tuple[str, str, str]) -> list[Line]:
     return lines + [
         Line(*group, name, flops=spend.flops, usd=spend.usd) for name, spend in others if spend.flops
     ]
+
+
+class UnsentBills:
+    """Without a database: the latest bills that their clients never got, because they hung up."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[str, StoredRequest] = OrderedDict()
+
+    def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
+        record: RequestRecord = scope[SCOPE_KEY]
+        if record.bill and record.hung_up:
+            stored = StoredRequest.model_validate(entry_of(record, route, status, seconds).row)
+            self._kept[stored.record_id] = stored
+            if len(self._kept) > MAX_UNSENT_BILLS:
+                self._kept.popitem(last=False)
+
+    def find(self, record_id: str, key: str | None) -> StoredRequest | None:
+        stored = self._kept.get(record_id)
+        return stored if stored and key in (None, stored.key) else None

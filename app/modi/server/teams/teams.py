@@ -9,12 +9,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from starlette.types import Scope
+
 from modi.config import PoolConfig
 from modi.config.keys import CAPTURE
 from modi.errors import ConfigError, DatabaseUnavailableError
 from modi.live_pool import LivePool
 from modi.reply import Reply
 from modi.runtime.background import repeat, running
+from modi.server.context import SCOPE_KEY
 from modi.server.store import retention
 from modi.server.store.database import Database
 from modi.server.teams import recorder
@@ -48,9 +51,11 @@ class Teams:
         metrics.registry.register(self._gauges)
         live.followers.append(lambda pool: self.books.follow(pool.config))
 
-    def on_end(self, record: RequestRecord, route: str, status: int, seconds: float) -> None:
-        """After the reply to a request with a bill has gone."""
-        self.books.recorder.add(entry_of(record, route, status, seconds))
+    def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
+        """Record a request with a bill, once its reply has gone."""
+        record: RequestRecord = scope[SCOPE_KEY]
+        if record.bill:
+            self.books.recorder.add(entry_of(record, route, status, seconds))
         if record.state and isinstance(record.bill, Reply):
             self._capturer.consider(record.state, record.bill)
 

@@ -2,20 +2,23 @@
 
 import secrets
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import product
-from typing import get_args
+from typing import NamedTuple, Self, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
+from modi import __version__
+from modi.backends.remote import RemoteBackend
 from modi.config.keys import ANONYMOUS
 from modi.engine.state import RequestState
+from modi.live_pool import LivePool
 from modi.pool import Pool
-from modi.reply import Bill, Reply, Spend, Status
-from modi.server.telemetry.gauges import PoolGauges
-from modi.server.telemetry.recent import NUM_RECENT_REQUESTS, RecentRequest
+from modi.reply import Bill, Candidate, Reply, Spend, Status
 from modi.server.telemetry.request_record import RequestRecord
 
 ROUTES = (
@@ -36,6 +39,7 @@ ROUTES = (
     "/requests",
     "/feedback",
 )
+NUM_RECENT_REQUESTS = 1000
 OUTCOMES = ("answered", "no_answer", "refused", "rate_limited", "cancelled", "error")
 REFUSALS = (
     *("budget_too_small", "prompt_too_long", "invalid_request", "overloaded", "body_too_large"),
@@ -49,11 +53,51 @@ _SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
-class Metrics:
-    def __init__(self, pool: Pool) -> None:
+class RecentCall(NamedTuple):
+    model: str
+    used: Spend
+    seconds: float
+    failed: bool
+    won: bool
+
+
+class RecentRequest(NamedTuple):
+    """What `/pool` needs of a finished request. It holds no text."""
+
+    calls: list[RecentCall]
+    used: Spend
+    saved: Spend
+
+    @classmethod
+    def of(cls, bill: Bill) -> Self:
+        if isinstance(bill, Reply):
+            winner, saved = _source_of(bill), bill.baseline.saved
+        else:
+            winner, saved = None, Spend(flops=-bill.used.flops, usd=-bill.used.usd)
+        calls = [
+            RecentCall(c.model, c.used, c.seconds, c.status in ("failed", "timeout", "empty"), c is winner)
+            for c in bill.candidates
+        ]
+        return cls(calls, bill.used, saved)
+
+
+def _source_of(reply: Reply) -> Candidate | None:
+    """A model may also have been asked for a self-check, or in a call that failed."""
+    for each in reversed(reply.candidates):
+        if (each.model, each.purpose, each.text) == (reply.model, "answer", reply.text):
+            return each
+    return None
+
+
+class Metrics(Collector):
+    def __init__(self, live: LivePool) -> None:
+        self._live = live
         self.registry = CollectorRegistry()
         self.num_in_flight = 0
-        self.recent: deque[RecentRequest] = deque(maxlen=NUM_RECENT_REQUESTS)
+        # By key, and under None those of all keys.
+        self.recent: dict[str | None, deque[RecentRequest]] = defaultdict(
+            lambda: deque(maxlen=NUM_RECENT_REQUESTS)
+        )
         # With this label no counter ever resets, so a total over any period is an exact difference.
         process = secrets.token_hex(4)
 
@@ -96,15 +140,38 @@ class Metrics:
         self._call_first_token = histogram(
             "call_first_token_seconds", "Time to a call's first token.", "model"
         )
-        self._start_at_zero(pool)
+        self._start_at_zero(live.ensemble.pool)
+        live.followers.append(self._start_at_zero)
         ProcessCollector(registry=self.registry)
-        self._gauges = PoolGauges(pool, lambda: self.num_in_flight)
-        self.registry.register(self._gauges)
+        self.registry.register(self)
 
-    def follow(self, pool: Pool) -> None:
-        """After a reload."""
-        self._gauges.pool = pool
-        self._start_at_zero(pool)
+    def collect(self) -> Iterator[Metric]:
+        """The metrics that are read off the running pool at each scrape."""
+        live, pool, gauge = self._live, self._live.ensemble.pool, GaugeMetricFamily
+        labels = ["model", "address"]
+        healthy = gauge("modi_worker_healthy", "1 if the worker can be given work.", labels=labels)
+        busy = gauge("modi_worker_calls_in_flight", "Open calls to the worker.", labels=labels)
+        for name, member in pool.members.items():
+            if isinstance(member.backend, RemoteBackend):
+                for replica in member.backend.replicas:
+                    healthy.add_metric([name, replica.url], replica.breaker.healthy)
+                    busy.add_metric([name, replica.url], replica.num_in_flight)
+            else:
+                healthy.add_metric([name, "in-process"], member.backend.ready)
+        info = gauge("modi_info", "Always 1.", labels=["version", "baseline_model", "predictor"])
+        info.add_metric([__version__, pool.baseline.name, "router" if pool.predictor else "priors"], 1)
+        reloads = CounterMetricFamily(
+            "modi_reloads", "Reloads of the pool file or the router.", labels=["outcome"]
+        )
+        for outcome, count in live.outcomes.items():
+            reloads.add_metric([outcome], count)
+        yield from (healthy, busy, info, reloads)
+        yield gauge("modi_reload_ok", "0 while the files on disk are refused.", live.is_current)
+        yield gauge("modi_requests_in_flight", "Requests in progress.", self.num_in_flight)
+        yield gauge(
+            "modi_max_requests", "The most requests in progress at once.", pool.config.server.max_requests
+        )
+        yield gauge("modi_has_gen_fuser", "1 if the pool has a fuser.", bool(pool.gen_fuser))
 
     def _start_at_zero(self, pool: Pool) -> None:
         """A series that first appears above zero hides that step from `rate`, and so from the alerts."""
@@ -179,7 +246,8 @@ class Metrics:
             self._baseline_flops(key).inc(max(0.0, bill.used.flops + bill.baseline.saved.flops))
             self._baseline_usd(key).inc(max(0.0, bill.used.usd + bill.baseline.saved.usd))
         self._requests(key, record.outcome).inc()
-        self.recent.append(RecentRequest.of(bill))
+        self.recent[None].append(recent := RecentRequest.of(bill))
+        self.recent[key].append(recent)
 
     def _record_first_tokens(self, state: RequestState, route: str, was_answered: bool) -> None:
         for call in state.calls:
@@ -192,3 +260,17 @@ class Metrics:
     def _add(self, spend: Spend, model: str, stage: str, key: str) -> None:
         self._flops(model, stage, key).inc(spend.flops)
         self._usd(model, stage, key).inc(spend.usd)
+
+
+class MetricsOfKey(Collector):
+    """A registry without the series of other keys; with `key=None`, without those of any."""
+
+    def __init__(self, registry: CollectorRegistry, key: str | None) -> None:
+        self._registry, self._key = registry, key
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            family.samples = [
+                each for each in family.samples if each.labels.get("key", self._key) == self._key
+            ]
+            yield family

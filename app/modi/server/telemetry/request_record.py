@@ -19,6 +19,7 @@ class RequestRecord(Listener):
     error_code: str | None = None
     state: RequestState | None = None
     bill: Bill | None = None
+    is_sent: bool = False  # the reply has gone, to its end
     hung_up: bool = False
     work: asyncio.Task[Any] | None = None  # runs beside a streamed reply, and must not outlive it
 

@@ -14,11 +14,14 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from starlette.datastructures import Headers
+from starlette.types import Scope
 
 from modi import __version__
 from modi.engine.call import ModelCall
 from modi.engine.state import RequestState
 from modi.reply import Reply
+from modi.server.context import SCOPE_KEY
 from modi.server.telemetry.request_record import RequestRecord
 
 _FAILURES = ("failed", "timeout", "empty")
@@ -39,15 +42,16 @@ class Traces:
         """Send what is waiting. It blocks."""
         self._provider.shutdown()
 
-    def record(self, record: RequestRecord, route: str, started: float, headers: Mapping[str, str]) -> None:
-        """`started` is by the monotonic clock. A `traceparent` header names the parent span."""
+    def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
+        """Trace a request that reached the engine. A `traceparent` header names the parent span."""
+        record: RequestRecord = scope[SCOPE_KEY]
         if record.state is None:
             return
         root = self._tracer.start_span(
             f"POST {route}",
-            TraceContextTextMapPropagator().extract(headers),
+            TraceContextTextMapPropagator().extract(Headers(scope=scope)),
             SpanKind.SERVER,
-            start_time=_wall_ns(started),
+            start_time=_wall_ns(time.monotonic() - seconds),
         )
         if root.is_recording():
             _describe(root, _request_attributes(record, route), record.error_code)
