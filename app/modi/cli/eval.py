@@ -49,6 +49,7 @@ def estimate(
     sheet: shared.Sheet = None,
     columns: shared.Columns = None,
     header: shared.Header = None,
+    by_file: shared.ByFile = None,
     tasks: shared.Tasks = None,
     models: shared.ScoredModels = None,
     repeats: shared.Repeats = False,
@@ -62,12 +63,14 @@ def estimate(
 ) -> None:
     """Estimate the distribution of scores over prompts from a sample of them."""
     from modi.prompteval import EstimateRequest, compare
+    from modi.prompteval.files.reading import parse_file_choices
     from modi.prompteval.files.scores import read_earlier, read_scores
     from modi.studies.embedding import embed_templates
 
     output = Output(as_json, form, reports or (), plot, top)
     output.check([*files, *(earlier or ()), *(Path(each) for each in (prompts, questions) if each)])
     choices = shared.given(metric=metric, filter=filter_name, providers=providers, models=models, tasks=tasks)
+    choices["by_file"] = parse_file_choices(by_file or (), [*(files or ()), *(earlier or ())])
     layout = _layout(columns, header, sheet)
     reading = _reading(
         prompts, questions, layout, **choices, scale=scale, rows=rows, merge=merge, repeats=repeats
@@ -114,6 +117,7 @@ def plan(
     sheet: shared.Sheet = None,
     columns: shared.Columns = None,
     header: shared.Header = None,
+    by_file: shared.ByFile = None,
     tasks: shared.Tasks = None,
     models: shared.ScoredModels = None,
     repeats: shared.Repeats = False,
@@ -123,15 +127,18 @@ def plan(
     from modi import prompteval
     from modi.errors import InputError
     from modi.prompteval.files.plans import plan_text
+    from modi.prompteval.files.reading import parse_file_choices
     from modi.prompteval.files.scores import read_earlier, read_scores
     from modi.studies.embedding import embed_templates
 
     if out and out.exists():  # It may be an earlier plan with its scores filled in.
         raise InputError(f"{out} exists; remove it, or choose another --out")
     choices = shared.given(metric=metric, filter=filter_name, providers=providers, models=models, tasks=tasks)
+    choices["by_file"] = parse_file_choices(by_file or (), [*(files or ()), *(earlier or ())])
     layout = _layout(columns, header, sheet)
+    merge = len(files or ()) > 1 or sheet is not None  # A workbook's sheets are not merged unasked.
     reading = _reading(
-        prompts, questions, layout, **choices, scale=scale, rows=rows, merge=True, repeats=repeats
+        prompts, questions, layout, **choices, scale=scale, rows=rows, merge=merge, repeats=repeats
     )
     read = read_scores(files or [], reading)
     if len(read) > 1:
@@ -143,9 +150,7 @@ def plan(
     request = scores.request(prompteval.PlanRequest, **options)
     result = prompteval.plan(request, embed_templates)
     result.warnings[:0] = scores.warnings
-    text = plan_text(
-        result, form or ("csv" if out and out.suffix.lower() == ".csv" else "json"), scores.tasks
-    )
+    text = plan_text(result, form or ("csv" if out and out.suffix.lower() == ".csv" else "json"), scores)
     warn(result.warnings)
     if out:
         out.write_text(text, encoding="utf-8")

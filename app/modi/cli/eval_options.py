@@ -30,6 +30,15 @@ Columns = Annotated[
 Header = Annotated[
     str | None, typer.Option(metavar="A,B", help="The columns' names, if the table has no header.")
 ]
+ByFile = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--for",
+        metavar="FILE:OPTION=VALUE",
+        help="A choice for one file, such as qwen.csv:scale=0,100; may be repeated. Options: scale, metric, "
+        "filter, sheet, rows, header, columns.ROLE, model, skip.",
+    ),
+]
 Tasks = Annotated[
     str | None,
     typer.Option(metavar="PATTERN", help="How a harness's tasks are named, such as mmlu_{prompt}_{subtask}."),

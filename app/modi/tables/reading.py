@@ -1,18 +1,31 @@
 """From a file of any of the formats to a table."""
 
+import csv
+import io
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from modi.errors import InputError
-from modi.tables.grids import Grid, check_size, find_header, read_delimited
-from modi.tables.sheets import read_sheet
 from modi.tables.table import Layout, Row, Table
-from modi.tables.text import read_json_values
+from modi.tables.text import read_json_values, read_text
 from modi.tables.values import as_text, column_key, is_filled
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+MAX_ROWS_ABOVE_HEADER = 30
+MAX_CELLS = 20_000_000
+MAX_UNPACKED_BYTES = 1_000_000_000
+
+# Rows of cells, each with the number of the line on which it starts.
+Grid = list[tuple[int, list[Any]]]
+
+# Those of a spreadsheet.
+MAX_ROWS = 1_048_576
+MAX_COLUMNS = 16_384
 
 
 def read_table(path: Path, expected: Collection[str] = (), layout: Layout | None = None) -> Table:
@@ -123,3 +136,97 @@ def _distinct(names: list[str]) -> list[str]:
         seen[key] += 1
         distinct.append(name if totals[key] == 1 else f"{name} ({seen[key]})")
     return distinct
+
+
+def find_header(grid: Grid, expected: set[str]) -> tuple[int, int]:
+    """The first row with the most expected names, or else the first of the fullest; and how many it has."""
+    top = [cells for _, cells in grid[:MAX_ROWS_ABOVE_HEADER]]
+    matches = [len(expected.intersection(column_key(as_text(cell)[:80]) for cell in cells)) for cells in top]
+    filled = [[i for i, cell in enumerate(cells) if is_filled(cell)] for cells in top]
+    # The corner above a column of row labels is often left empty, so that column does not count.
+    corner = min(columns[0] for columns in filled)
+    fullness = [len(columns) - (corner in columns) for columns in filled]
+    best = max(range(len(top)), key=lambda i: (matches[i], 0 if matches[i] else fullness[i]))
+    return best, matches[best]
+
+
+def read_delimited(path: Path, expected: set[str]) -> Grid:
+    text = read_text(path)
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+
+    def rows(delimiter: str, strict: bool = False, spaced: bool = False) -> Iterator[tuple[int, list[Any]]]:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, skipinitialspace=spaced)
+        line = 1
+        try:
+            for cells in reader:
+                if any(map(is_filled, cells)) and not (cells[0].startswith("```") and "\n" not in cells[0]):
+                    yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"{path}, line {line}: a quote is not closed properly ({error})") from None
+
+    def fit(delimiter: str) -> tuple[int, bool, float, int, bool]:
+        if not (top := list(islice(rows(delimiter), 2 * MAX_ROWS_ABOVE_HEADER))):
+            return 0, False, 0, 0, False
+        at, num_matches = find_header(top, expected)
+        header = top[at][1]
+        share_as_wide = sum(len(cells) == len(header) for _, cells in top[at:]) / len(top)
+        spaced = len(header) > 1 and header[1].startswith(" ")
+        return num_matches, len(header) > 1, share_as_wide, len(header), spaced
+
+    fits = {delimiter: fit(delimiter) for delimiter in "\t;,"}
+    delimiter = max(fits, key=fits.__getitem__)
+    return list(rows(delimiter, strict=True, spaced=fits[delimiter][-1]))
+
+
+def check_size(name: object, num_cells: int, num_bytes: int = 0) -> None:
+    """A small file can declare a vast table, so this comes before the reading."""
+    if num_cells > MAX_CELLS:
+        raise InputError(f"{name} has over {MAX_CELLS:,} cells, counting empty ones")
+    if num_bytes > MAX_UNPACKED_BYTES:
+        raise InputError(f"{name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes")
+
+
+def read_sheet(path: Path, expected: set[str], sheet: str | None) -> Grid:
+    try:
+        grids = _read_sheets(path)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # A damaged workbook raises zip, XML, key and value errors alike.
+        raise InputError(f"cannot read {path} as a workbook: {error}") from None
+    if sheet is not None:
+        if sheet not in grids:
+            raise InputError(f"{path} has no sheet {sheet!r} with data; it has: {', '.join(grids)}")
+        return grids[sheet]
+    headers = {title: find_header(grid, expected) for title, grid in grids.items()}
+    names = {title: grids[title][at][1] for title, (at, _) in headers.items()}
+    best = max(
+        grids, key=lambda title: (headers[title][1], len(names[title]) * len(grids[title])), default=None
+    )
+    if len(alike := [title for title in grids if names[title] == names[best or ""]]) > 1:
+        raise InputError(
+            f"{path} has several sheets with the same columns ({', '.join(alike)}); name one",
+            option="sheet",
+            choices=alike,
+        )
+    return [] if best is None else grids[best]
+
+
+def _read_sheets(path: Path) -> dict[str, Grid]:
+    import openpyxl
+
+    grids: dict[str, Grid] = {}
+    num_cells = 0
+    with path.open("rb") as file:
+        check_size(path, 0, sum(part.file_size for part in ZipFile(file).infolist()))
+        for page in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            page.reset_dimensions()  # Some writers state a wrong size.
+            for number, cells in enumerate(page.iter_rows(values_only=True), 1):
+                if number > MAX_ROWS or len(cells) > MAX_COLUMNS:
+                    raise InputError(
+                        f"{path}: sheet {page.title!r} goes past row {MAX_ROWS:,} or column {MAX_COLUMNS:,}"
+                    )
+                check_size(path, num_cells := num_cells + (len(cells) or 1))
+                if cells.count(None) < len(cells) and any(map(is_filled, cells)):
+                    grids.setdefault(page.title, []).append((number, list(cells)))
+    return grids

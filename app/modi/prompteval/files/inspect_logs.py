@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from modi.errors import InputError, explain
-from modi.prompteval.files.entries import Entry
+from modi.prompteval.files.reading import Entry
 from modi.prompteval.files.task_logs import TaskLog
 from modi.tables import as_text, to_id
-from modi.tables.grids import check_size
+from modi.tables.reading import check_size
 
 if sys.version_info >= (3, 14):
     import zipfile

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modi.errors import InputError
-from modi.prompteval.files.entries import Entry
+from modi.prompteval.files.reading import Entry
 from modi.prompteval.files.task_logs import TaskLog
 from modi.prompteval.ids import PART_MARK
 from modi.prompteval.replies import Plan

@@ -1,8 +1,7 @@
 """Joins the parts of one evaluation, and never those of two."""
 
 from modi.errors import InputError
-from modi.prompteval.files.entries import Source
-from modi.prompteval.files.reading import Reading
+from modi.prompteval.files.reading import Reading, Source
 from modi.prompteval.files.selection import Part
 from modi.tables import column_key
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Literal
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from modi.errors import InputError, explain
-from modi.prompteval.files.entries import Entry, Source
+from modi.prompteval.files.reading import Entry, Source
 from modi.prompteval.requests import Id, Observation, Share, Status
 
 _OPENING = b'{"format":"modi-eval-run"'

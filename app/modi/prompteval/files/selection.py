@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from modi.errors import InputError
-from modi.prompteval.files.entries import Entry, Source
-from modi.prompteval.files.reading import Reading
+from modi.prompteval.files.reading import Entry, Reading, Source
 from modi.prompteval.ids import PART_MARK, UNNAMED
 from modi.prompteval.requests import Id
 from modi.tables import as_number, column_key

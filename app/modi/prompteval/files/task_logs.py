@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from modi.errors import InputError
-from modi.prompteval.files.entries import Entry, Source, natural_order
+from modi.prompteval.files.reading import Entry, Source, natural_order
 from modi.prompteval.ids import UNNAMED, qualified
 from modi.prompteval.requests import MAX_QUESTIONS, Id
 from modi.tables import to_id

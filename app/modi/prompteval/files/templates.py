@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from modi.errors import InputError
-from modi.prompteval.files.entries import natural_order
+from modi.prompteval.files.reading import natural_order
 from modi.prompteval.requests import Id
 from modi.tables import (
     JSON_SUFFIXES,

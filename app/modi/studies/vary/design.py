@@ -8,7 +8,7 @@ import numpy as np
 from modi.errors import InputError
 from modi.prompteval.files.templates import Templates
 from modi.prompteval.ids import ORIGINAL
-from modi.studies.templates.jinja import STATEMENT
+from modi.studies.templates.template import STATEMENT
 from modi.studies.vary.factors import AS_WRITTEN, choices_for, varied
 from modi.studies.vary.parts import parse
 
