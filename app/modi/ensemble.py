@@ -89,6 +89,7 @@ class Ensemble:
             raise
         state = RequestState.of(request, quote, Listener() if listener is None else listener)
         state.previous_turn = self._conversations.previous_turn(request)
+        self.books.start(state)
         state.listener.on_start(state)
         return state
 
