@@ -112,7 +112,10 @@ async def _examine_model(member: PoolModel, subject: str, listed: Sequence[str])
     errors, warnings = [], []
     if transcript.usage and transcript.usage_is_final:
         reserved = (counted or tokens.bound_by(dialect.bound, _QUESTION, {})) + CAP
-        if (excess := sum(transcript.usage) - reserved) > config.token_margin:
+        if member.backend.thinks_past_cap:
+            if not config.is_known_to_think_past_cap:
+                errors.append("it bills thinking beyond its cap; set `thinks_past_cap: true` and `context`")
+        elif (excess := sum(transcript.usage) - reserved) > config.token_margin:
             errors.append(
                 f"it billed {excess} tokens more than were reserved; set token_margin: {excess} or more"
             )
@@ -130,9 +133,10 @@ async def _examine_model(member: PoolModel, subject: str, listed: Sequence[str])
         warnings.append(
             f"{CAP} tokens gave no answer text; if it thinks first, switch that off in `extra_body`"
         )
+    cap = "reserves its context for thinking" if member.backend.thinks_past_cap else "keeps its cap"
     findings = [Finding("error", subject, message) for message in errors]
     findings += [Finding("warning", subject, message) for message in warnings]
-    return findings or [Finding("ok", subject, f"answers and keeps its cap; context {member.context}")]
+    return findings or [Finding("ok", subject, f"answers and {cap}; context {member.context}")]
 
 
 async def _examine_fuser(fuser: Fuser) -> Finding:

@@ -62,6 +62,12 @@ class WorkerRefusedError(NoAnswerError):
     status = 422
 
 
+class OutOfTokensError(NoAnswerError):
+    """The models used their tokens up on thinking. The same request would pay for that again."""
+
+    status = 422
+
+
 class RateLimitedError(NoAnswerError):
     code = "rate_limited"
     status = 429

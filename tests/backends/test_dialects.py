@@ -11,6 +11,7 @@ from tests.support.providers import (
     PROVIDERS,
     Generic,
     LlamaCpp,
+    Ollama,
     OpenAi,
     Sglang,
     Tgi,
@@ -95,11 +96,29 @@ def test_one_clients_bad_value_takes_no_field_from_another(behind):
     assert provider.calls[1].body["stream_options"]["continuous_usage_stats"]
 
 
-def test_a_dearer_tier_than_the_listed_price_is_not_bought(behind):
-    provider, client = behind(OpenAi, provider="openai")
-    bills = [chat(client, MODEL, service_tier=tier).json()["modi"] for tier in ("flex", "priority")]
-    assert [call.body.get("service_tier") for call in provider.calls] == ["flex", None]
-    assert ["field_left_out" in codes(bill) for bill in bills] == [False, True]
+@pytest.mark.parametrize("provider_name", ["vllm", "generic", "sglang"])
+def test_replayed_thinking_is_inside_the_reservation(behind, provider_name):
+    provider, client = behind(Vllm, provider=provider_name)
+    provider.script = Say("word " * 2000)
+    turn = {"role": "assistant", "content": "Let me see.", "reasoning_content": "Hm. " * 300}
+    body = {
+        "model": MODEL,
+        "messages": [turn, {"role": "user", "content": "Go on"}],
+        "budget": {"usd": 0.005},
+    }
+    bill = client.post("/v1/chat/completions", json=body).json()["modi"]["budget"]
+    assert provider.calls[0].prompt_tokens > 300
+    assert bill["spent"] <= 0.005
+
+
+def test_ollama_gets_earlier_thinking_under_the_name_that_it_reads(behind):
+    provider, client = behind(Ollama)
+    turn = {"role": "assistant", "content": "Yes."}
+    client.post(
+        "/generate",
+        json={"messages": [turn | {"reasoning_content": "Hm."}, {"role": "user", "content": "Why?"}]},
+    )
+    assert provider.calls[0].body["messages"][0] == turn | {"reasoning": "Hm."}
 
 
 def test_an_error_inside_a_stream_of_tgi_is_a_free_400(behind):

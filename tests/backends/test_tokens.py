@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from modi.backends import tokens, words
+from modi.backends import tokens
 from modi.messages import user_message
 
 
@@ -23,6 +23,7 @@ def test_the_bound_covers_json_that_a_template_indents_and_escapes(depth):
     assert tokens.upper_bound(history, {}) > len(as_a_template_renders(nested(depth)))
 
 
-def test_a_long_text_saves_as_much_as_its_sentences_do():
-    sentence = "The weather is nice today, understanding aside.\n"
-    assert words.tokens_saved(sentence * 5000) == 5000 * words.tokens_saved(sentence) > 0
+@pytest.mark.parametrize("kind", ["bytes", "openai", "hosted"])
+@pytest.mark.parametrize("text", ["The weather is nice today. " * 200, "naïveté 日本語 🙂" * 200])
+def test_the_bound_holds_for_a_vocabulary_of_single_bytes(kind, text):
+    assert len(text.encode()) < tokens.bound_by(kind, user_message(text), {}) < len(text.encode()) + 128

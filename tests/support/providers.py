@@ -13,7 +13,8 @@ CONTEXT = 2048
 OPENAI_FIELDS = set(
     """model messages audio frequency_penalty function_call functions logit_bias logprobs
     max_completion_tokens max_tokens metadata modalities n parallel_tool_calls prediction presence_penalty
-    prompt_cache_key prompt_cache_retention reasoning_effort response_format safety_identifier seed
+    prompt_cache_key prompt_cache_options prompt_cache_retention reasoning_effort response_format
+    safety_identifier seed
     service_tier stop store stream stream_options temperature tool_choice tools
     top_logprobs top_p user verbosity""".split()  # noqa: SIM905
 )
@@ -88,7 +89,13 @@ class Vllm(Provider):
         return {"/v1/models": {"data": [{"id": MODEL, "owned_by": self.owner, "max_model_len": CONTEXT}]}}
 
     def counted(self, path, body):
-        return {"count": self.prompt_tokens(body)} if path == "/tokenize" else None
+        """Unlike the chat route, it passes over `reasoning_content`."""
+        messages = [each | {"reasoning_content": ""} for each in body.get("messages", ())]
+        return {"count": self.prompt_tokens(body | {"messages": messages})} if path == "/tokenize" else None
+
+    def prompt_tokens(self, body):
+        thinking = [each.get("reasoning") or each.get("reasoning_content", "") for each in body["messages"]]
+        return super().prompt_tokens(body) + len("".join(thinking)) // 4
 
     def refusal(self, body):
         if self.prompt_tokens(body) + body["max_tokens"] + self.spare > CONTEXT:
@@ -195,6 +202,22 @@ class OpenAi(Provider):
             message = f"max_tokens is too large: {cap}. This model supports at most 16384 completion tokens."
             return refuse(message, param="max_tokens", code="invalid_value")
         return None
+
+
+class Xai(Provider):
+    """It thinks unseen and outside the cap, and counts that in the total alone."""
+
+    thinking_tokens = 3600
+
+    def refusal(self, body):
+        return None
+
+    async def _payloads(self, say, seen):
+        async for payload in super()._payloads(say, seen):
+            if payload != "[DONE]" and (usage := json.loads(payload).get("usage")):
+                usage["total_tokens"] = sum(usage.values()) + self.thinking_tokens
+                payload = json.dumps({"choices": [], "usage": usage})
+            yield payload
 
 
 class Generic(Provider):

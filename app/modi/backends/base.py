@@ -67,6 +67,7 @@ class Backend(ABC):
     gives_logprobs: bool = True  # False once it has refused them
     dialect = Dialect("generic")
     max_output_tokens: int | None = None  # where the worker has said
+    thinks_past_cap: bool = False  # its provider bills thinking beyond the cap that it is sent
 
     @property
     def health(self) -> Health:

@@ -5,7 +5,7 @@ from typing import Any
 
 from modi.backends import wording
 from modi.backends.base import Call
-from modi.backends.concessions import FRILLS, LOGPROBS, RUNNING_USAGE
+from modi.backends.concessions import FRILLS, LOGPROBS, RUNNING_USAGE, STANDARD_TIER
 from modi.backends.dialects import Dialect
 from modi.config import ModelConfig
 
@@ -33,4 +33,8 @@ def prompt_body(
     body = {**config.extra_body, **fields, "model": config.model_id, "messages": messages}
     for name in conceded:
         body.pop(name, None)
+    if dialect.hosted:
+        body = wording.at_listed_price(dialect, body, config.extra_body)
+    if STANDARD_TIER in conceded and body.get("service_tier") == "default":
+        del body["service_tier"]
     return body

@@ -88,6 +88,8 @@ class ChatEncoder:
         message = message | {"content": text_of(message)}
         if message["role"] == "developer" and "developer" not in str(self.tokenizer.chat_template):
             message["role"] = "system"
+        if thinking := message.get("reasoning") or message.get("reasoning_content"):
+            message |= {"reasoning": thinking, "reasoning_content": thinking}
         if calls := message.pop("tool_calls", None):
             message["tool_calls"] = [_with_parsed_arguments(call) for call in calls]
         return message

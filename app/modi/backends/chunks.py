@@ -1,29 +1,37 @@
 """Reads the chunks that OpenAI-compatible servers stream."""
 
+import math
 from typing import Any
 
 import orjson
 
-from modi.backends import refusals
+from modi.backends import refusals, tool_calls
 from modi.backends.base import BackendError, Transcript, Usage
+from modi.backends.transcript import WHOLE, standard_reason
 
 MAX_REPORTED_TOKENS = 10**9
 # vLLM writes -9999 for a token that it has no figure for.
 MIN_LOGPROB = -30.0
-_BROKEN_OFF = ("abort", "error")
+_CACHE_HIT_NAMES = (
+    "cached_tokens",
+    "cache_read_input_tokens",
+    "prompt_cache_hit_tokens",
+    "num_cached_tokens",
+)
 
 
 def absorb(chunk: dict[str, Any], transcript: Transcript) -> None:
     """Add one streamed chunk, or one whole reply, to the transcript."""
     if chunk.get("error") or chunk.get("object") == "error":
         error = refusals.error_in_stream(chunk)
-        if error.status in (400, 413, 422, 429) and not transcript.began:
+        if error.status in (400, 402, 413, 422, 429) and not transcript.began:
             transcript.sent = False
         raise error
     for choice in chunk.get("choices") or ():
         _absorb_output(choice, transcript)
-        if finish_reason := choice.get("finish_reason"):
-            transcript.finish_reason = str(finish_reason)
+        # A closing chunk's `stop` does not mend what an earlier one said.
+        if (reason := choice.get("finish_reason")) and transcript.finish_reason in (None, *WHOLE):
+            transcript.finish_reason = standard_reason(str(reason))
     if usage := chunk.get("usage"):
         _absorb_usage(usage, transcript)
     transcript.usage_is_final = transcript.finish_reason is not None and transcript.is_all_counted
@@ -36,19 +44,26 @@ def _absorb_usage(usage: dict[str, Any], transcript: Transcript) -> None:
         return
     if not (0 < prompt <= MAX_REPORTED_TOKENS and 0 <= completion <= MAX_REPORTED_TOKENS):
         return
-    # Some providers count thinking in the total alone.
-    if type(total := usage.get("total_tokens")) is int and prompt + completion < total <= MAX_REPORTED_TOKENS:
-        completion = total - prompt
+    total, thinking = (
+        _count(usage, "total_tokens"),
+        _count(usage.get("completion_tokens_details"), "reasoning_tokens"),
+    )
+    # Anthropic's cache counts lie beside the prompt's, and some gateways leave them so.
+    cache = _count(usage, "cache_read_input_tokens") + _count(usage, "cache_creation_input_tokens")
+    if cache > prompt or total == prompt + cache + completion:
+        prompt += cache
+    # Some providers count thinking in the total alone, or beside the answer's tokens.
+    completion = max(total - prompt, completion + thinking if thinking > completion else completion)
     transcript.usage = Usage(prompt, completion)
-    if details := usage.get("prompt_tokens_details"):
-        transcript.cached_tokens = _part(details, "cached_tokens", prompt)
-    if details := usage.get("completion_tokens_details"):
-        transcript.reasoning_tokens = _part(details, "reasoning_tokens", completion)
+    hits = [_count(usage.get("prompt_tokens_details"), "cached_tokens")]
+    hits += [_count(usage, name) for name in _CACHE_HIT_NAMES]
+    transcript.cached_tokens = next((each for each in hits if 0 < each <= prompt), transcript.cached_tokens)
+    transcript.reasoning_tokens = thinking or transcript.reasoning_tokens
 
 
-def _part(details: Any, name: str, whole: int) -> int:
-    count = details.get(name) if isinstance(details, dict) else None
-    return count if type(count) is int and 0 <= count <= whole else 0
+def _count(holder: Any, name: str) -> int:
+    count = holder.get(name) if isinstance(holder, dict) else None
+    return count if type(count) is int and 0 <= count <= MAX_REPORTED_TOKENS else 0
 
 
 def _absorb_output(choice: dict[str, Any], transcript: Transcript) -> None:
@@ -109,11 +124,22 @@ def _bounded(logprob: float) -> float:
     return max(MIN_LOGPROB, min(logprob, 0.0))
 
 
-def require_finished(transcript: Transcript) -> None:
+def conclude(transcript: Transcript, max_tokens: int, context: int | None) -> None:
+    """Raise unless the answer ended in a known way, and mark a tool call that ran out of tokens as cut."""
     if transcript.finish_reason is None:
         raise BackendError("the stream ended before the answer did")
-    if transcript.finish_reason in _BROKEN_OFF:
+    if transcript.finish_reason not in (*WHOLE, "length", "content_filter"):
         raise BackendError(f"the worker ended the answer with {transcript.finish_reason!r}")
+    # Servers say `tool_calls` whenever they saw a call begin.
+    if transcript.finish_reason in WHOLE and transcript.tool_calls:
+        usage = transcript.usage if transcript.usage_is_final else None
+        arguments = tool_calls.last_arguments(transcript.tool_calls)
+        if usage:
+            may_be_cut = usage.completion_tokens >= max_tokens or sum(usage) >= (context or math.inf)
+        else:
+            may_be_cut = bool(arguments) or transcript.tokens_seen >= max_tokens
+        if may_be_cut and tool_calls.parsed(arguments) is None:
+            transcript.finish_reason = "length"
 
 
 def _tool_fragment(call: dict[str, Any], position: int) -> dict[str, Any]:

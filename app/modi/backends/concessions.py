@@ -14,6 +14,7 @@ from modi.backends.dialects import EXTENSIONS
 RUNNING_USAGE = "continuous_usage_stats"
 LOGPROBS = "logprobs"
 FRILLS = "frills"
+STANDARD_TIER = "standard tier"  # which modi names where the client names none
 # An answer means the same without these.
 TUNING = EXTENSIONS | {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "user"}
 TUNING |= {"parallel_tool_calls"}
@@ -43,6 +44,10 @@ class Concessions:
 
 def next_concession(call: Call, body: Mapping[str, Any], error: BackendError) -> str | None:
     """What to leave out of `body` after a refusal; None if nothing of the kind could help."""
+    if body.get("service_tier") == "default" and (
+        error.blames("service_tier") or error.names("service_tier")
+    ):
+        return STANDARD_TIER
     sent = {*body, *body["stream_options"], *([FRILLS] if wording.frills_of(body["messages"]) else [])}
     possible = [name for name in _possible(call) if name in sent]
     if blamed := [name for name in possible if error.blames(name)]:
@@ -56,14 +61,14 @@ def next_concession(call: Call, body: Mapping[str, Any], error: BackendError) ->
 def _possible(call: Call) -> list[str]:
     tuning = [] if call.verbatim else [name for name in call.options if name in TUNING]
     logprobs = [LOGPROBS] if LOGPROBS in call.options and not call.needs_logprobs else []
-    return [RUNNING_USAGE, *tuning, *logprobs, FRILLS]
+    return [RUNNING_USAGE, *tuning, *logprobs, STANDARD_TIER, FRILLS]
 
 
 def _occasion(name: str, call: Call) -> Hashable:
     """As narrow as may be, so that one client's bad value takes no field away from another."""
     if name == FRILLS:
         return hash(wording.frills_of(call.messages))
-    if name == RUNNING_USAGE:
+    if name in (RUNNING_USAGE, STANDARD_TIER):
         return name
     beside = "tools" in call.options, repr(call.options.get("reasoning_effort"))
     return hash((name, *beside, None if name == LOGPROBS else repr(call.options[name])))

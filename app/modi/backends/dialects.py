@@ -36,6 +36,8 @@ class Dialect:
     logprobs_with_tools: bool = True
     stop_as_list: bool = False
     format_as_grammar: bool = False
+    thinking_key: str | None = None  # where both its chat and its count read an earlier turn's thinking
+    standard_tier: str | None = None  # named in each call, or the account's own setting would decide
     # Pricing it
     counts: tuple[str, ...] = ("tokenize",)  # the ways of `WorkerCounter` to try
     bound: Bound = "bytes"  # on a prompt that is not counted
@@ -56,7 +58,7 @@ HOSTED = Dialect(
     health_path=None,
     running_usage=False,
     counts=GENERIC.counts,
-    bound="words",
+    bound="hosted",
     spare_context=1,
     default_max_tokens=8192,
     hosted=True,
@@ -71,12 +73,13 @@ OPENAI = Dialect(
     developer_role=True,
     allowed_tools=True,
     counts=(),
+    standard_tier="default",
     bound="openai",
     default_max_tokens=32768,
     hosted=True,
 )
 _SELF_HOSTED = (
-    Dialect("vllm", owners=("vllm",), top_p_above_zero=True),
+    Dialect("vllm", owners=("vllm",), top_p_above_zero=True, thinking_key="reasoning"),
     Dialect(
         "llama.cpp",
         owners=("llamacpp",),
@@ -84,6 +87,7 @@ _SELF_HOSTED = (
         running_usage=False,
         named_tool_choice=False,
         logprobs_with_tools=False,
+        thinking_key="reasoning_content",
         counts=("apply_template",),
     ),
     Dialect(
@@ -101,6 +105,7 @@ _SELF_HOSTED = (
         running_usage=False,
         content_parts=False,  # it makes a message of each part
         named_tool_choice=False,
+        thinking_key="reasoning",
         counts=(),
         passes_with_format=2,  # a model thinks freely, and then starts again with the format enforced
     ),

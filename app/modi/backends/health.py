@@ -56,6 +56,11 @@ class Breaker:
             self._resting_until = time.monotonic() + self._rest_s
             self._rest_s = min(2 * self._rest_s, LONGEST_REST_S)
 
+    def every_call_fails(self, problem: str, key_name: str | None) -> None:
+        """A failure that no other prompt would escape opens it at once."""
+        for cause in range(MAX_STRIKES):
+            self.call_failed(problem, cause, key_name)
+
     def unreachable(self, problem: str) -> None:
         self.problem = problem
         self._failed_probes = MAX_STRIKES

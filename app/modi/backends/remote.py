@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-import re
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import aiohttp
 import orjson
 
-from modi.backends import tokens
+from modi.backends import refusals, tokens, wording
 from modi.backends.base import Backend, BackendError, Call, Health, Transcript
 from modi.backends.bodies import chat_body, prompt_body
 from modi.backends.concessions import TUNING, Concessions, next_concession
 from modi.backends.dialects import GENERIC, OPENAI, Dialect
-from modi.backends.replica import Replica
+from modi.backends.replica import MAX_OVERRUN_TOKENS, Replica
 from modi.config import ModelConfig
 from modi.messages import Message
 
@@ -25,10 +25,13 @@ if TYPE_CHECKING:
 # The replica that holds a conversation's cache keeps it until it has this many calls more than another.
 STICKY_CALLS = 8
 
+logger = logging.getLogger(__name__)
+
 
 class RemoteBackend(Backend):
     def __init__(self, config: ModelConfig, session: aiohttp.ClientSession) -> None:
         self.replicas = [Replica(url, config, session) for url in config.url]
+        self.thinks_past_cap = config.is_known_to_think_past_cap
         self._config = config
         self._tokenizer: ChatTokenizer | None = None
         self._watchers: list[asyncio.Task[None]] = []
@@ -102,7 +105,9 @@ class RemoteBackend(Backend):
         await asyncio.gather(*self._watchers, return_exceptions=True)
 
     async def complete(self, call: Call, transcript: Transcript) -> None:
-        conceded, tried = self._concessions.known_for(call), []
+        if self.dialect.hosted:
+            wording.require_priced(call.options, self._config.extra_body)
+        conceded, tried, asked_tokens = self._concessions.known_for(call), [], call.max_tokens
         while True:
             body = chat_body(self._config, self.dialect, call, conceded)
             try:
@@ -110,36 +115,60 @@ class RemoteBackend(Backend):
                 break
             except BackendError as error:
                 if transcript.sent or error.retryable:
+                    self._note_overrun(call, transcript)
                     raise
                 if mended := self._with_cap_mended(call, error):
                     call = mended
-                elif concession := next_concession(call, body, error):
+                elif (concession := next_concession(call, body, error)) and concession not in conceded:
                     conceded.add(concession)
                     tried.append((concession, error))
                 else:
                     raise
+        self._note_overrun(call, transcript)
+        if call.max_tokens < asked_tokens:
+            self.max_output_tokens = call.max_tokens
         if tried:
             self._concessions.remember(call, tried)
-        missing = (call.options.keys() - body.keys()) if call.verbatim else (conceded & TUNING)
+        missing = (
+            (call.options.keys() - body.keys())
+            if call.verbatim
+            else (conceded & TUNING & call.options.keys())
+        )
+        if self.dialect.hosted:
+            missing = {*missing, *wording.unpriced_parts(call, body)}
         transcript.left_out = sorted(missing)
 
     def _with_cap_mended(self, call: Call, error: BackendError) -> Call | None:
         """A hosted model tells of its cap's name and limit only by refusing a call."""
         dialect = self.dialect
-        if error.param != dialect.cap_field and not (dialect is OPENAI and error.param == "max_tokens"):
+        names = (dialect.cap_field, "max_tokens")
+        if not (error.param in names if error.param else any(map(error.names, names))):
             return None
         if error.code == "unsupported_parameter" and dialect.name == "generic":
             for replica in self.replicas:
                 replica.prober.adopt(OPENAI)
             return call
-        limits = [each for each in map(int, re.findall(r"\b\d{4,7}\b", str(error))) if each < call.max_tokens]
-        if not dialect.hosted or len(set(limits)) != 1:
-            return None
-        self.max_output_tokens = limits[0]
-        return replace(call, max_tokens=limits[0])
+        limit = refusals.stated_limit(error) if dialect.hosted else None
+        return replace(call, max_tokens=limit) if limit and limit < call.max_tokens else None
+
+    def _note_overrun(self, call: Call, transcript: Transcript) -> None:
+        """Only a bill can show that a provider's cap leaves thinking out."""
+        allowed = call.max_tokens + self._config.token_margin + tokens.predicted(call.options)
+        was_cut_off = transcript.overran and transcript.reasoning and not self._config.token_margin
+        is_over = was_cut_off or (
+            transcript.usage and transcript.usage.completion_tokens > allowed + MAX_OVERRUN_TOKENS
+        )
+        if is_over and self.dialect.hosted and not self.thinks_past_cap:
+            self.thinks_past_cap = True
+            logger.warning(
+                "%s billed more than its cap. Set `thinks_past_cap: true`, so that budgets hold after a restart.",
+                self._config.name,
+            )
 
     async def _send(self, call: Call, body: dict[str, Any], transcript: Transcript) -> None:
         data, max_tokens = orjson.dumps(body), call.max_tokens * self.dialect.num_passes(call.options)
+        if self.thinks_past_cap:
+            max_tokens += self._config.context or self.context or tokens.LONGEST_THINKING
         *others, last = self._by_preference(call)
         self._turn = (self._turn + 1) % len(self.replicas)
         for replica in others:
@@ -156,7 +185,7 @@ class RemoteBackend(Backend):
         conceded = self._concessions.known_for(call)
         body = prompt_body(self._config, self.dialect, replace(call, verbatim=True), conceded)
         count = await self._count(body)
-        return count and count + tokens.beyond_a_count(options)
+        return count and count + tokens.beyond_a_count(body["messages"], options, self.dialect.thinking_key)
 
     async def _count(self, body: dict[str, Any]) -> int | None:
         if self._tokenizer:

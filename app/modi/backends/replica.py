@@ -1,6 +1,7 @@
 """One model at one address of an OpenAI-compatible server."""
 
 import time
+from http import HTTPStatus
 
 import aiohttp
 import orjson
@@ -55,7 +56,7 @@ class Replica:
         transcript.sent, transcript.address = True, self.url
         try:
             await self._stream(call, body, max_tokens, transcript)
-            chunks.require_finished(transcript)
+            chunks.conclude(transcript, call.max_tokens, self.prober.context)
         except transport.UNSENT_ERRORS as error:
             transcript.sent, problem = False, transport.why_unreachable(error)
             self.breaker.unreachable(problem)
@@ -77,6 +78,8 @@ class Replica:
         if error.is_rate_limit:
             pause_s = DEFAULT_PAUSE_S if error.retry_after_s is None else error.retry_after_s
             self._paused_until = max(self._paused_until, time.monotonic() + min(pause_s, LONGEST_PAUSE_S))
+        elif error.status == HTTPStatus.PAYMENT_REQUIRED:
+            self.breaker.every_call_fails("its account is out of credit", call.key_name)
         elif error.retryable:
             self._strike("calls fail", call)
 

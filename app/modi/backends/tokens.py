@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import orjson
 
-from modi.backends import words
 from modi.messages import Message, text_of
 
 # What a chat template may add: a default system prompt, marks around each message, a preamble for tools.
@@ -19,9 +18,16 @@ TOOL_PREAMBLE_TOKENS = 256
 # OpenAI's adds no system prompt.
 OPENAI_TEMPLATE_TOKENS = 16
 OPENAI_TOOL_PREAMBLE_TOKENS = 96
+# Other providers may explain tools or a format at greater length; Claude's takes several hundred tokens.
+HOSTED_PREAMBLE_TOKENS = 768
+# Reserved for thinking that no cap holds, where neither a context nor a budget is given.
+LONGEST_THINKING = 262_144
 
-# What is known of a model: nothing; that it has a vocabulary of today's kind; that it is one of OpenAI's.
-Bound = Literal["bytes", "words", "openai"]
+# Whose template it is: an open model's, OpenAI's, or another provider's.
+Bound = Literal["bytes", "openai", "hosted"]
+
+STANDARD_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
+THINKING_KEYS = ("reasoning", "reasoning_content")
 
 # Of the fields that hold text, those that no model reads.
 _UNREAD = frozenset(
@@ -49,24 +55,24 @@ def upper_bound(messages: Sequence[Message], options: Mapping[str, Any]) -> int:
 
 
 def bound_by(kind: Bound, messages: Sequence[Message], options: Mapping[str, Any]) -> int:
-    """For a hosted model, about twice the count of English text, where its bytes are four times."""
-    if kind == "bytes":
-        return upper_bound(messages, options)
-    texts, structures = list(map(text_of, messages)), list(_structures(messages, options))
-    text = "\0".join([*texts, *(orjson.dumps(each).decode() for each in structures)])
-    if kind == "words":
-        # Each line of JSON that a template indents by n levels has 4n spaces, which are at most n tokens.
-        indents = sum(orjson.dumps(each, option=orjson.OPT_INDENT_2).count(b"  ") for each in structures)
-        return upper_bound(messages, options) - words.tokens_saved(text) - 3 * indents
+    """A token for each byte, and what that kind of server may add."""
+    if kind != "openai":
+        has_preamble = kind == "hosted" and ("tools" in options or "response_format" in options)
+        return upper_bound(messages, options) + has_preamble * HOSTED_PREAMBLE_TOKENS
+    structures = list(map(orjson.dumps, _structures(messages, options)))
     template = OPENAI_TEMPLATE_TOKENS + TOKENS_PER_MESSAGE * len(messages)
     template += OPENAI_TOOL_PREAMBLE_TOKENS if structures else 0
-    return template + len(text.encode()) - words.tokens_saved(text)
+    return template + sum(len(text_of(each).encode()) for each in messages) + sum(map(len, structures))
 
 
-def beyond_a_count(options: Mapping[str, Any]) -> int:
-    """The most that is added by fields which a template may read but a count leaves out: `documents`, say."""
-    others = {name: value for name, value in options.items() if name not in _COUNTED}
-    return sum(map(_most_rendered_bytes, _structures((), others)))
+def beyond_a_count(messages: Sequence[Message], options: Mapping[str, Any], thinking_key: str | None) -> int:
+    """The most that is added by fields and message keys which a template may read but a count may not."""
+    counted_keys = (*STANDARD_KEYS, thinking_key)
+    keys = [
+        {key: value for key, value in each.items() if value and key not in counted_keys} for each in messages
+    ]
+    fields = {name: value for name, value in options.items() if name not in _COUNTED}
+    return sum(map(_most_rendered_bytes, _structures(keys, fields)))
 
 
 def predicted(options: Mapping[str, Any]) -> int:

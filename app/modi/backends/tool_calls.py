@@ -14,16 +14,7 @@ _ID_LENGTH = 9
 
 def assemble(fragments: list[dict[str, Any]], history: Sequence[Message] = ()) -> list[dict[str, Any]]:
     """Each call gets an id that no other in it or in the `history` has, and `{}` for no arguments."""
-    calls: list[dict[str, Any]] = []
-    by_index: dict[int, dict[str, Any]] = {}
-    for fragment in fragments:
-        call = by_index.get(fragment["index"])
-        if call is None or _begins_another(fragment, call):
-            call = by_index[fragment["index"]] = {"id": "", "name": "", "arguments": ""}
-            calls.append(call)
-        call["id"] = call["id"] or fragment["id"]
-        call["name"] = call["name"] or fragment["name"]
-        call["arguments"] += fragment["arguments"]
+    calls = _joined(fragments)
     taken = {"", *(str(message.get("tool_call_id")) for message in history if calls)}
     for call in calls:
         if call["id"] in taken:
@@ -37,6 +28,25 @@ def assemble(fragments: list[dict[str, Any]], history: Sequence[Message] = ()) -
         }
         for call in calls
     ]
+
+
+def last_arguments(fragments: list[dict[str, Any]]) -> str:
+    """The last call's arguments, as far as they were written."""
+    return str(_joined(fragments)[-1]["arguments"]).strip()
+
+
+def _joined(fragments: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    calls: list[dict[str, Any]] = []
+    by_index: dict[int, dict[str, Any]] = {}
+    for fragment in fragments:
+        call = by_index.get(fragment["index"])
+        if call is None or _begins_another(fragment, call):
+            call = by_index[fragment["index"]] = {"id": "", "name": "", "arguments": ""}
+            calls.append(call)
+        call["id"] = call["id"] or fragment["id"]
+        call["name"] = call["name"] or fragment["name"]
+        call["arguments"] += fragment["arguments"]
+    return calls
 
 
 def _begins_another(fragment: dict[str, Any], call: dict[str, Any]) -> bool:

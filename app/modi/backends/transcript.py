@@ -8,9 +8,23 @@ from modi.answers.confidence import Confidence
 from modi.backends.logprobs import PackedLogprobs
 from modi.backends.thinking import split_thinking, without_thinking
 
+# Servers' own words, by OpenAI's. An answer that ends with any other is broken.
+_FINISH_REASONS = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "tool_calls"),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
+    "model_context_window_exceeded": "length",
+    **dict.fromkeys(("content_filter", "safety", "recitation", "refusal", "sensitive"), "content_filter"),
+}
+WHOLE = ("stop", "tool_calls")  # the finish reasons of an answer that lacks nothing
 # Servers send a token a piece, or else many at once. Only a piece longer than this is taken for many.
 _LONGEST_TOKEN_CHARS = 20
 _TYPICAL_CHARS_PER_TOKEN, _MOST_CHARS_PER_TOKEN = 4, 6
+
+
+def standard_reason(finish_reason: str) -> str:
+    """OpenAI's word for a server's finish reason; an unknown one stays as it is."""
+    return _FINISH_REASONS.get(finish_reason.lower(), finish_reason)
 
 
 class Usage(NamedTuple):

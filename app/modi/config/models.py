@@ -20,6 +20,7 @@ _RESERVED_BODY_KEYS = {
     *("max_tokens", "max_completion_tokens", "n_predict", "n", "n_cmpl", "best_of", "use_beam_search"),
 }
 _OPENAI_HOSTS = (".api.openai.com", ".openai.azure.com")
+_UNCAPPED_HOSTS = (".x.ai", ".aliyuncs.com")
 
 
 def is_openai(url: str) -> bool:
@@ -74,6 +75,9 @@ class ModelConfig(Strict):
     """Sent to the worker as a bearer token."""
     token_margin: Annotated[Integer, Field(ge=0)] = 0
     """Extra tokens reserved on each call, for a worker that runs past its cap."""
+    thinks_past_cap: bool | None = None
+    """Its provider bills thinking beyond `max_tokens`, so a call reserves the whole context. Default: true
+    for Grok and on Alibaba's API, unless it has a `token_margin`. It turns true once a bill shows it."""
     first_token_timeout_s: Annotated[Number, Field(gt=0)] | None = None
     """Seconds with no first token after which a call has stalled. Default: a quarter of `timeout_s`;
     none for a hosted model, which may think in silence."""
@@ -103,6 +107,15 @@ class ModelConfig(Strict):
     @property
     def is_paid(self) -> bool:
         return bool(self.api_key and self.usd_per_million)
+
+    @property
+    def is_known_to_think_past_cap(self) -> bool:
+        if self.thinks_past_cap is not None or self.token_margin:
+            return bool(self.thinks_past_cap)
+        if "non-reasoning" in self.model_id or self.extra_body.get("enable_thinking") is False:
+            return False
+        is_grok = bool(self.api_key) and "grok" in self.model_id.lower()
+        return is_grok or any(f".{urlsplit(url).hostname}".endswith(_UNCAPPED_HOSTS) for url in self.url)
 
     def may_be_sent(self, ability: str, is_named: bool) -> bool:
         """Where a client names this model, its worker has the say, unless the pool file rules it out."""

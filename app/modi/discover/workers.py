@@ -111,6 +111,9 @@ async def _add_abilities(found: Found, api_key: str | None, session: aiohttp.Cli
     backend = RemoteBackend(config, session)
     verdicts = await try_abilities(backend)
     entry["provider"] = backend.dialect.name  # a refused call may have told more than the list did
+    if backend.thinks_past_cap:
+        entry["thinks_past_cap"] = True
+        found.notes.append("It bills thinking beyond its cap, so each call reserves its whole `context`.")
     for ability, verdict in verdicts.items():
         if verdict == "unknown":
             found.notes.append(f"The call that tries `{ability}` failed; `modi check` tries again.")

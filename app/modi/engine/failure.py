@@ -4,7 +4,7 @@ import math
 
 from modi.engine import report
 from modi.engine.state import RequestState
-from modi.errors import ModiError, NoAnswerError, RateLimitedError, WorkerRefusedError
+from modi.errors import ModiError, NoAnswerError, OutOfTokensError, RateLimitedError, WorkerRefusedError
 
 
 def no_answer(state: RequestState) -> ModiError:
@@ -20,10 +20,20 @@ def no_answer(state: RequestState) -> ModiError:
     errors = [call.error for call in state.calls if call.error]
     pauses = [error.retry_after_s or 1 for error in errors if error.is_rate_limit]
     refusals = [error for error in errors if error.is_bad_request]
-    if not state.calls or len(pauses) + len(refusals) < len(state.calls):
+    num_out_of_tokens = sum(
+        each.status == "empty" and (call.was_cut or each.completion_tokens >= each.max_tokens)
+        for call in state.calls
+        if (each := call.candidate)
+    )
+    if not state.calls or len(pauses) + len(refusals) + num_out_of_tokens < len(state.calls):
         causes = causes or "timeout_s ran out before any model was asked"
         message = f"No model gave an answer ({causes}). Check the workers, or raise timeout_s or the budget."
         return NoAnswerError(message, **details)
+    if num_out_of_tokens:
+        message = (
+            f"No model gave an answer ({causes}). Raise the budget or max_tokens, or ask for less thinking."
+        )
+        return OutOfTokensError(message, **details)
     if pauses:
         wait_s = math.ceil(min(pauses))
         message = f"Every model that could answer is at its rate limit ({causes}). Retry in {wait_s} s."

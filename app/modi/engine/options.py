@@ -68,10 +68,15 @@ def _options_for(
                 max_prompt_tokens=counted or min(bound, context or bound),
                 min_tokens=min(min_tokens, member.max_output_tokens or min_tokens),
                 max_tokens=max_tokens,
-                margin=margin + tokens.predicted(request.model_options),
+                margin=margin + tokens.predicted(request.model_options) + uncapped_thinking(member),
             )
         )
     return options
+
+
+def uncapped_thinking(member: PoolModel) -> int:
+    """Where a provider's cap leaves thinking out, only the context ends it."""
+    return (member.context or tokens.LONGEST_THINKING) if member.backend.thinks_past_cap else 0
 
 
 def _wanted_tokens(request: ResolvedRequest, member: PoolModel) -> int:

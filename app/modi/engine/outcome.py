@@ -3,6 +3,7 @@
 from typing import Literal
 
 from modi.backends.base import BackendError, Transcript
+from modi.backends.transcript import WHOLE
 from modi.reply import Status
 
 Unfinished = Literal["timeout", "stalled", "cancelled"]
@@ -24,7 +25,9 @@ def status_of(
         return "refused"
     if not said_something:
         return "empty"
-    return "truncated" if transcript.finish_reason == "length" else "ok"
+    if transcript.finish_reason in WHOLE:
+        return "ok"
+    return "truncated" if transcript.finish_reason == "length" else "failed"
 
 
 def problem_of(

@@ -14,6 +14,7 @@ from modi.runtime.bulk import off_loop_if_large
 
 _LOADING = "it is still loading"
 _UNSIZED = "it has no `params`, so a budget in FLOPs cannot price it"
+_UNCAPPED = "its provider bills thinking beyond any cap"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,7 @@ async def quote_request(request: ResolvedRequest, held: Limit | None = None, exa
     exact = exact or _strains_a_quota(request, options[0].max_prompt_tokens)
     if counts := await count_prompt(request, options, request.messages, limit, exact):
         options = await options_for(request, request.members, request.messages, counts)
-    skipped = {option.model: why for option in options if (why := _obstacle(request, option))}
+    skipped = {option.model: why for option in options if (why := _obstacle(request, option, limit))}
     if len(skipped) == len(options):
         raise _nothing_to_ask(skipped)
     if request.budget is None and held is None:
@@ -54,7 +55,7 @@ def _strains_a_quota(request: ResolvedRequest, max_prompt_tokens: int) -> bool:
     )
 
 
-def _obstacle(request: ResolvedRequest, option: ModelOption) -> str | None:
+def _obstacle(request: ResolvedRequest, option: ModelOption, limit: Limit | None) -> str | None:
     member = request.pool.members[option.model]
     if member.backend.health == "loading":
         return _LOADING
@@ -64,6 +65,12 @@ def _obstacle(request: ResolvedRequest, option: ModelOption) -> str | None:
         return _UNSIZED
     if not option.cost.params and any(quota.flops for quota in request.quotas):
         return _UNSIZED
+    if member.backend.thinks_past_cap:
+        is_capped = limit or any(quota.usd or quota.flops or quota.tokens for quota in request.quotas)
+        if is_capped and not member.context:
+            return f"{_UNCAPPED}, and it has no `context` to bound that"
+        if limit and (least := limit.weigh(option.worst_case(option.min_tokens))) > limit.amount:
+            return f"{_UNCAPPED}, so a call must reserve {limits.rounded_up(least):g} {limit.unit}"
     return None
 
 
@@ -73,4 +80,6 @@ def _nothing_to_ask(skipped: Mapping[str, str]) -> ModiError:
         return NotReadyError(f"No model can answer yet ({reasons}). Try again shortly.")
     if _UNSIZED in skipped.values():
         return InputError(f"budget: no model can be asked ({reasons}). Give it in usd.", param="budget")
+    if any(why.startswith(_UNCAPPED) for why in skipped.values()):
+        return InputError(f"budget: no model can be held within it ({reasons}).", param="budget")
     return PromptTooLongError(f"prompt: it is too long for every model ({reasons}). Shorten it.")

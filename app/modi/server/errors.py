@@ -15,6 +15,7 @@ from modi.errors import (
     InputError,
     ModiError,
     NoAnswerError,
+    OutOfTokensError,
     OverloadedError,
     PromptTooLongError,
     RateLimitedError,
@@ -73,7 +74,12 @@ def error_response(request: Request, error: ModiError) -> Response:
         headers["retry-after"] = str(math.ceil(wait_s))
     if status == 401:
         headers["www-authenticate"] = "Bearer"
-    if type(error) in (InputError, PromptTooLongError, WorkerRefusedError) and path.startswith("/v1/"):
+    if type(error) in (
+        InputError,
+        PromptTooLongError,
+        WorkerRefusedError,
+        OutOfTokensError,
+    ) and path.startswith("/v1/"):
         status = 400  # what OpenAI's clients expect of a bad request
     is_anthropic = path.startswith("/v1/messages") or "anthropic-version" in request.headers
     body = anthropic_error(error, record.request_id) if is_anthropic else openai_error(error)

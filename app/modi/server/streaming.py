@@ -32,6 +32,7 @@ class EventStream(Listener, ABC):
     """The reply begins with the first event, so that an error before it keeps its HTTP status."""
 
     error_event: str | None = None
+    streamed_errors: tuple[type[ModiError], ...] = ()  # sent as events even where none came before
 
     def __init__(self, record: RequestRecord) -> None:
         self._record = record
@@ -60,7 +61,8 @@ class EventStream(Listener, ABC):
         work.add_done_callback(lambda _: self._news.set())
         await self._wait_for_news()
         if work.done() and not self._unsent:
-            work.result()
+            with contextlib.suppress(*self.streamed_errors):
+                work.result()
         return EventSourceResponse(self._events(work), headers=_HEADERS)
 
     async def _events(self, work: asyncio.Task[Reply]) -> AsyncIterator[bytes]:

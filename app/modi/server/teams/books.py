@@ -38,7 +38,7 @@ class DatabaseBooks(Books):
     def record(self, request: ResolvedRequest, bill: Bill | None) -> None:
         if hold := self._holds.pop(request.record_id, None):
             lengths = [each.completion_tokens for each in bill.candidates] if bill else []
-            self.keeper.settle(hold, used_by(bill), max(lengths, default=0))
+            self.keeper.settle(hold, used_by(request, bill), max(lengths, default=0))
 
     async def flush(self) -> None:
         await asyncio.gather(self.keeper.flush(), self.recorder.flush())

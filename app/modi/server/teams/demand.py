@@ -4,10 +4,12 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
+from modi.backends.refusals import MAX_TURNING_AWAY_S
 from modi.budget.cost import Cost, CostModel, Unit, total
 from modi.budget.limits import Limit
 from modi.budget.quotas import ROUNDING_ALLOWANCE, Amounts, QuotaUnit
 from modi.engine import limits
+from modi.engine.options import uncapped_thinking
 from modi.engine.quote import Quote
 from modi.engine.resolved import ResolvedRequest
 from modi.reply import Bill
@@ -92,11 +94,18 @@ def _exchange_rate(cost: CostModel, unit: QuotaUnit) -> float:
     return flops / min(prices) if min(prices) else math.inf
 
 
-def used_by(bill: Bill | None) -> Amounts:
+def used_by(request: ResolvedRequest, bill: Bill | None) -> Amounts:
+    """What quotas are charged. A hosted model may work unseen, so with no report its reservation counts."""
     if bill is None:
         return {}
-    return {
-        "usd": bill.used.usd,
-        "flops": bill.used.flops,
-        "tokens": bill.prompt_tokens + bill.completion_tokens,
-    }
+    usd, flops, tokens = bill.used.usd, bill.used.flops, bill.prompt_tokens + bill.completion_tokens
+    for call in bill.candidates:
+        failed_at_once = (
+            call.status == "failed" and not call.completion_tokens and call.seconds < MAX_TURNING_AWAY_S
+        )
+        member = request.pool.members[call.model]
+        if call.estimated and member.backend.dialect.hosted and not failed_at_once:
+            usd += call.cost.usd - call.used.usd
+            flops += call.cost.flops - call.used.flops
+            tokens += max(0, call.max_tokens + uncapped_thinking(member) - call.completion_tokens)
+    return {"usd": usd, "flops": flops, "tokens": tokens}

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from modi.errors import ModiError
+from modi.errors import InputError, ModiError, OutOfTokensError
 from modi.reply import Reply
 from modi.server.error_bodies import openai_error
 from modi.server.routes.chat.answer import AnswerStream
@@ -16,6 +16,8 @@ from modi.server.telemetry.request_record import RequestRecord
 
 class ResponseStream(AnswerStream):
     """One item is open at a time, with one part."""
+
+    streamed_errors = (OutOfTokensError,)
 
     def __init__(self, record: RequestRecord, response: dict[str, Any]) -> None:
         super().__init__(record)
@@ -45,12 +47,23 @@ class ResponseStream(AnswerStream):
         self._event(output.status_of(reply), response=output.closed(self._response, reply, self._items))
 
     def send_error(self, error: ModiError) -> None:
-        """The API documents the fields at the top, and OpenAI's client raises only on a nested `error`."""
         body = openai_error(error)
+        if error.status == InputError.status:
+            self._fail_for_good(body["error"])
+            return
+        # The API documents the fields at the top, and OpenAI's client raises only on a nested `error`.
         flat = {key: body["error"][key] for key in ("code", "message", "param")}
         self.send(
             json.dumps({"type": "error", "sequence_number": next(self._numbers), **flat, **body}), "error"
         )
+
+    def _fail_for_good(self, error: dict[str, Any]) -> None:
+        """For an error that asking again cannot mend. Codex retries after any code but these two."""
+        self._close_part(None)
+        self._begin()
+        code = error["code"] if error["code"] == "context_length_exceeded" else "invalid_prompt"
+        failure = {"status": "failed", "error": {"code": code, "message": error["message"]}}
+        self._event("failed", response=self._response | failure | {"output": self._items, "modi": error})
 
     def _write(self, kind: str, piece: str, **more: Any) -> None:
         if kind != self._kind:
