@@ -3,6 +3,7 @@
 import pytest
 
 from modi.messages import user_message
+from modi.records.record import RecordedAnswer
 from tests.support.service import events_of, pool_of, service
 from tests.support.worker import Say, Worker
 
@@ -43,6 +44,20 @@ def test_after_an_unknown_finish_reason_another_model_is_asked(client, worker, r
     assert reply["text"] == Say().text
     assert reply["candidates"][0]["status"] == "failed"
     assert reason in reply["candidates"][0]["error"]
+
+
+def test_a_recorded_answer_is_whole_only_if_known_to_be():
+    reasons = {
+        None: True,
+        "stop": True,
+        "eos_token": True,
+        "aborted": False,
+        "max_tokens": False,
+        "content_filter": False,
+    }
+    assert {
+        each: RecordedAnswer(model="m", text="Hi", finish_reason=each).is_whole for each in reasons
+    } == reasons
 
 
 def test_other_servers_words_for_an_ending_are_understood(client, worker):

@@ -294,9 +294,9 @@ def test_a_quota_counts_what_a_silent_call_may_have_cost(stack, provider, sqlite
         "api_keys": [key("search", quotas=[{"usd": 1, "per": "month"}])],
     }
     client = stack.enter_context(service(pool))
-    for say, used in ((Say(status=500), 0), (Say(wait=60), 0.05)):
+    for say, used in ((Say(status=500), 0), (Say(wait=60), 0.04)):
         provider.script = say
-        assert ask(client, budget={"usd": 0.05}, timeout_s=0.3).status_code == 502
+        assert ask(client, max_tokens=4000, timeout_s=0.3).status_code == 502
         [quota] = client.get("/quotas", headers=bearer("search")).json()["quotas"]
         assert quota["used"] == pytest.approx(used, abs=0.001)
 

@@ -161,7 +161,7 @@ class RemoteBackend(Backend):
         if is_over and self.dialect.hosted and not self.thinks_past_cap:
             self.thinks_past_cap = True
             logger.warning(
-                "%s billed more than its cap. Set `thinks_past_cap: true`, so that budgets hold after a restart.",
+                "%s billed more than its cap. Set `thinks_past_cap: true` for budgets to hold on restart.",
                 self._config.name,
             )
 

@@ -102,6 +102,6 @@ def recording_of(record: Record) -> Recording:
         confidence = None
         if answer.mean_logprob is not None:
             confidence = Confidence(answer.mean_logprob, answer.min_logprob, answer.final_logprob)
-        finish_reason = "length" if answer.finish_reason == "length" else "stop"
+        finish_reason = "stop" if answer.is_whole else "length"
         takes[answer.model] = Take(answer.content, usage, finish_reason, confidence, answer.self_check)
     return Recording(messages, takes)

@@ -82,7 +82,7 @@ def _is_able(model: ModelConfig, abilities: Sequence[str]) -> bool:
 
 
 def _lacks_check(answer: RecordedAnswer) -> bool:
-    is_whole_text = answer.text.strip() and not answer.tool_calls and answer.finish_reason != "length"
+    is_whole_text = answer.text.strip() and not answer.tool_calls and answer.is_whole
     return bool(is_whole_text) and answer.self_check is None
 
 

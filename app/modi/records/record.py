@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from modi.backends.tool_calls import vote_key
+from modi.backends.transcript import WHOLE, standard_reason
 from modi.errors import InputError, explain
 from modi.messages import Message, user_message
 from modi.records.call_options import CallOptions
@@ -44,6 +45,11 @@ class RecordedAnswer(_Open):
     min_logprob: float | None = None
     final_logprob: float | None = None
     self_check: Annotated[float, Field(ge=0, le=1)] | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Records from other tools often give no finish reason; theirs count as whole."""
+        return not self.finish_reason or standard_reason(self.finish_reason) in WHOLE
 
     @property
     def content(self) -> str:

@@ -32,13 +32,13 @@ class Agreement(Scorer):
     def reference_in(self, record: Record) -> str:
         if (answer := record.answer_of(self._baseline)) is None:
             raise InputError(f"the baseline model {self._baseline} has not answered it")
-        if answer.finish_reason == "length" and final_answer(answer.content, self._pattern) is None:
+        if not answer.is_whole and final_answer(answer.content, self._pattern) is None:
             raise InputError(f"the answer of {self._baseline} was cut short; collect with more --max-tokens")
         return answer.content
 
     def check_records(self, records: Collection[Record]) -> None:
         answers = [answer for record in records if (answer := record.answer_of(self._baseline))]
-        whole = [answer for answer in answers if answer.finish_reason != "length"]
+        whole = [answer for answer in answers if answer.is_whole]
         num_prose = sum(final_answer(answer.content, self._pattern) is None for answer in whole)
         if len(whole) >= _MIN_RECORDS_TO_REFUSE and num_prose > len(whole) / 2:
             raise InputError(

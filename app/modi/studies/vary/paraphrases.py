@@ -37,7 +37,7 @@ async def paraphrase(template: str, count: int, pool: PoolConfig, model: str, se
                 cause = str(error)
                 break
             text = _template_in(answer.text)
-            if answer.finish_reason != "length" and sorted(re.findall(FIELD, text)) == placeholders:
+            if answer.is_whole and sorted(re.findall(FIELD, text)) == placeholders:
                 found.setdefault(_words(text), text)
             if len(found) > count:
                 break
