@@ -111,6 +111,15 @@ def test_replayed_thinking_is_inside_the_reservation(behind, provider_name):
     assert bill["spent"] <= 0.005
 
 
+def test_a_message_key_that_no_count_covers_is_not_sent(behind):
+    provider, client = behind(Vllm)
+    reply = client.post(
+        "/generate", json={"messages": [{"role": "user", "content": "Hi", "thinking": "Hm."}]}
+    )
+    assert provider.calls[0].body["messages"] == [{"role": "user", "content": "Hi"}]
+    assert "field_left_out" in codes(reply.json())
+
+
 def test_ollama_gets_earlier_thinking_under_the_name_that_it_reads(behind):
     provider, client = behind(Ollama)
     turn = {"role": "assistant", "content": "Yes."}

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # The replica that holds a conversation's cache keeps it until it has this many calls more than another.
 STICKY_CALLS = 8
+MAX_NAMED_FIELDS = 20
 
 logger = logging.getLogger(__name__)
 
@@ -136,7 +137,7 @@ class RemoteBackend(Backend):
         )
         if self.dialect.hosted:
             missing = {*missing, *wording.unpriced_parts(call, body)}
-        transcript.left_out = sorted(missing)
+        transcript.left_out = sorted({*missing, *wording.unsent_keys(call.messages)})[:MAX_NAMED_FIELDS]
 
     def _with_cap_mended(self, call: Call, error: BackendError) -> Call | None:
         """A hosted model tells of its cap's name and limit only by refusing a call."""

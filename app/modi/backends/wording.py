@@ -9,6 +9,8 @@ from modi.backends.tokens import STANDARD_KEYS, THINKING_KEYS
 from modi.messages import Message, text_of
 
 _LEAST_TOP_P = 1e-6
+# The keys of a message that any model is sent. Others may be billed, and no count is known to cover them.
+_MESSAGE_KEYS = {*STANDARD_KEYS, *THINKING_KEYS, "reasoning_details", "refusal", "prefix", "partial"}
 
 # All that a hosted model is sent: what is known to be billed as plain tokens, at the listed price.
 _PRICED_FIELDS = EXTENSIONS | {
@@ -28,7 +30,6 @@ _PRICED_VALUES: dict[str, tuple[Any, ...]] = {
 # Ways to ask for thinking, which lies within the cap. They may hold nothing else.
 _THINKING_FIELDS = ("reasoning", "thinking", "enable_thinking", "include_reasoning", "reasoning_format")
 _THINKING_SETTINGS = {"type", "effort", "enabled", "exclude", "summary"}
-_PRICED_MESSAGE_KEYS = {*STANDARD_KEYS, *THINKING_KEYS, "reasoning_details", "refusal", "prefix", "partial"}
 _PRICED_ITEM_KEYS = {
     "content": {"type", "text", "prompt_cache_breakpoint"},
     "tool_calls": {"id", "type", "function", "index", "extra_content"},
@@ -62,6 +63,7 @@ def messages_for(dialect: Dialect, messages: Sequence[Message], developer_role: 
     """A template that lacks the role `developer` may drop the message without a word."""
     if not developer_role and any(each["role"] == "developer" for each in messages):
         messages = [each | {"role": "system"} if each["role"] == "developer" else each for each in messages]
+    messages = [each if each.keys() <= _MESSAGE_KEYS else _only(_MESSAGE_KEYS, each) for each in messages]
     if key := dialect.thinking_key:
         messages = [_with_thinking_as(key, each) for each in messages]
     return messages if dialect.content_parts else list(map(_flat, messages))
@@ -85,13 +87,13 @@ def require_priced(options: Mapping[str, Any], extra_body: Mapping[str, Any]) ->
 
 
 def at_listed_price(dialect: Dialect, body: dict[str, Any], extra_body: Mapping[str, Any]) -> dict[str, Any]:
-    """A hosted model's body, without the tiers, cache marks and message keys that may cost more."""
+    """A hosted model's body, without the tiers and cache marks that may cost more."""
     body = {name: value for name, value in body.items() if value in _PRICED_VALUES.get(name, (value,))}
     # The pool file's prices are for the pool file's choices.
     body |= {name: extra_body[name] for name in _PRICED_VALUES if name in extra_body}
     if dialect.standard_tier:
         body.setdefault("service_tier", dialect.standard_tier)
-    body["messages"] = [_with_priced_items(_only(_PRICED_MESSAGE_KEYS, each)) for each in body["messages"]]
+    body["messages"] = [_with_priced_items(each) for each in body["messages"]]
     return _with_priced_items(body)
 
 
@@ -101,12 +103,15 @@ def unpriced_parts(call: Call, body: Mapping[str, Any]) -> Iterator[str]:
         was_wanted = name in body or call.options[name] not in _PRICED_VALUES[name]
         if was_wanted and call.options[name] not in ("auto", body.get(name)):
             yield name
-    for message in call.messages:
-        yield from (key[:80] for key in message.keys() - _PRICED_MESSAGE_KEYS if message[key])
     for holder in (call.options, *call.messages):
         for name, keys in _PRICED_ITEM_KEYS.items():
             for item in holder[name] if isinstance(holder.get(name), list) else ():
                 yield from (key[:80] for key in item.keys() - keys) if isinstance(item, dict) else ()
+
+
+def unsent_keys(messages: Sequence[Message]) -> set[str]:
+    """The keys that hold something, and that no model is sent."""
+    return {key[:80] for each in messages for key in each.keys() - _MESSAGE_KEYS if each[key]}
 
 
 def frills_of(messages: Sequence[Message]) -> frozenset[str]:
