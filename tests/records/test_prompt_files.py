@@ -4,6 +4,8 @@ import pytest
 
 from modi.errors import InputError
 from modi.records.prompt_files import read_prompts
+from modi.records.record import RecordedAnswer
+from modi.records.scorers.matching import FinalAnswerMatch
 
 
 def prompts_in(tmp_path, text, name="prompts.csv"):
@@ -49,3 +51,123 @@ def test_conversations_system_prompts_and_instructions_are_read(tmp_path):
 def test_a_bad_file_is_named_by_its_line(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         prompts_in(tmp_path, text)
+
+
+WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
+TOOLS = [{"type": "function", "function": WEATHER}]
+ASK = {"role": "user", "content": "Is it wet in Oslo?"}
+HUMAN = {"from": "human", "value": ASK["content"]}
+BARE_CALL = {"name": "weather", "arguments": {"city": "Oslo", "days": 1}}
+OLD_CALL = {"name": "weather", "arguments": '{"days": 1, "city": "Oslo"}'}
+CALL = {"id": "call00001", "type": "function", "function": OLD_CALL}
+CALLING = {"from": "function_call", "value": json.dumps(BARE_CALL)}
+
+
+def record_in(tmp_path, line):
+    (record,) = prompts_in(tmp_path, json.dumps(line), "prompts.jsonl")
+    return record
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        {"messages": [ASK, {"role": "assistant", "tool_calls": [CALL]}], "tools": TOOLS},
+        {
+            "messages": [ASK, {"role": "assistant", "content": "Checking.", "tool_calls": [CALL]}],
+            "tools": TOOLS,
+        },
+        {"messages": [ASK, {"role": "assistant", "function_call": OLD_CALL}], "functions": [WEATHER]},
+        {"conversations": [HUMAN, CALLING], "tools": json.dumps([WEATHER])},
+        {"conversations": [HUMAN, {"from": "gpt", "value": "Checking."}, CALLING], "tools": [WEATHER]},
+        {
+            "conversations": [
+                HUMAN,
+                {"from": "gpt", "value": f"<tool_call>\n{CALLING['value']}\n</tool_call>"},
+            ],
+            "tools": TOOLS,
+        },
+        {"prompt": ASK["content"], "reference": BARE_CALL, "tools": [{"type": "function", **WEATHER}]},
+        {"input": {"messages": [ASK], "tools": TOOLS}, "preferred_output": [CALLING]},
+    ],
+)
+def test_a_closing_call_is_the_reference_and_the_same_call_scores_one(tmp_path, line):
+    record = record_in(tmp_path, line)
+    assert (record.conversation, record.options) == ([ASK], {"tools": TOOLS})
+    other = CALL | {"function": {"name": "weather", "arguments": '{"days": 1, "city": "oslo"}'}}
+    answers = [RecordedAnswer(model="m", text="", tool_calls=[call]).content for call in (CALL, other)]
+    assert [FinalAnswerMatch().match(answer, record.reference) for answer in answers] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [HUMAN, CALLING, {"from": "observation", "value": "Rain"}, {"from": "gpt", "value": "Yes."}],
+        [
+            ASK,
+            {"role": "assistant", "content": None, "function_call": OLD_CALL},
+            {"role": "function", "name": "weather", "content": "Rain"},
+            {"role": "assistant", "content": "Yes."},
+        ],
+        [
+            ASK,
+            {"type": "function_call", "call_id": "abc", **OLD_CALL},
+            {"type": "function_call_output", "call_id": "abc", "output": "Rain"},
+            {"role": "assistant", "content": [{"type": "output_text", "text": "Yes."}]},
+        ],
+    ],
+)
+def test_earlier_calls_are_tied_to_their_results(tmp_path, turns):
+    record = record_in(
+        tmp_path, {"messages": turns, "functions": [WEATHER], "function_call": {"name": "weather"}}
+    )
+    _, calling, result = record.conversation
+    [call] = calling["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == BARE_CALL["arguments"]
+    assert (result["role"], result["content"], result["tool_call_id"]) == ("tool", "Rain", call["id"])
+    assert record.options["tool_choice"] == {"type": "function", "function": {"name": "weather"}}
+    assert record.reference == "Yes."
+
+
+def test_one_observation_may_answer_parallel_calls(tmp_path):
+    calling = {"from": "function_call", "value": json.dumps([BARE_CALL, BARE_CALL])}
+    turns = [HUMAN, calling, {"from": "observation", "value": '["Rain", "Sun"]'}]
+    _, calling, *results = record_in(tmp_path, {"conversations": turns, "tools": TOOLS}).conversation
+    assert [each["tool_call_id"] for each in results] == [call["id"] for call in calling["tool_calls"]]
+    assert [each["content"] for each in results] == ["Rain", "Sun"]
+
+
+@pytest.mark.parametrize("written", [list, json.dumps, repr])
+def test_alpacas_history_is_sent(tmp_path, written):
+    line = {"system": "Be brief.", "instruction": "Add", "input": "2", "output": "5"}
+    record = record_in(tmp_path, line | {"history": written([["Pick a number.", "3"]])})
+    assert [(turn["role"], turn["content"]) for turn in record.conversation] == [
+        ("system", "Be brief."),
+        ("user", "Pick a number."),
+        ("assistant", "3"),
+        ("user", "Add\n2"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ({"conversations": [HUMAN, {"from": "narrator", "value": "x"}]}, "turn 2: the role 'narrator'"),
+        ({"conversations": [HUMAN, {"from": "function_call", "value": "f(1)"}]}, "turn 2: a tool call must"),
+        ({"conversations": [HUMAN, {"from": "observation", "value": "x"}]}, "follows no call"),
+        ({"conversations": [HUMAN, CALLING]}, "has no tools"),
+        ({"messages": [ASK], "tools": [{"type": "web_search"}]}, "web_search"),
+        ({"messages": [ASK], "functions": '[{"name": '}, "functions is not valid JSON"),
+        ({"instruction": "Add", "history": [["only a question"]]}, "history must be"),
+    ],
+)
+def test_what_is_not_understood_is_named(tmp_path, line, cause):
+    with pytest.raises(InputError, match=f"line 1.*{cause}"):
+        record_in(tmp_path, line)
+
+
+@pytest.mark.parametrize("column", ["history", "images"])
+def test_a_column_that_is_not_sent_is_named(tmp_path, column):
+    (tmp_path / "p.csv").write_text(f"prompt,{column}\nWhat is wrong?,rash\n")
+    warnings = []
+    read_prompts(tmp_path / "p.csv", warn=warnings.append)
+    assert len(warnings) == 1 and column in warnings[0]

@@ -1,25 +1,19 @@
 """Well-known nested formats, as flat rows with the usual columns."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from modi.errors import InputError
-from modi.messages import text_of
+from modi.questions.conversations import are_objects, read_conversation
 from modi.tables import Row, Table, as_text, column_key
 
 NESTING_COLUMNS = ("messages", "conversations", "conversation", "turns", "instances", "body", "target_scores")
 
-_ROLES = {
-    "human": "user",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "bot": "assistant",
-    "model": "assistant",
-}
-_REQUEST_FIELDS = ("messages", "prompt", "tools", "tool_choice", "parallel_tool_calls", "response_format")
+_REQUEST_FIELDS = (
+    *("messages", "prompt", "response_format"),
+    *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
+)
 
 Values = dict[str, Any]
 
@@ -48,8 +42,14 @@ def _flat(row: Row, warnings: list[str]) -> Iterator[Values]:
     if isinstance(scores := values.get("target_scores"), dict) and scores:
         values.pop("target", None)
         values |= {"choices": list(scores), "reference": _best_letter(values.pop("target_scores"), row)}
-    _read_conversation(values, row.place)
-    if not _are_objects(values.get("instances")):
+    if (
+        isinstance(request := values.get("input"), dict) and "messages" in request
+    ):  # OpenAI's preference files
+        values |= values.pop("input")
+        if are_objects(values.get("preferred_output")) and isinstance(values["messages"], list):
+            values["messages"] = values["messages"] + values.pop("preferred_output")
+    read_conversation(values, row.place)
+    if not are_objects(values.get("instances")):
         yield values
         return
     for number, instance in enumerate(instances := values.pop("instances"), 1):
@@ -65,6 +65,9 @@ def _batch_request(row: Row) -> Values:
     if url and not url.endswith(("completions", "responses")):
         raise InputError(f"{row.place}: a request to {url} asks for no answer")
     values = {"id": row.get("custom_id")} | {key: body[key] for key in _REQUEST_FIELDS if key in body}
+    if isinstance(text := body.get("text"), dict) and isinstance(form := text.get("format"), dict):
+        kind, schema = form.get("type"), {key: form[key] for key in form if key != "type"}
+        values["response_format"] = {"type": kind} | ({"json_schema": schema} if schema else {})
     return values | {
         new: body[old] for old, new in (("input", "prompt"), ("instructions", "system")) if old in body
     }
@@ -75,51 +78,3 @@ def _best_letter(scores: dict[str, Any], row: Row) -> str:
     if len(right) != 1:
         raise InputError(f"{row.place}: target_scores must give 1 to exactly one option")
     return chr(ord("A") + right[0])
-
-
-def _read_conversation(values: Values, place: str) -> None:
-    """Under `messages`, in OpenAI's form. A closing turn of the assistant's is the reference."""
-    for key in ("messages", "conversations", "conversation", "prompt", "input"):
-        turns = values.get(key)
-        if isinstance(turns, str) and key not in ("prompt", "input"):
-            with suppress(ValueError, RecursionError):
-                turns = json.loads(turns)
-        if (
-            isinstance(turns, list)
-            and _are_objects(turns)
-            and all(turn.keys() & {"role", "from"} for turn in turns)
-        ):
-            break
-    else:
-        return
-    del values[key]
-    values["messages"] = messages = [_message(turn) for turn in turns]
-    if not all(_is_text(message.get("content")) for message in messages):
-        raise InputError(f"{place}: a message's content must be text, or parts that each have a `text`")
-    # A file of records was asked as it stands.
-    if messages[-1]["role"] == "assistant" and "candidates" not in values:
-        last = messages.pop()
-        if not messages:
-            raise InputError(f"{place}: the conversation has an answer but no question")
-        if not values.keys() & {"reference", "answer"}:
-            values["reference"] = text_of(last).strip() or last.get("tool_calls")
-    # Such files often repeat the first turn beside the conversation.
-    if "prompt" in values and any(text_of(message) == values["prompt"] for message in messages):
-        del values["prompt"]
-
-
-def _message(turn: Values) -> Values:
-    if "role" in turn:  # `weight` is for fine-tuning alone.
-        return {key: value for key, value in turn.items() if key != "weight"}
-    speaker = as_text(turn["from"]).lower()
-    return {"role": _ROLES.get(speaker, speaker), "content": turn.get("value")}
-
-
-def _is_text(content: Any) -> bool:
-    if isinstance(content, list):
-        return all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content)
-    return content is None or isinstance(content, str)
-
-
-def _are_objects(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)

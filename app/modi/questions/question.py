@@ -21,11 +21,12 @@ class Question:
     answer: int | None = None  # The right option.
     is_answered_by_text: bool = False
     system: str = ""  # Only from a column that the user named.
+    earlier_turns: list[Message] = field(default_factory=list)  # Those before `text`.
 
     @property
     def history(self) -> list[Message]:
         """The turns before the last, if it is a conversation."""
-        return self.messages[:-1] if isinstance(self.messages, list) and not self.text else []
+        return self.messages[:-1] if isinstance(self.messages, list) and not self.text else self.earlier_turns
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from modi.questions.conversations import read_history
 from modi.questions.formats import NESTING_COLUMNS, flattened
 from modi.questions.multiple_choice import add_options
 from modi.questions.question import Question, QuestionFile
@@ -50,6 +51,7 @@ def _read(path: Path, layout: Layout | None) -> QuestionFile:
     for question, row in zip(file.questions, table.rows, strict=True):
         texts = [row.text(columns.get(role)) for role in ("context", "question", "input")]
         question.text, question.messages = "\n".join(filter(None, texts)), row.get("messages")
+        question.earlier_turns = read_history(row.get("history"), row.place)
         question.subtask = spelled(row.text(columns.get("subtask")))
         question.system = row.text(columns.get("system") if "system" in table.layout.columns else None)
         if "question" in columns and not question.text and question.messages is None:

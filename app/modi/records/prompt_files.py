@@ -13,11 +13,13 @@ from pydantic import ValidationError
 from modi.errors import InputError, explain
 from modi.messages import text_of, user_message
 from modi.questions import ROLES, Question, QuestionFile, read_questions
+from modi.questions.conversations import read_tools
 from modi.records.record import Record
 from modi.records.store import records_by_id
 from modi.tables import SUBTASK_MARK, Layout, as_text
 
 _CONTEXT_COLUMNS = ("context", "passage", "article", "paragraph", "document", "premise")
+_MEDIA_COLUMNS = ("image", "images", "audio", "audios", "video", "videos")
 
 
 def read_prompts(
@@ -63,6 +65,16 @@ def _check(file: QuestionFile) -> None:
         raise InputError(f"{file.blank[0].place}: the prompt is empty; fill it in or remove the row")
     if "context" not in file.table.layout.columns and (column := file.table.find(*_CONTEXT_COLUMNS)):
         file.warnings.append(f"The column {column} is not sent; to send it, add --column context={column}.")
+    if column := file.table.find(*_MEDIA_COLUMNS):
+        file.warnings.append(f"The column {column} is not sent, since only text is read.")
+    unread = (each for each in file.questions if each.fields.get("history") and not each.earlier_turns)
+    if "history" not in file.columns.values() and (
+        question := next((each for each in unread if each.fields["history"] != "[]"), None)
+    ):
+        file.warnings.append(
+            f"{question.place}: history is not a list of turns, and is not sent; "
+            "to send it as text, add --column context=history."
+        )
 
 
 def _record(question: Question, file: QuestionFile) -> Record:
@@ -77,11 +89,18 @@ def _record(question: Question, file: QuestionFile) -> Record:
     prompt, messages = _with_options(question) or None, others.pop("messages", None)
     if prompt is None and messages is None:
         raise InputError(f"{question.place}: the prompt is empty; fill it in or remove the row")
-    if cells["system"] is not None and (prompt is None) != (messages is None):
+    opening = [] if cells["system"] is None else [{"role": "system", "content": as_text(cells["system"])}]
+    if question.earlier_turns and "candidates" not in others:
+        opening += question.earlier_turns
+        del others["history"]
+    if opening and (prompt is None) != (messages is None):
         turns = user_message(prompt) if prompt else messages if isinstance(messages, list) else [messages]
-        prompt, messages = None, [{"role": "system", "content": as_text(cells["system"])}, *turns]
+        prompt, messages = None, [*opening, *turns]
     fields: dict[str, Any] = {"id": as_text(name).strip(), "prompt": prompt, "messages": messages}
-    texts = {"reference": question.reference, "source": source}
+    others["reference"] = question.reference
+    if "candidates" not in others:  # A file of records was asked as it stands.
+        read_tools(others, question.place)
+    texts = {"reference": others.pop("reference"), "source": source}
     fields |= {key: text for key, cell in texts.items() if (text := as_text(cell).strip())}
     try:
         record = Record.model_validate(json.loads(json.dumps(others, default=str)) | fields)

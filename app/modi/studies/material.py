@@ -69,6 +69,10 @@ def read_material(
     if old:
         _check_old(old, templates.values(), fields, warnings)
     used = {frozenset(template.used) for template in templates.values()}
+    if (tools := file.table.find("tools", "functions")) and not any(
+        {"tools", "functions"} & keys for keys in used
+    ):
+        warnings.append(f"The column {tools} is not sent, so no model can call them; a template may show it.")
     file.blank += [
         each
         for each in file.questions

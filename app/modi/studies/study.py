@@ -34,7 +34,8 @@ class Study:
         template, question = self.material.templates[cell[0]], self.material.questions[cell[1]]
         system = self.system or question.system
         opening = [{"role": "system", "content": system}] if system else []
-        history = [turn for turn in question.history if not (system and turn["role"] == "system")]
+        earlier = [] if "history" in template.used else question.history
+        history = [turn for turn in earlier if not (system and turn["role"] == "system")]
         return [*opening, *history, *user_message(template.fill(question))]
 
     def observations(self, model: str) -> list[Observation]:

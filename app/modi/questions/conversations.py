@@ -1,0 +1,214 @@
+"""Reads the turns, tools and tool calls of fine-tuning files, and writes them in OpenAI's present form."""
+
+import ast
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from modi.errors import InputError
+from modi.messages import Message, text_of
+from modi.tables import as_text
+
+Values = dict[str, Any]
+
+_CALL = "function_call"  # Not one of OpenAI's roles: such a turn becomes the assistant's.
+_SPEAKERS = {
+    "system": ("system",),
+    "developer": ("developer",),
+    "user": ("user", "human"),
+    "assistant": ("assistant", "gpt", "chatgpt", "bot", "model"),
+    "tool": ("tool", "function", "observation", "function_response", "tool_response", "function_call_output"),
+    _CALL: (_CALL, "tool_call"),
+}
+_ROLES = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
+_NOT_SENT = ("weight", "from", "value", "output", "type", "call_id", "function_call")
+_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+
+
+def are_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def read_tools(values: Values, place: str) -> None:
+    """Rewrites a row's `tools` or `functions`, its choice among them, and a reference that calls them."""
+    for key in ("functions", "tools"):
+        tools = _decoded(values.get(key))
+        tools = [tools] if isinstance(tools, dict) else tools
+        if are_objects(tools):
+            if key == "functions" and _decoded(values.get("tools")):
+                raise InputError(f"{place}: it has both tools and functions; list them all under tools")
+            del values[key]
+            values["tools"] = [_tool(tool, place) for tool in tools]
+        elif key == "functions" and isinstance(tools, str) and tools.lstrip().startswith(("[", "{")):
+            raise InputError(f"{place}: functions is not valid JSON")
+    if not are_objects(values.get("tools")):
+        return
+    if choice := _decoded(values.pop("function_call", None) or values.get("tool_choice")):
+        is_bare = isinstance(choice, dict) and "name" in choice
+        values["tool_choice"] = (
+            {"type": "function", "function": {"name": choice["name"]}} if is_bare else choice
+        )
+    calls = _decoded(values.get("reference"))
+    calls = [calls] if isinstance(calls, dict) else calls
+    if are_objects(calls) and all(
+        "function" in call or {"name", "arguments"} <= call.keys() for call in calls
+    ):
+        values["reference"] = _as_reference(_calls(calls, place), place)
+
+
+def read_conversation(values: Values, place: str) -> None:
+    """Moves a row's turns to `messages`. A closing turn of the assistant's is the reference."""
+    for key in ("messages", "conversations", "conversation", "prompt", "input"):
+        turns = values.get(key) if key in ("prompt", "input") else _decoded(values.get(key))
+        if are_objects(turns) and any(turn.keys() & {"role", "from"} for turn in turns):
+            break
+    else:
+        return
+    del values[key]
+    if "candidates" in values:  # A file of records was asked as it stands.
+        values["messages"] = turns
+        return
+    has_tools = bool(_decoded(values.get("tools")) or _decoded(values.get("functions")))
+    values["messages"] = messages = _messages(turns, place, has_tools)
+    if messages[-1]["role"] == "assistant":
+        last = messages.pop()
+        if not messages:
+            raise InputError(f"{place}: the conversation has an answer but no question")
+        if last.get("tool_calls") and not has_tools:
+            raise InputError(f"{place}: the answer calls a tool, but the line has no tools or functions")
+        if not values.keys() & {"reference", "answer"}:
+            calls = _as_reference(last.get("tool_calls") or [], place)
+            values["reference"] = calls or text_of(last).strip() or None
+    # Such files often repeat the first turn beside the conversation.
+    if "prompt" in values and any(text_of(message) == values["prompt"] for message in messages):
+        del values["prompt"]
+
+
+def read_history(cell: Any, place: str) -> list[Message]:
+    """Alpaca's earlier turns: pairs of a question and its answer, or messages. Plain text holds none."""
+    if not isinstance(history := _decoded(cell), list):
+        return []
+    if are_objects(history) and any(turn.keys() & {"role", "from"} for turn in history):
+        return _messages(history, place, has_tools=False)
+    if not any(isinstance(pair, list | tuple) for pair in history):
+        return []
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in history):
+        raise InputError(f"{place}: history must be a list of [question, answer] pairs")
+    return [
+        {"role": role, "content": as_text(text)}
+        for pair in history
+        for role, text in zip(("user", "assistant"), pair, strict=True)
+    ]
+
+
+def _messages(turns: list[Values], place: str, has_tools: bool) -> list[Message]:
+    messages: list[Message] = []
+    unanswered: list[Values] = []
+    num_calls = 0
+    for number, turn in enumerate(turns, 1):
+        message = _message(turn, where := f"{place}, turn {number}", has_tools)
+        if calls := message.get("tool_calls"):
+            for call in calls:
+                num_calls += 1
+                call["id"] = call["id"] or f"call{num_calls:05}"  # Mistral's templates take nine characters.
+            if messages and messages[-1]["role"] == "assistant" and not message.get("content"):
+                messages[-1]["tool_calls"] = [*(messages[-1].get("tool_calls") or []), *calls]
+                unanswered += calls
+                continue
+            unanswered = list(calls)
+        if message["role"] == "tool":
+            messages += _results(message, unanswered, where, turns[number:])
+        else:
+            messages.append(message)
+    return messages
+
+
+def _message(turn: Values, place: str, has_tools: bool) -> Message:
+    speaker = as_text(turn.get("role") or turn.get("from") or turn.get("type"))
+    if (role := _ROLES.get(speaker.strip().lower())) is None:
+        raise InputError(f"{place}: the role {speaker!r} is none of {', '.join(_SPEAKERS)}")
+    content = next((turn[key] for key in ("content", "value", "output") if key in turn), None)
+    if role == _CALL:
+        return {"role": "assistant", "content": None, "tool_calls": _calls(content or turn, place)}
+    message = {key: value for key, value in turn.items() if key not in _NOT_SENT} | {"role": role}
+    if content is not None:
+        message["content"] = content
+    if "call_id" in turn:
+        message["tool_call_id"] = turn["call_id"]
+    if isinstance(content, list) and all(
+        isinstance(p, dict) and isinstance(p.get("text"), str) for p in content
+    ):
+        message["content"] = [part | {"type": "text"} for part in content]
+    elif role == "tool":
+        message["content"] = as_text(content)
+    elif not isinstance(content, str | None):
+        raise InputError(f"{place}: a message's content must be text, or parts that each have a `text`")
+    if calls := turn.get("tool_calls") or turn.get("function_call"):
+        message["tool_calls"] = _calls(calls, place)
+    elif role == "assistant" and has_tools and (tagged := _TAGGED_CALL.findall(text_of(message))):
+        message["tool_calls"] = _calls(tagged, place)
+        message["content"] = _TAGGED_CALL.sub("", text_of(message)).strip() or None
+    return message
+
+
+def _results(message: Message, unanswered: list[Values], place: str, later: list[Values]) -> list[Message]:
+    """A tool's turn, tied to the calls that it answers. Those are taken off `unanswered`."""
+    if message.get("tool_call_id"):
+        unanswered[:] = [call for call in unanswered if call["id"] != message["tool_call_id"]]
+        return [message]
+    if not unanswered:
+        raise InputError(f"{place}: a tool's result follows no call")
+    if len(unanswered) > 1 and not (later and _message(later[0], place, False)["role"] == "tool"):
+        results = _decoded(message["content"])
+        if not isinstance(results, list) or len(results) != len(unanswered):
+            raise InputError(
+                f"{place}: {len(unanswered)} calls need a turn each, or a list of as many results"
+            )
+        return [
+            message | {"content": as_text(each), "tool_call_id": unanswered.pop(0)["id"]} for each in results
+        ]
+    call = next(
+        (each for each in unanswered if each["function"]["name"] == message.get("name")), unanswered[0]
+    )
+    unanswered.remove(call)
+    return [message | {"tool_call_id": call["id"]}]
+
+
+def _calls(written: Any, place: str) -> list[Values]:
+    written, calls = _decoded(written), []
+    for call in map(_decoded, written if isinstance(written, list) else [written]):
+        function = call.get("function", call) if isinstance(call, dict) else None
+        if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+            raise InputError(f"{place}: a tool call must be JSON with a name and arguments")
+        arguments = as_text(function.get("arguments") or function.get("parameters") or {})
+        function = {"name": function["name"], "arguments": arguments}
+        calls.append({"id": call.get("call_id") or call.get("id"), "type": "function", "function": function})
+    return calls
+
+
+def _as_reference(calls: list[Values], place: str) -> list[Any]:
+    """The form in which a model's calls are scored."""
+    pairs = [[call["function"]["name"], _decoded(call["function"]["arguments"])] for call in calls]
+    for name, arguments in pairs:
+        if not isinstance(arguments, dict):
+            raise InputError(f"{place}: the arguments of {name} are not a JSON object")
+    return pairs
+
+
+def _tool(tool: Values, place: str) -> Values:
+    if isinstance(tool.get("function"), dict):
+        return {"type": "function"} | tool
+    if not isinstance(tool.get("name"), str):
+        raise InputError(f"{place}: a tool must be a function with a name, not {as_text(tool)[:60]}")
+    names = {"input_schema": "parameters"}
+    return {"type": "function", "function": {names.get(key, key): tool[key] for key in tool if key != "type"}}
+
+
+def _decoded(cell: Any) -> Any:
+    """The list or object that a cell holds as text, in JSON or as a data frame saves it; or else the cell."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        for decode in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, RecursionError, TypeError, MemoryError):
+                return decode(cell.strip())
+    return cell
