@@ -104,7 +104,7 @@ KINDS = {
         ["0,250", "0.25"],
         ["250"],
         ["12{,}500", "12,500", "12500", r"12\,500", r"\$12,\!500"],
-        ["about 2.7", "2.7", r"\approx 2.7", "The answer is approximately 2.70.", "~2.7"],
+        ["about 2.7", "2.7", r"\approx 2.7", "The answer is approximately 2.70."],
         ["2,5"],
         ["2, 5", r"\boxed{2} and \boxed{5}", r"\boxed{2, 5}", "2 and 5", "(a) \\boxed{2}\n(b) \\boxed{5}"],
         [r"\boxed{3} and \boxed{5}"],
@@ -128,7 +128,7 @@ KINDS = {
         ["n!"],
         ["n"],
     ],
-    "strings": [["'abc'", "abc", "ABC"], ["aBc"], ["' abc'"]],
+    "strings": [["'abc'", "abc", "`abc`"], ["ABC"], ["aBc"], ["' abc'"]],
     "languages": [
         [
             "42",

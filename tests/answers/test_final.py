@@ -91,4 +91,4 @@ def test_any_text_gives_an_answer_or_none(text):
 
 
 def test_half_a_surrogate_pair_is_spelled_out():
-    assert final_answer(r'{"answer": "x \ud83d"}').encode() == rb"x\ud83d"
+    assert final_answer(r'{"answer": "x \ud83d"}').encode() == rb"x \ud83d"

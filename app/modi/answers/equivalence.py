@@ -1,27 +1,42 @@
-"""Whether an answer matches a reference, for scorers: all that the vote accepts, and what needs both in view.
+"""Compares answers for scorers, which see both at once and have time, and so accept more than the vote.
 
 `8` may match `8 g` and `8 kg`, though those two differ. No spelling can say that, so the vote misses it.
+`equivalent` compares two models' answers. `matches_reference` also trusts one side to be right.
 """
 
 import re
 import threading
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-from modi.answers.final import Stated, spelling
-from modi.answers.normalize import Quantity, plain, quantity_in, unit_named, without_markup
+from modi.answers.final import Stated, is_non_answer, spelling, stated_answer, without_code
+from modi.answers.normalize import (
+    MAX_FINAL_CHARS,
+    QUALIFIER_AFTER,
+    QUALIFIER_BEFORE,
+    VERSION,
+    Quantity,
+    normalize,
+    plain,
+    qualified,
+    quantity_in,
+    unit_named,
+    without_markup,
+)
 
 _COUNTED = re.compile(
     r"(?:[a-z]+ ){0,2}(?:[a-z]{2,}s|people|children|men|women|feet|fish|sheep)(?:[ /][a-z]+){0,3}"
 )
 _CHANGES_THE_NUMBER = re.compile(
-    r"\b(?:or|and|not|to|than|plus|minus|ago|mars|(?:dozen|hundred|thousand|[mb]illion|third|quarter|\w+th)s"
-    r"|dozen|hundred|halves)\b"
+    rf"\b(?:{QUALIFIER_BEFORE}|{QUALIFIER_AFTER}|or|and|to|than|plus|before|after|mars|halves"
+    r"|(?:dozen|hundred|thousand|[mb]illion|third|quarter|(?!mon)\w+th)s)\b",
+    re.IGNORECASE,
 )
 
 
-def equivalent(answer: Stated, reference: Stated) -> bool:
+def equivalent(answer: Stated, reference: Stated, may_be_version: bool = True) -> bool:
     spellings = spelling(answer), spelling(reference)
     if spellings[0] == spellings[1]:
         return True
@@ -31,10 +46,16 @@ def equivalent(answer: Stated, reference: Stated) -> bool:
         return True
     one, other = map(_quantity, spellings)
     if one and other:
+        is_amount = "$" in answer.text + reference.text or unit_named(one.unit) or unit_named(other.unit)
+        if may_be_version and not is_amount and any(map(VERSION.fullmatch, (one.number, other.number))):
+            return False
         return _same_quantity(one, other) or _same_quantity(other, one)
     if any(quantity and quantity.unit and not _may_be_a_variable(quantity) for quantity in (one, other)):
         return False
     texts = answer.text, reference.text
+    # math-verify ignores the case of a variable.
+    if spellings[0].lower() == spellings[1].lower():
+        return False
     return all(map(is_mathematics, texts)) and same_value(*texts)
 
 
@@ -48,6 +69,8 @@ def _is_its_letter(text: str, spelled: str) -> bool:
 
 
 def _quantity(spelled: str) -> Quantity | None:
+    if re.fullmatch(r"\$\d", spelled):
+        return Quantity(spelled[1], "")
     return Quantity(spelled, "") if re.fullmatch(r"-?[\d.]+e-\d{2}", spelled) else quantity_in(spelled)
 
 
@@ -76,13 +99,128 @@ def _is_a_unit(words: str) -> bool:
     return unit_named(first) is not None or bool(_COUNTED.fullmatch(words))
 
 
+# Against a reference, the answer may stand in a closing sentence, and be written in more ways.
+
+_ABOUT_VERSIONS = re.compile(r"\b(?:versions?|releases?|section|chapter|python)\b", re.IGNORECASE)
+_NAMED = re.compile(r"(?:\\angle ?)?[A-Za-z]{1,3}(?:_\w)? ?(?:=|\\in\b) ?(?=[^=]+$)")
+_COUNTER = re.compile(
+    r"(?<=\d) ?(?![十百千万萬亿億兆半多余成折倍月]|以[上下]|分之)[\u3040-\u9fff\uac00-\ud7af]{1,3}$"
+)
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|(?<=。)|(?<=[^:\s$\[\\])\s*\n\s*(?=[A-Z*#])")
+_NUMBER = r"\\?[$€£]?(?:\d+(?:[.,]\d+| \d{3}\b)*|\.\d+)"
+_VALUE = re.compile(
+    r"\$\$[^$]+\$\$|\$(?:\\\$|[^$\n])+\$(?!\d)|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{.+\\end\{\w+\}"
+    r"|-?\\[dt]?frac\{\w+\}\{\w+\}"
+    rf"|(?<![\w.,/:^\\{{-])[-–−]?{_NUMBER}(?: ?[-+*/×=^:] ?-?{_NUMBER})*+(?![A-Za-z\d!^(²³]|-\w)"
+    r"|(?<=[\u3040-\u9fff])-?\d+(?:[./]\d+)?(?:[\u3040-\u9fff]{1,3}(?=。|$))?",
+    re.DOTALL,
+)
+# Beside a box, as in "at least \boxed{3}" for "At least how many?", these words are no part of the answer.
+_ECHOES_THE_QUESTION = re.compile(r"^at (?:least|most) | (?:ago|(?:in|de)crease|loss|north|south|east|west)$")
+_COPULA = re.compile(
+    r"(?:\b(?:is|are|was|were|be|equals?|get|gives)(?: about| approximately| exactly)?:?|[=≈:是为])[\s*]*$"
+)
+_IN_DOUBT = re.compile(
+    r"\b(?:not|no|never|cannot|neither|or|if|unless|between|maybe|perhaps|might|but|wrong|incorrect|except"
+    r"|suppose|assume|let|step|half|twice|root of)\b|n['’]t|[?？不或]",
+    re.IGNORECASE,
+)
+
+
+def matches_reference(
+    text: str, reference: str, pattern: re.Pattern[str] | None = None, prompt: str = ""
+) -> bool:
+    """Whether a reply's final answer is the reference's. The prompt tells a version from an amount."""
+    if normalize(text) == normalize(reference):
+        return True
+    may_be_version = bool(_ABOUT_VERSIONS.search(prompt))
+    wanted = list(_readings(reference, pattern))
+    return any(
+        equivalent(one, other, may_be_version) or _loosely_equivalent(one, other, may_be_version)
+        for one in _readings(text, pattern)
+        for other in wanted
+    )
+
+
+def label_key(text: str) -> str:
+    """The spelling of a label or a name, in which words in capitals are words like any other."""
+    if re.fullmatch(r"(?=.*[A-Z]{4})[A-Z][A-Za-z ,'-]*\.?|NO\.?", text := without_markup(text).strip()):
+        text = text.title()
+    return normalize(text)
+
+
+def _readings(text: str, pattern: re.Pattern[str] | None) -> Iterator[Stated]:
+    """The stated answer, and then the value that it, or else the closing sentence, arrives at."""
+    text = text.strip()
+    if stated := stated_answer(text, pattern):
+        yield stated
+        sentence = stated.text
+        if "\\boxed" in text and (boxed := _ECHOES_THE_QUESTION.sub("", sentence)) != sentence:
+            yield Stated(boxed)
+        if stated.is_exact or is_non_answer(sentence) or quantity_in(spelling(stated)):
+            return
+        words = re.fullmatch(r"The [\w' ]+ is (\D+)", sentence)
+        if words and sentence != text and not _IN_DOUBT.search(sentence):
+            yield Stated(words[1])
+    elif len(text) <= MAX_FINAL_CHARS and is_mathematics(text):
+        yield Stated(text)
+        return
+    else:
+        closing = _SENTENCE_BREAK.split(without_code(text)[-2 * MAX_FINAL_CHARS :].strip())[-2:]
+        is_farewell = re.match(r"I hope|Hope |Let me know", closing[-1])
+        sentence = closing[0 if is_farewell else -1]
+    if value := _value_in(sentence):
+        yield Stated(value, may_be_choice=False)
+
+
+def _value_in(sentence: str) -> str | None:
+    """The one value that a sentence asserts: its only one, or the only one that follows a word like `is`."""
+    values, words = list(_VALUE.finditer(sentence)), _VALUE.sub(" ", sentence)
+    if _IN_DOUBT.search(words) or re.search(r"[\\{}\[\]_<>=+/]|^\W*[A-Z]\w*\W*$(?<![:\s])", words):
+        return None
+    if not re.search(
+        r"(?i:answer|\bis\b)|\b[a-z]+ +[a-z]+\b|[是为]|^(?:So|Thus|Hence|Therefore|We)\b", words
+    ):
+        return None  # a name or a date, such as `Apollo 11`
+    if len(values) > 1:
+        values = [value for value in values if _COPULA.search(sentence, 0, value.start())]
+    if len(values) != 1:
+        return None
+    before, after = sentence[: values[0].start()], sentence[values[0].end() :]
+    if re.match(r"\W*(?:,|and|to|times|in|out of) +[-$\\\d]", after) or re.search(
+        r"[a-z] [A-Z]\w+ $", before
+    ):
+        return None  # one of a list, a range or a name
+    return qualified(values[0][0], before, after)
+
+
+def _loosely_equivalent(answer: Stated, reference: Stated, may_be_version: bool) -> bool:
+    if answer.is_exact or reference.is_exact:
+        return False
+    one, other = (without_markup(each.text).strip(" .。") for each in (answer, reference))
+    if re.fullmatch("[a-j]", letter := spelling(reference).strip("'")):
+        return bool(re.match(rf"\(?{letter}(?:\.?$|[).:] (?!.*\b[a-j][).] ))", one, re.IGNORECASE))
+    if one.strip("'\"`") == other.strip("'\"`") or label_key(one) == label_key(other):
+        return True
+    if len(re.findall(r"=|\\in\b", f"{one} {other}")) == 1:  # `PQ = 7` is 7, but `y = 7` is not `x = 7`
+        one, other = (each[name.end() :] if (name := _NAMED.match(each)) else each for each in (one, other))
+    one, other = (re.sub(r"(?<=\d) (?=\d{3}\b)", ",", each) for each in (one, other))
+    if bool(_COUNTER.search(one)) != bool(_COUNTER.search(other)):
+        one, other = _COUNTER.sub("", one), _COUNTER.sub("", other)
+    if "." in one + other:
+        one, other = (re.sub(r"^([-–]?\d+),(\d\d?|\d{4,})\b(?!,)", r"\1.\2", each) for each in (one, other))
+    return equivalent(Stated(one, may_be_choice=False), Stated(other, may_be_choice=False), may_be_version)
+
+
 # Formulas are compared by math-verify. A pair can take 250 ms, so this is never used on the request path.
 
 TIMEOUT_S = 5
 _MAX_CHARS = 200
 
-_NAMES = re.compile(r"\\begin\{\w+\}|\\end\{\w+\}|\\[a-zA-Z]+|sqrt|sin|cos|tan|log|ln|exp|pi")
-_WORD = re.compile(r"[^\W\d_]{3}|(?<![\w)}])[^\W\d_]{2}(?![\w(^])|\d ?(?:st|nd|rd|th)\b|['\"]")
+_NAMES = re.compile(
+    r"\\begin\{\w+\}(?:\{[lcr]+\})?|\\end\{\w+\}|\\\\|\\[a-zA-Z]{2,}|sqrt|sin|cos|tan|log|ln|exp|pi"
+)
+_WORD = re.compile(r"[^\W\d_]{3}|(?<![\w)}])[^\W\d_]{2}(?![\w(^])|\d ?(?:st|nd|rd|th)\b|['\"`]|\$\D|\\\w\b")
 # math-verify would work out a range, a score, a date, a time or a code, and ignore the order of a ranking.
 _NOT_ARITHMETIC = re.compile(r"\d+(?:[-–:]\d+)+|\d+(?:[./]\d+){2,}|0\d+|\d+(?:, ?\d+){2,}|\d+,\d+|\[.*\]")
 _EXPLOSIVE = re.compile(r"\^\(?-?\d{5}|\^\([^()]*[!^]|\^\w+ ?[!^]|\d{4}\)?!|!\)?[!^]|\)\^.*\)\^.*\)\^")

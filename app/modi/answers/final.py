@@ -10,7 +10,7 @@ from collections import deque
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from modi.answers.normalize import MAX_FINAL_CHARS, is_measure, normalize, without_markup
+from modi.answers.normalize import MAX_FINAL_CHARS, normalize, qualified, without_markup
 
 MAX_PHRASE_WORDS = 8
 
@@ -46,7 +46,13 @@ def final_answer(text: str, pattern: re.Pattern[str] | None = None) -> str | Non
 def spelling(stated: Stated) -> str:
     if stated.is_exact:
         return stated.text
-    return (stated.may_be_choice and choice_in(stated.text)) or normalize(stated.text)
+    if stated.may_be_choice and (choice := choice_in(stated.text)):
+        return choice
+    spelled = normalize(stated.text)
+    # The choice `B` is spelled `b`, so a small letter needs a spelling of its own.
+    if re.fullmatch("[a-z](?:,[a-z])*", spelled):
+        return f"'{spelled}'"
+    return spelled.lower() if re.fullmatch("[A-Z]", spelled) else spelled
 
 
 # Multiple choice: the letters of options, as distinct from initials.
@@ -84,7 +90,7 @@ def choice_in(text: str) -> str | None:
     """`b` for `(B)` or `B) Paris`, and `b,d` for `B and D`. None for `C. Dickens`, which may be a name."""
     text = text.strip()
     is_initial = bool(_NAME.match(text))  # in `**C**. Dickens` the markup sets the letter apart
-    text = without_markup(text).replace("（", "(").replace("）", ")").strip("*「」 ")
+    text = without_markup(text).replace("（", "(").replace("）", ")").strip("`「」 ")
     if label := _LABEL.match(text):
         text = text[label.end() :]
     if letters := _LETTERS.match(text):
@@ -194,7 +200,7 @@ def answer_field(text: str) -> Stated | None:
     try:
         value, end = json.JSONDecoder(strict=False).raw_decode(rest)
         # In `"answer": 3/4` the decoder stops early.
-        if rest[end:].lstrip(" ")[:1] in ("", "}", "\n", "\r") or re.match(r""",\s*["'}]""", rest[end:]):
+        if rest[end:].lstrip(" ")[:1] in ("", "}", "`", "\n", "\r") or re.match(r""",\s*["'}]""", rest[end:]):
             return None if value is None else Stated(_as_text(value) or "''")
     except ValueError:
         pass
@@ -203,8 +209,10 @@ def answer_field(text: str) -> Stated | None:
     return Stated(line) if _LITERAL.match(line) else None
 
 
-def _plain_number(digits: str) -> float | int:
-    number = float(Decimal(digits))
+def _plain_number(digits: str) -> float | int | str:
+    number = float(digits)
+    if Decimal(repr(number)) != Decimal(digits):  # it has more digits than a float holds
+        return digits
     return int(number) if number.is_integer() else number
 
 
@@ -221,7 +229,6 @@ _BOX = re.compile(r"\\(?:boxed|fbox)\s{0,3}\{")
 _STARTS_AFRESH = re.compile(
     r"\b(?:final answers?|wait|actually|correction|mistake|wrong|incorrect|instead|recheck)\b", re.IGNORECASE
 )
-_WORD_AFTER = re.compile(r"(?:[ $*]|\\[),; ]|\\text\{){0,6}(\\?%|°[CF]|[^\W\d]{1,20}(?:/\w{1,8})?)")
 
 
 def boxed_answer(text: str) -> tuple[str, int] | None:
@@ -237,8 +244,8 @@ def boxed_answer(text: str) -> tuple[str, int] | None:
             return None
         end = box.end() + len(content) + 1
         if content.strip():
-            word = _WORD_AFTER.match(text, end)
-            parts.append(f"{content.strip()} {word[1]}" if word and is_measure(word[1]) else content.strip())
+            before = text[max(0, box.start() - 30) : box.start()]
+            parts.append(qualified(content.strip(), before, text[end : end + 80]))
     if len({part.split()[0] for part in parts}) == 1 and all(parts[-1] in part for part in parts):
         parts = parts[-1:]  # said twice
     answer = ", ".join(parts)
@@ -256,7 +263,8 @@ def _braced(text: str) -> str | None:
 
 # Phrases such as "the answer is".
 
-_FILLER = r"(?:[*_\s…]|\.\.\.){0,20}+(?=\S)"
+# Marks that touch the answer may belong to it, as in `**kwargs`, `__init__` and `...rest`.
+_FILLER = r"(?:(?<!\s)[*_]{1,3}+(?!\S)|\s|(?:…|\.\.\.)(?![a-z])){0,20}+(?=\S)"
 _ENGLISH = re.compile(
     r"\b(?:answers?|(?:correct|best|closest) (?:option|choice)s?)(?: to (?:the|this|your) \w{1,12})?"
     r"(?:,? (?:is|are|would be|must be|should be)\b[*_]{0,2} ?:?"
@@ -278,6 +286,7 @@ _EAST_ASIAN = re.compile(
 
 _WEIGHS_OPTIONS = re.compile(r"\boptions?\b|\bchoices\b|\([A-J]\)|^\W{0,4}B[.)] ", re.MULTILINE)
 _DOUBTED = re.compile(r"(?:\bwrong|\bincorrect|(?:\bif|\bwhether|(?:n't|not) think(?: that)?) the) $", re.I)
+_BOLD_END = re.compile(r"(?<![\s/(])\*\*(?![\w(/])")
 _NUMBERED = re.compile(r"[\s*#]*(?:Q(?:uestion)? ?)?\d{1,2}[.):][\s*]*")
 _DECIMAL_COMMA = re.compile(r"(?<![\d,(\[])(\d+),(\d+)(?![\d,])")
 _THOUSANDS_OR_DECIMAL = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![\d.,]?\d)")
@@ -304,6 +313,8 @@ def _after(phrase: re.Pattern[str], text: str) -> str | None:
         if _DOUBTED.search(lead):
             continue
         rest = text[match.end() : match.end() + MAX_FINAL_CHARS]
+        if text[max(0, match.end() - 200) : match.end()].rpartition("\n")[2].count("**") % 2:
+            rest = _BOLD_END.sub("", rest, count=1)  # of the bold in which the phrase stands
         if re.match(r"[A-Z]\. \w\w", rest) and _WEIGHS_OPTIONS.search(text):
             rest = f"{rest[0]}){rest[2:]}"  # among options, the `B.` in `B. Paris` is no initial
         if answer := opening_answer(rest, is_on_new_line="\n" in match[0]):
@@ -317,8 +328,8 @@ _TITLES = "Dr Mr Mrs Ms St Mt Prof Gen Sen Rev vs [A-ZА-Я]"
 _NOT_A_TITLE = "".join(rf"(?<!\b{title})" for title in _TITLES.split())
 # A full stop ends the answer only if a sentence follows it, which it does not in `Jan. 5` or `4. Juni`.
 _SENTENCE_END = re.compile(
-    rf"(?:{_NOT_A_TITLE}\.|(?<=[!?]))[*_]{{0,2}} +(?=[A-ZА-ЯÀ-Ý][\w']*,? [a-zа-яà-ÿ\d$])"
-    rf"|(?:\.|(?<=[!?]))[*_]{{0,2}} +(?={SENTENCE_OPENERS})|。|です|である|입니다"
+    rf"(?:{_NOT_A_TITLE}(?<![ .])\.|(?<=[!?]))[*_]{{0,2}} +(?=[A-ZА-ЯÀ-Ý][\w']*,? [a-zа-яà-ÿ\d$])"
+    rf"|(?:(?<![ .])\.|(?<=[!?]))[*_]{{0,2}} +(?={SENTENCE_OPENERS})|。|です|である|입니다"
     r"|,? (?:because|since|weil|porque|parce que|потому что) |, (?:which|as|da|denn|car|ya que|так как) "
     r"| (?:as|[-–—]) (?:it|this|that|they|there|we|shown|explained|calculated)\b"
 )
@@ -347,6 +358,8 @@ def opening_answer(text: str, is_on_new_line: bool) -> str | None:
         joint = ", " if _BULLET.match(lines) or re.match(r"\(?[A-Z][.)] ", lines) else " "
         lines = joint.join(filter(None, map(str.strip, _BULLET.sub("", lines).splitlines())))
     answer = _SENTENCE_END.split(lines, maxsplit=1)[0]
+    if answer.startswith("**") and answer.count("**") == 1 < lines.count("**"):
+        answer += "**"  # the bold closed after the full stop
     if is_non_answer(answer):
         return answer  # it withdraws whatever was said before
     return answer if is_short(answer) and not _LEADS_ON.match(answer) else None

@@ -1,4 +1,8 @@
-"""One spelling for a short answer: `$1,000.00` and `**1000**` are `1000`, and `8 grams` is `8 g`."""
+"""One spelling for a short answer: `$1,000.00` and `**1000**` are `1000`, and `8 grams` is `8 g`.
+
+Only what is known to be a number, ordinary words, a formula or a list is respelled. Anything else may be a
+command, a path or a symbol, in which every character counts, and it stays as it was written.
+"""
 
 import re
 import unicodedata
@@ -7,76 +11,113 @@ from typing import NamedTuple
 
 MAX_FINAL_CHARS = 400
 
-_REPLACEMENTS = str.maketrans(
-    {"−": "-", "⁄": "/", "’": "'", "‘": "'", "“": "'", "”": "'", '"': "'", "«": "'", "»": "'"}
-    | {"「": "'", "」": "'", **{wide: str(digit) for digit, wide in enumerate("０１２３４５６７８９")}}
-)
-# An exclamation mark after a number or a variable is a factorial.
-_FULL_STOP = re.compile(r"(?:(?<!\.)\.|。|(?<=[^\W\d]{2})!{1,3})$")
-_ENCLOSED = re.compile(r"('|\*|___) ?(.+?) ?\1")
-_SPACED_LITERAL = re.compile(r"'(?:\s.*|.*\s|.*(?:\s\s|[\t\n]).*)'", re.DOTALL)  # where spaces are the point
-_INCHES = re.compile(r'^([\d.]{1,20})"(?=\.?$)')
-_LETTERS = re.compile(r"[^\W\d_]+")
-_FUNCTIONS = {"sqrt", "sin", "cos", "tan", "log", "exp"}
-_SPACE_BY_SYMBOL = re.compile(r" (?=\W)|(?<=\W) ")
-_IMPLIED_PRODUCT = re.compile(r"(?<=[\d)])[ *](?=[^\W\d])|(?<=\w)[ *](?=sqrt|pi\b)")
+_PLAIN_CHARACTERS = str.maketrans("−⁄’‘“”«»「」０１２３４５６７８９", '-/\'\'""""""0123456789')
+# Not the dot in `git add .`, nor the mark in `3!` or `println!`.
+_FULL_STOP = re.compile(r"""(?<=[\w)\]}'"`$%°€£!+#])\.$|(?<=\w\*\*)\.$|。$|^([A-Z][a-z]{2,}[a-z ]*|No)!+$""")
+_EMPHASIZED = re.compile(r"(\*|___) ?([A-Z\d(][^*]*?) ?\1\.?")
+_QUOTED = re.compile(r"""(`+|'|")((?:(?!\1).|(?<=\w)'(?=\w))+)\1""", re.DOTALL)
+_STRING = re.compile(r"""'([^']*)'|"([^"]*)"|\s*([,:\[\](){}])\s*""")
 _NUMBER_PAIR = re.compile(r"(-?[\d./]+)(?:, |,? and )(-?[\d./]+)")
+
+_WORD = r"(?:(?:[A-Z]\.)++(?: ?[A-Z]\.)*+[^\W_]*+|\d++(?:[.,]\d++)++|[^\W_]++(?:['-][^\W_]++)*+'?)"
+_WORDS = re.compile(rf"{_WORD}(?:\)?(?:[,.:;]| &)? \(?{_WORD})*+\)?")
+_SHORT_WORDS = re.compile(r"A[nst]?|B[ey]|D[aeiou]|El|Go|He|I[fnst]|L[ae]|M[ey]|No|O[fnr]|So|To|Up|We")
+
+_LATEX = re.compile(
+    r"\\(?:[dtc]?frac|sqrt|text|math|mbox|boxed|begin|left|[cl]?dots|cdot|times|div|circ|degree|approx|infty"
+    r"|pi|pm|cup|[lgn]eq?|sin|cos|tan|log|ln|alpha|beta|theta|quad)|\\[{%,!]|\{,\}"
+)
+_FUNCTIONS = re.compile(r"sqrt|sin|cos|tan|log|exp")
+_OPERATOR = re.compile(r"[-+*/^=<>≤≥(,√π×²³½⅓⅔¼¾]|\d ?[^\W\d]")
+_NOT_A_FORMULA = re.compile(
+    r"""[^\W\d_]{3} | ^(?!pi|ln)[a-z]{2}\ [^=]                         # a word, or a command such as `ls`
+      | [$%&@\#?;"'`~\\] | ^[*^/.] | --|\+\+|//|\s\.|!\ =|\*\ \* | \[[^,\]]*\]  # signs that belong to code
+      | [\w)]\ (?:[-+/^]|\*\*?+)\S | [\w)](?:[-+/^]|\*\*?+)\s           # a space on one side, as in `a -b`
+    """,
+    re.VERBOSE,
+)
+_SPACE_BY_SYMBOL = re.compile(r" (?=\W)|(?<=\W) ")
+_IMPLIED_PRODUCT = re.compile(r"(?<=\d)[ *](?=[^\W\d])|(?<=\w)[ *](?=sqrt|pi\b)")
 
 
 def normalize(answer: str) -> str:
-    text = _INCHES.sub(r"\1 inch", unicodedata.normalize("NFC", answer)).translate(_REPLACEMENTS).strip()
+    text = unicodedata.normalize("NFC", answer).translate(_PLAIN_CHARACTERS).strip()
     if len(text) > MAX_FINAL_CHARS:
-        return " ".join(text.casefold().split())
-    if text.startswith(("[", "(", "{")) and "'" in text:
-        # In a literal such as ['a b', 'C'], what stands between quotes counts exactly.
-        parts = text.rstrip(".").split("'")
-        parts[::2] = ["".join(part.split()) for part in parts[::2]]
-        return "'".join(parts)
-    if _SPACED_LITERAL.fullmatch(text):
         return text
-    text = _trimmed(" ".join(plain(text).split()))
+    text = _without_full_stop(_BOLD.sub(r"\1", text))
+    if emphasized := _EMPHASIZED.fullmatch(text):
+        text = _without_full_stop(emphasized[2])
+    if text == '""':
+        return "''"
+    if quoted := _QUOTED.fullmatch(text):
+        mark, inner = quoted.groups()
+        if mark == '"' and (words := _ordinary_words(_without_full_stop(inner))):
+            return words
+        if mark[0] != "`":  # in a shell, the kind of quotes counts
+            return text if "$" in inner else f"'{inner}'" if inner != inner.strip() else inner
+        return _list_literal(inner) or inner
+    if literal := _list_literal(text):
+        return literal
+    bare = _without_full_stop(without_markup(text).strip())
+    text = _without_full_stop(" ".join(plain(text).split()))
     if pair := _NUMBER_PAIR.fullmatch(text):
         return f"{pair[1]}, {pair[2]}"  # the space sets it apart from a decimal comma
     if quantity := quantity_in(text):
         number, unit = quantity
-        return f"{number} {unit if unit_named(unit) else _words(unit)}".strip()
-    if _is_formula(text):
+        is_symbol = len(unit) < 4 or unit_named(unit)
+        return f"{number} {unit if is_symbol else _ordinary_words(unit) or unit}".strip()
+    is_formula = _OPERATOR.search(bare) and not _NOT_A_FORMULA.search(_FUNCTIONS.sub("f", bare))
+    if is_formula or (_LATEX.search(bare) and not re.match(r"\w:\\", bare)):
         return _IMPLIED_PRODUCT.sub("", _SPACE_BY_SYMBOL.sub("", text))
-    return _words(text).removeprefix("the ") or answer.strip(" .*\n")
+    return _ordinary_words(" ".join(bare.split())) or bare or answer.strip()
 
 
-def _trimmed(text: str) -> str:
-    text = _FULL_STOP.sub("", text).rstrip()
-    enclosed = _ENCLOSED.fullmatch(text)
-    return _FULL_STOP.sub("", enclosed[2]) if enclosed else text
+def _without_full_stop(text: str) -> str:
+    return _FULL_STOP.sub(r"\1", text)
 
 
-def _is_formula(text: str) -> bool:
-    """In a formula the case of a letter counts: `R - r` is not `r - R`."""
-    has_words = any(len(word) > 2 and word not in _FUNCTIONS for word in _LETTERS.findall(text))
-    return not has_words and bool(re.search(r"[-+*/^=<>≤≥(]|\d ?[^\W\d]", text))
+def _list_literal(text: str) -> str | None:
+    """A list, tuple or mapping with strings in it. What stands between quotes counts exactly."""
+    if not (text.startswith(("[", "(", "{")) and re.search("['\"]", text)) or "$" in text:
+        return None
+    return _STRING.sub(lambda part: part[3] or repr(part[1] or part[2] or ""), text)
 
 
-def _words(text: str) -> str:
-    return _SPACE_BY_SYMBOL.sub("", _LETTERS.sub(_folded, text))
+def _ordinary_words(text: str) -> str | None:
+    """The words without the capitals that only open a name or a sentence. None if the text is not words.
+
+    Capitals stay in `CO`, `Co`, `mRNA` and `cd Documents`.
+    """
+    if not _WORDS.fullmatch(text):
+        return None
+    text = re.sub(r"(?<=\b[A-Z]\.) ", "", re.sub(r"^[Tt]he ", "", text))
+    if text in ("No", "YES", "TRUE", "FALSE"):
+        return text.lower()
+    if text[0].islower() or len(text) < 3:
+        return text
+    return re.sub(r"\w+", lambda word: _uncapitalized(word[0]), text)
 
 
-def _folded(match: re.Match[str]) -> str:
-    """Mixed case, as in `mRNA` or `aBc`, is deliberate."""
-    word = match[0]
-    return word.casefold() if word.isupper() or word[1:] == word[1:].lower() else word
+def _uncapitalized(word: str) -> str:
+    is_ordinary = word.isalpha() and word.istitle() and (len(word) > 2 or _SHORT_WORDS.fullmatch(word))
+    return word.lower() if is_ordinary else word
 
 
 # Markdown and LaTeX become plain text, with parentheses wherever braces did the grouping.
 
 _MAX_DEPTH = 6
 _GROUP = r"\{([^{}]{0,400})\}"
-_WRAPPER = re.compile(rf"\\(?:text(?:bf|it|rm)?|math(?:rm|bf|it)|operatorname|mbox|boxed)\s?{_GROUP}")
-_SPACING = re.compile(r"\\[,;: ]|\\q?quad\b|(?<=\w)~")
-_MARKUP = re.compile(
-    r"(?<!\\)\\[!()\[\]]|\\(?:left|right|displaystyle)(?![a-z])|\\?\$|`"
-    r"|(?<![\w)\s])\*\*|^\*\*|(?<=\s)\*\*(?!\s)|(?<!\s)\*\*(?![\w(-])"  # bold, but not the power in `2**3`
+_WRAPPER = re.compile(rf"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|operatorname|mbox|boxed)\s?{_GROUP}")
+_SPACING = re.compile(r"(?<!\\)\\[,;: ]|\\q?quad\b|(?<=\w)~")
+_THIN_THOUSANDS = re.compile(r"(?<=\d)(?:\\,|,\\! ?|[\u00a0\u2009\u202f])(?=\d{3}\b)")
+# Marks count as markup only in pairs, which leaves `**kwargs`, `2**3`, `$HOME` and `\(` alone.
+_BOLD = re.compile(r"(?<![\w)/*])\*\*(?![\s/*])(.{1,400}?)(?<![\s/(])\*\*(?![\w(/])")
+_MATH_MODE = re.compile(
+    r"(?<![\w\\$])(\$\$?)(?![$?!@#])((?:\\.|[^$\\]){1,400})\1(?![\w{(?!@#$])"
+    r"|(?<![^\s(])\\[(\[](.{1,400}?)\\[)\]](?![^\s.,;)])",
+    re.DOTALL,
 )
+_SIZING = re.compile(r"\\!|\\(?:left|right|displaystyle)(?![a-z])")
 _FRACTION = re.compile(rf"\\[dtc]?frac\s?(?:{_GROUP}|(\w))\s?(?:{_GROUP}|(\w))")
 _ROOT = re.compile(rf"(?:\\sqrt|√)\s?(?:{_GROUP}|\(([^()]{{1,80}})\)|((?<=√)[\d.]*\d|\w))")
 _SCRIPT = re.compile(rf"([\^_])\s?(?:{_GROUP}|\((-?\w)\))")
@@ -98,12 +139,16 @@ _SYMBOL = re.compile(
 
 def without_markup(text: str) -> str:
     """The text without what only changes its looks: bold, fonts, spacing and maths delimiters."""
-    if "\\" in text:
-        text = _SPACING.sub(" ", _WRAPPER.sub(r"\1", _WRAPPER.sub(r"\1", text)))
-    return _MARKUP.sub("", text)
+    is_latex = _LATEX.search(text)
+    text = _MATH_MODE.sub(lambda math: (math[2] or math[3]).strip(), _BOLD.sub(r"\1", text))
+    text = _THIN_THOUSANDS.sub(",", text)
+    if is_latex:
+        text = _SIZING.sub("", _SPACING.sub(" ", _WRAPPER.sub(r"\1", _WRAPPER.sub(r"\1", text))))
+    return re.sub(r"\\\$(?= ?[\d.\\])", "$", text)
 
 
 def plain(text: str) -> str:
+    """The text with its LaTeX and mathematical signs written as one would type them."""
     text = _DEGREES.sub("°", without_markup(text))
     text = _SYMBOL.sub(lambda symbol: _SYMBOLS[symbol[0].strip()], text)
     text = _SUPERSCRIPT.sub(lambda raised: f"^{{{raised[0].translate(_RAISED)}}}", text)
@@ -137,31 +182,31 @@ def _fraction(match: re.Match[str]) -> str:
 
 _COUNTING = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
     sixteen seventeen eighteen nineteen twenty"""
-_WORDS = _COUNTING.split()
+_NUMBER_WORDS = _COUNTING.split()
 _QUANTITY = re.compile(
-    r"""(?:x\ ?=\ ?)?(?:(?i:about|approximately|approx\.?|roughly|around|exactly
-        |etwa|ungefähr|aproximadamente|environ|примерно|около)\ |[≈~約约]\ ?)?
-    (?P<sign>[-+]?)\ ?(?P<currency>[€£¥]?)\ ?
+    r"""(?P<lead>(?:x\ ?=\ ?)?(?:(?i:about|approximately|approx\.?|roughly|around
+        |etwa|ungefähr|aproximadamente|environ|примерно|около)\ |[≈约約]\ ?)?)
+    (?P<sign>[-–+]?)\ ?(?P<currency>[$€£¥]?)\ ?
     (?: (?:(?P<whole>[1-9]\d{0,29})\ )?(?P<fraction>(?:0|[1-9]\d{0,29})\ ?/\ ?[1-9]\d{0,29})
       | 0,(?P<tenths>\d{3,30})
-      | (?P<decimal>(?:[1-9]\d{0,2}(?:(?:,\d{3}){1,9}|(?:\ \d{3}){1,9})|0|[1-9]\d{0,29})
-                   (?:\.\d{1,30})?|\.\d{1,30}) )
+      | (?P<decimal>(?:[1-9]\d{0,2}(?:,\d{3}){1,9}|0|[1-9]\d{0,29})(?:\.\d{1,30})?|\.\d{1,30}) )
     (?:\ (?P<scale>thousand|[mb]illion|trillion)\b)?
-    (?P<gap>\ ?)(?P<unit>(?:[%°℃℉€£¥¢]|[^\W\d_]).{0,60})?""",
+    (?P<gap>\ ?)(?P<unit>(?:[%°℃℉$€£¥¢"]|[^\W\d_]).{0,60})?""",
     re.VERBOSE,
 )
+VERSION = re.compile(r"\d+\.\d*[1-9]0+")  # as an amount it would have no last zero
 
 
 class Quantity(NamedTuple):
-    number: str  # a decimal where that is exact, or else a fraction in lowest terms
+    number: str  # a decimal where that is exact, or else a fraction
     unit: str  # a unit's one name, or whatever else follows the number
 
 
 def quantity_in(text: str) -> Quantity | None:
     """The quantity that is the whole of this plain text."""
-    if text.lower() in _WORDS:
-        return Quantity(str(_WORDS.index(text.lower())), "")
-    if not (match := _QUANTITY.fullmatch(text)):
+    if text.lower() in _NUMBER_WORDS:
+        return Quantity(str(_NUMBER_WORDS.index(text.lower())), "")
+    if not (match := _QUANTITY.fullmatch(text)) or text in ("$0", "$1", "$2"):  # a script's arguments
         return None
     written = match["unit"] or ""
     unit = unit_named(written)
@@ -169,11 +214,16 @@ def quantity_in(text: str) -> Quantity | None:
         return None  # a formula such as `2x`, or a name such as `3M`
     if match["whole"] and Fraction(match["fraction"].replace(" ", "")) >= 1:
         return None
-    digits = match["fraction"] or match["decimal"] or f"0.{match['tenths']}"
-    value = int(match["whole"] or 0) + Fraction(re.sub("[, ]", "", digits))
-    value *= SCALES.get(match["scale"], 1) * (-1 if match["sign"] == "-" else 1)
-    unit = written if unit is None else unit
-    return Quantity(_spelled(value), " ".join(dict.fromkeys(filter(None, (match["currency"], unit)))))
+    digits = (match["fraction"] or match["decimal"] or f"0.{match['tenths']}").replace(" ", "")
+    value = (int(match["whole"] or 0) + Fraction(digits.replace(",", ""))) * SCALES.get(match["scale"], 1)
+    is_amount = any(match.group("lead", "currency", "whole", "tenths", "scale")) or (
+        written and unit is not None
+    )
+    # The version 3.10 is not 3.1, and the date or time signature 6/8 is not 3/4.
+    is_name = not is_amount and (VERSION.fullmatch(digits) or (match["fraction"] and digits != str(value)))
+    units = filter(None, (match["currency"].strip("$"), written if unit is None else unit))
+    number = match["sign"].replace("–", "-") + (digits if is_name else _spelled(value))
+    return Quantity(number, " ".join(dict.fromkeys(units)))
 
 
 def _spelled(value: Fraction) -> str:
@@ -185,7 +235,7 @@ def _spelled(value: Fraction) -> str:
 # Each common unit has one name. Units are never converted, and symbols keep their case: mW is not MW.
 
 _NAMES = {
-    "": "dollar|usd|us dollar|°|degree|deg",  # written or not at will, so they are no part of the spelling
+    "": "$|dollar|usd|us dollar|°|degree|deg",  # written or not at will, so they are no part of the spelling
     "%": "percent|per cent",
     "°C": "° C|℃|degree celsius|degree C|degrees C|celsius",
     "°F": "° F|℉|degree fahrenheit|degree F|degrees F|fahrenheit",
@@ -197,7 +247,7 @@ _NAMES = {
     "cm": "centimeter|centimetre",
     "m": "meter|metre",
     "km": "kilometer|kilometre",
-    "inch": "inches",
+    "inch": 'inches|"',
     "ft": "foot|feet",
     "yd": "yard",
     "mile": "mi",
@@ -234,7 +284,6 @@ _NAMES = {
 }
 _UNITS = {name: unit for unit, names in _NAMES.items() for name in [unit, *names.split("|")]} | {"USD": ""}
 _PREFIXED = re.compile(r"[nµμmkMGT](?:m|g|s|W|Wh|J|V|A|N|Pa|Hz|eV|B|b)|Pa|eV|atm|k?cal")
-_DATE = re.compile(r"(?:Jan|Febr)uary|March|April|May|June|July|August|(?:Septem|Octo|Novem|Decem)ber|BC|AD")
 SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 
 
@@ -246,6 +295,27 @@ def unit_named(name: str) -> str | None:
     return name if _PREFIXED.fullmatch(name) else _UNITS.get(name)
 
 
-def is_measure(word: str) -> bool:
-    """Whether the word changes what the number before it means."""
-    return word in SCALES or bool(_DATE.fullmatch(word) or unit_named(word.removeprefix("\\")))
+# Words beside a number that change what it says.
+QUALIFIER_BEFORE = (
+    r"at (?:least|most)|(?:more|less|fewer|greater|smaller) than|up to|not|minus|negative"
+    r"|below|above|over|under"
+)
+QUALIFIER_AFTER = (
+    r"below|above|under(?:ground|water)|or (?:more|less|\w+er)|at (?:least|most)|ago|[ap]\.?m|BCE?|AD"
+    r"|(?:north|south|east|west)\w*|(?:in|de)crease|loss|squared|cubed"
+    r"|dozen|hundred|thousand|(?:m|b|tr)illion"
+    r"|(?:Jan|Febr)uary|March|April|May|June|July|August|(?:Septem|Octo|Novem|Decem)ber"
+)
+_GAP = r"(?:[ $*}]|\\[(),; ]|\\text\{){0,6}"
+_BEFORE = re.compile(rf"(?:\b(?i:{QUALIFIER_BEFORE})|(?<=[$(])-|(?<=\S )-(?! )|[<>≤≥])(?={_GAP}$)")
+_UNIT_AFTER = re.compile(rf"{_GAP}(\\?%|°[CF]|[^\W\d]{{1,20}}(?:/\w{{1,8}})?)")
+_AFTER = re.compile(rf"{_GAP}({QUALIFIER_AFTER})\b")
+
+
+def qualified(value: str, before: str, after: str) -> str:
+    """A value in a sentence, with the unit and the qualifiers from the text on either side of it."""
+    if lead := _BEFORE.search(before[-30:]):
+        value = f"{lead[0]} {value}"
+    if (unit := _UNIT_AFTER.match(after)) and (name := unit_named(unit[1].removeprefix("\\"))) is not None:
+        value, after = f"{value} {unit[1]}" if name else value, after[unit.end() :]
+    return f"{value} {tail[1]}" if (tail := _AFTER.match(after)) else value

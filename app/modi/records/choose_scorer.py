@@ -55,6 +55,6 @@ def _answers_in_sentences(records: Sequence[Record], baseline: str, pattern: re.
         if record.reference and (answer := record.answer_of(baseline)):
             if matcher.match(answer.content, record.reference):
                 num_matched += 1
-            elif len(wanted := normalize(record.reference)) > 1 or wanted.isdigit():
+            elif len(wanted := normalize(record.reference).casefold()) > 1 or wanted.isdigit():
                 num_mentioned += bool(re.search(rf"\b{re.escape(wanted)}\b", answer.content.casefold()))
     return num_mentioned > num_matched

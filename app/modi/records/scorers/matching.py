@@ -9,10 +9,9 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from modi.answers.equivalence import equivalent
-from modi.answers.final import Stated, stated_answer
-from modi.answers.normalize import normalize
+from modi.answers.equivalence import label_key, matches_reference
 from modi.errors import InputError
+from modi.messages import text_of
 from modi.records.scorers.base import Sample, Scorer
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: a token is a character
@@ -29,17 +28,22 @@ class _Matcher(Scorer):
         return [self.match(sample.text, self.check_reference(sample.reference)) for sample in samples]
 
 
-class FinalAnswerMatch(_Matcher):
+class FinalAnswerMatch(Scorer):
     metric = "final-answer"
 
     def __init__(self, pattern: re.Pattern[str] | None = None) -> None:
         self._pattern = pattern
 
-    def match(self, text: str, reference: str) -> float:
-        return float(equivalent(self._stated(text), self._stated(reference)))
+    def match(self, text: str, reference: str, prompt: str = "") -> float:
+        return float(matches_reference(text, reference, self._pattern, prompt))
 
-    def _stated(self, text: str) -> Stated:
-        return stated_answer(text, self._pattern) or Stated(normalize(text), is_exact=True)
+    async def score(self, samples: Sequence[Sample]) -> list[float | None]:
+        return [
+            self.match(
+                each.text, self.check_reference(each.reference), " ".join(map(text_of, each.messages[-1:]))
+            )
+            for each in samples
+        ]
 
 
 class TokenF1(_Matcher):
@@ -100,4 +104,4 @@ def _fields(value: Any) -> Iterator[tuple[tuple[str, ...], str]]:
         elif isinstance(item, list) and item:
             pending += [(path, inner) for inner in item]
         else:
-            yield path, normalize(item if isinstance(item, str) else json.dumps(item))
+            yield path, label_key(item if isinstance(item, str) else json.dumps(item))

@@ -1,0 +1,167 @@
+"""Answers that a reader could take for different never agree, however the reply frames them."""
+
+import json
+
+import pytest
+
+from modi.answers.equivalence import equivalent
+from modi.answers.final import final_answer, stated_answer
+
+# One pair a line, with two spaces or more between its answers.
+PAIRS = r"""
+git branch -d        git branch -D
+ls -r                ls -R
+ls -l                ls-l
+-v                   -V
+--force              -force
+rm -rf /tmp          rm -rf / tmp
+rm -rf /a            rm -rf / a
+git add .            git add
+cd ..                cd .
+cd Documents         cd documents
+chmod +x run         chmod+x run
+echo "$HOME"         echo '$HOME'
+echo `date`          echo date
+a > b.txt            a >> b.txt
+:wq!                 :wq
+println!             println
+*/5 * * * *          * /5 * * * *
+$HOME                HOME
+$HOME/$USER          HOME/USER
+$x                   x
+$1                   1
+$?                   ?
+PATH                 path
+**kwargs             kwargs
+*args                args
+__init__             init
+_id                  id
+...rest              rest
+user_ID              user_id
+User_id              user_id
+getId                getID
+Math.max             math.max
+f(**a, **b)          f(a, b)
+int* p               int *p
+A*                   A
+n                    N
+d                    D
+%M                   %m
+%Y-%m-%d             %y-%m-%d
+HH:mm                hh:mm
+\d                   \D
+\w+                  \W+
+\bcat\b              \Bcat\B
+^a+$                 ^a+
+[a-z]                [A-Z]
+[a-z ]               [a-z]
+(ab)*c               (ab)c
+\(a\)+               a+
+a\;b                 a b
+*.py                 .py
+*test*               test
+**/*.py              /*.py
+README.md            readme.md
+/Users/bob           /users/bob
+~/bin                /bin
+a~b                  a b
+C:\Temp              C:\temp
+3.10                 3.1
+0.20                 0.2
+Python 3.10          Python 3.1
+3.10 or later        3.1 or later
+~1.2                 1.2
+^1.2.0               1.2.0
+6/8                  3/4
++44                  44
+100 200              100200
+Co                   CO
+No                   NO
+Co2                  CO2
+Hf                   HF
+Mg                   mg
+5 Mb                 5 MB
+5 Mb                 5 mb
+5 Cal                5 cal
+5 mM                 5 mm
+5 Mbps               5 MBps
+US                   us
+\Delta               \delta
+Σ                    σ
+'Hello'              'hello'
+`String`             `string`
+["it's a b"]         ["it's ab"]
+['a', 1 2]           ['a', 12]
+4 metres below sea level     4
+4 metres below sea level     4 metres
+4 metres below sea level     4 metres above sea level
+5 degrees below zero         5
+3 days ago                   3
+at most 3                    3
+3 or more                    3
+about 3                      exactly 3
+20% increase                 20% decrease
+"""
+FRAMES = [
+    "{}",
+    "The answer is {}",
+    "The answer is {}.",
+    "**Answer:** {}",
+    "**The answer is {}**",
+    "Answer: `{}`",
+    "The answer is:\n```\n{}\n```",
+    "<answer>{}</answer>",
+]
+
+
+@pytest.mark.parametrize("line", PAIRS.strip().splitlines(), ids=lambda line: " ".join(line.split()))
+def test_case_signs_and_spaces_count_outside_ordinary_words(line):
+    one, other = (part.strip() for part in line.split("  ", 1))
+    framed = [(frame.format(one), frame.format(other)) for frame in FRAMES]
+    framed += [(json.dumps({key: one}), json.dumps({key: other})) for key in ("answer", "command")]
+    assert not [pair for pair in framed if final_answer(pair[0]) == final_answer(pair[1]) is not None]
+    stated = stated_answer(one), stated_answer(other)
+    assert not (all(stated) and equivalent(*stated)) or one in ("6/8", "+44", "$1")  # these have one value
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (r"It lies \boxed{4} metres below sea level.", r"It lies \boxed{4} metres above sea level."),
+        (r"It is $\boxed{5}$ degrees below zero.", "5"),
+        (r"It takes at least $\boxed{3}$ moves.", r"It takes at most $\boxed{3}$ moves."),
+        (r"So $x > \boxed{3}$.", r"So $x < \boxed{3}$."),
+        (r"It is $-\boxed{3}$.", "3"),
+        (r"At \boxed{3} pm.", r"At \boxed{3} am."),
+        ('{"x": 0.10000000000000000001}', '{"x": 0.1}'),
+        ("The answer is git add . Then commit.", "git add"),
+    ],
+)
+def test_what_stands_around_a_value_counts(one, other):
+    assert final_answer(one) != final_answer(other)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["git branch -d", "`git branch -d`", "The answer is `git branch -d`.", "**git branch -d**"],
+        ["$HOME", "The answer is $HOME.", "**Answer: `$HOME`**"],
+        [
+            "42",
+            "**The answer is 42.**",
+            "**Answer: 42**",
+            "The answer is **42.** It is even.",
+            "`42`",
+            "$42$",
+        ],
+        ["2.5", "$2.50", "2.50 dollars"],
+        ["yes", "Yes.", "YES", "Yes!"],
+        ["No", "no.", "No!"],
+        ["The Lord of the Rings", "*The Lord Of The Rings*", '"Lord of the Rings."', "the lord of the rings"],
+        ["J.K. Rowling", "J. K. Rowling."],
+        ["-8", "−8", "–8"],
+    ],
+    ids=lambda texts: texts[0],
+)
+def test_mere_dress_does_not_count(texts):
+    assert {final_answer(text) for text in texts} == {final_answer(texts[0])} != {None}
