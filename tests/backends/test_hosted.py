@@ -1,5 +1,6 @@
 """What a hosted model costs."""
 
+import asyncio
 import time
 from datetime import UTC, datetime
 
@@ -8,6 +9,7 @@ import pytest
 from modi.backends import refusals
 from modi.config import ModelConfig
 from modi.discover import prices
+from modi.discover.workers import discover
 from modi.messages import user_message
 from tests.support.databases import ask, bearer, key
 from tests.support.providers import MODEL, Generic, OpenAi, Xai, entry_for
@@ -267,6 +269,12 @@ def test_a_model_that_thinks_past_its_cap_reserves_its_context_or_is_refused(sta
     for reply in (chat(client, budget={"usd": 0.1}), chat(client, "open"), chat(client, "modi")):
         bill = reply.json()["modi"]["budget"]
         assert 0.036 < bill["spent"] <= bill["limit"]
+
+
+def test_init_notes_a_provider_that_thinks_past_its_cap(stack):
+    provider = stack.enter_context(Xai().running())
+    [found] = asyncio.run(discover([provider.url], "sk-s3cret"))
+    assert found.entry["thinks_past_cap"] is True
 
 
 def test_an_unknown_provider_passes_a_cap_by_thinking_only_once(stack):

@@ -159,7 +159,12 @@ class RemoteBackend(Backend):
         is_over = was_cut_off or (
             transcript.usage and transcript.usage.completion_tokens > allowed + MAX_OVERRUN_TOKENS
         )
-        if is_over and self.dialect.hosted and not self.thinks_past_cap:
+        has_counted = any(each.prober.counter.has_counted for each in self.replicas)
+        # While `modi init` tries a model it has no price yet.
+        may_be_hosted = self.dialect.hosted or (
+            self.dialect is GENERIC and self._config.api_key and not has_counted
+        )
+        if is_over and may_be_hosted and not self.thinks_past_cap:
             self.thinks_past_cap = True
             logger.warning(
                 "%s billed more than its cap. Set `thinks_past_cap: true` for budgets to hold on restart.",
