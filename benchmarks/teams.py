@@ -16,14 +16,14 @@ import httpx2
 from benchmarks.load import processes
 from benchmarks.load.wrk import KEY, load
 from modi.record_ids import first_id_at
-from modi.server.store import requests
+from modi.server.store import records
 from modi.server.store.database import Database
-from modi.server.store.rows import Entry, Line
 from modi.server.store.schema import AMOUNTS
+from modi.server.store.views import Entry, Line
 
 CHAT = {"model": "modi", "messages": [{"role": "user", "content": "What is NUMBER plus two?"}]}
 QUOTAS = [{"usd": 1e6, "per": "month"}, {"requests": 10**9, "per": "minute"}]
-NUM_KEYS, NUM_USERS, NUM_DAYS, BATCH_SIZE = 20, 2000, 30, 20_000
+NUM_KEYS, NUM_USERS, NUM_DAYS, BATCH_SIZE = 20, 2000, 30, 5000
 MODELS = ("small", "medium", "large")
 
 
@@ -66,7 +66,7 @@ def reports(url: str, database: str, num_records: int) -> None:
         for start in range(0, num_records, BATCH_SIZE):
             numbers = range(start, min(num_records, start + BATCH_SIZE))
             opened.call(
-                requests.add, [entry(n, first + n / num_records * NUM_DAYS * 86400, chance) for n in numbers]
+                records.add, [entry(n, first + n / num_records * NUM_DAYS * 86400, chance) for n in numbers]
             )
     print(f"\n| Over {num_records:,} records | Rows | Seconds |\n|---|--:|--:|")
     paths = [f"/usage?since=2000-01-01&by={by}" for by in ("key", "day,key,model", "user", "user,model")]

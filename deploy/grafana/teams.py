@@ -36,7 +36,7 @@ STORAGE = [
     ),
     lines(
         "Records waiting",
-        "They grow while the database is down. Past storage.max_buffered_records they are dropped.",
+        "They grow while the database is down. They wait on disk, in storage.spool_dir.",
         COUNT,
         {
             "buffered": f"sum(modi_records_buffered{{{JOB}}})",

@@ -90,14 +90,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The database does not answer, so keys with a quota get 503s.
-          action: Restore it before the replicas restart or their buffers fill, since they hold the records meanwhile.
+          action: Restore it. Meanwhile the records of requests wait on disk, in storage.spool_dir.
 
       - alert: ModiRecordsDropped
         expr: sum by (job) (increase(modi_records_dropped_total[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Records of requests were lost, so /usage is below the true spending.
-          action: Restore the database. The log has a line for each request.
+          action: Restore the database, and make storage.spool_dir writable. The log has a line for each request.
 
       - alert: ModiReloadRefused
         expr: min by (job) (modi_reload_ok) == 0

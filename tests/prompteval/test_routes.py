@@ -1,3 +1,4 @@
+import asyncio
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
@@ -5,7 +6,9 @@ import pytest
 
 from modi.server import gateway
 from modi.server.routes import evaluation, evaluation_jobs, score_files_job
+from tests.support.databases import bearer, key
 from tests.support.jobs import endless, greedy, killed
+from tests.support.loop import eventually
 from tests.support.tiny_deberta import build_deberta
 
 
@@ -41,6 +44,24 @@ def test_generation_goes_on_while_estimates_run_and_a_long_queue_is_refused(clie
         assert client.post("/generate", json={"prompt": "2+2?"}).status_code == 200
         assert not all(call.done() for call in calls)
     assert [call.result().status_code for call in calls].count(200) == evaluation.MAX_RUNNING + 1
+
+
+def test_one_keys_queue_does_not_stand_before_another_keys_job(serve, monkeypatch):
+    client, order = serve(api_keys=[key("search"), key("ads")]), []
+
+    async def run(job, body, reply):
+        order.append(body)
+        await asyncio.sleep(0.2 if b"1" not in order else 0)
+        reply.write_text("{}")
+
+    monkeypatch.setattr(evaluation, "_run_in_worker", run)
+    num_queued = 2 * evaluation.MAX_RUNNING + 6
+    with ThreadPoolExecutor(num_queued) as threads:
+        for _ in range(num_queued):
+            threads.submit(client.post, "/eval/plan", json=0, headers=bearer("ads"))
+        eventually(lambda: order)
+        client.post("/eval/plan", json=1, headers=bearer("search"))
+    assert order.index(b"1") < num_queued - 1
 
 
 def test_models_are_compared_over_http(client):

@@ -1,18 +1,30 @@
-"""One process's view of a quota, and how much of it a request is given to hold."""
+"""The arithmetic of a quota: its calendar periods, what is left, and how much a request may hold."""
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
-from modi.budget.periods import Period
-
+Period = Literal["minute", "hour", "day", "week", "month"]
 QuotaUnit = Literal["usd", "flops", "tokens", "requests"]
 Amounts = dict[QuotaUnit, float]
 
 # Sums made in another order must not tip a bill over its quota.
 ROUNDING_ALLOWANCE = 1e-12
-# The holds of a process that died are charged in full up to this share of the quota.
-FULLY_FORFEITED_SHARE = 0.02
+# Up to this share of the quota, the calls of a process that died are charged at their worst case.
+WORST_CASE_SHARE = 0.02
+DAY_S = 86400
+_SECONDS = {"minute": 60, "hour": 3600, "day": DAY_S, "week": 7 * DAY_S}
+_A_MONDAY = 4 * DAY_S
+
+
+def end_of(period: Period, now: float) -> int:
+    """When the period that holds `now` ends, as a Unix time. Weeks begin on Monday."""
+    if period == "month":
+        first = datetime.fromtimestamp(now, UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+        return int((first + timedelta(days=31)).replace(day=1).timestamp())
+    length = _SECONDS[period]
+    return int((now - _A_MONDAY) // length + 1) * length + _A_MONDAY
 
 
 class Window(NamedTuple):
@@ -43,6 +55,8 @@ class Need(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Account:
+    """One process's view of one window."""
+
     window: Window
     limit: float
     others: Standing = Standing()  # noqa: RUF009
@@ -79,11 +93,10 @@ class Account:
         wanted = need.cap if need.is_named and not is_shared else max(enough, free / (2 * num_waiting))
         return min(need.cap, wanted, free)
 
-    def forfeit(self, dearest_recent: float | None) -> float:
-        """What the holds are charged if this process never settles them.
+    def forfeit(self, worst_case: float, dearest_recent: float | None) -> float:
+        """What is charged if this process dies now, where its calls can have cost `worst_case`.
 
-        Its calls end with it, so large holds are charged at twice what the dearest recent request used.
+        The calls end with it, so a large sum is cut to twice the dearest recent request for each hold.
         """
-        if dearest_recent is None:
-            return self.held
-        return min(self.held, max(FULLY_FORFEITED_SHARE * self.limit, 2 * dearest_recent * self.num_holds))
+        likely = math.inf if dearest_recent is None else 2 * dearest_recent * self.num_holds
+        return min(self.held, worst_case, max(WORST_CASE_SHARE * self.limit, likely))

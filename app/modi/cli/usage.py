@@ -38,10 +38,8 @@ def usage(
     from modi.errors import InputError
     from modi.pool_file import load_config
     from modi.server.store.database import for_a_command
-    from modi.server.store.rows import UsageQuery, dimensions
-    from modi.server.store.spreadsheet import usage_as_csv
-    from modi.server.store.usage import report
-    from modi.server.store.views import Dimension
+    from modi.server.store.records import usage_report
+    from modi.server.store.views import Dimension, UsageQuery, dimensions
 
     names = dimensions(by or ["key"])
     if unknown := [name for name in names if name not in get_args(Dimension)]:
@@ -50,13 +48,13 @@ def usage(
         cast("list[Dimension]", names), since and since.date(), until and until.date(), key, user
     )
     with for_a_command(load_config(config)) as database:
-        found = database.call(report, query)
+        found = database.call(usage_report, query)
     if form == "table":
         _print_table(found)
     elif form == "json":
         typer.echo(found.model_dump_json(indent=2))
     else:
-        typer.echo(usage_as_csv(found).encode("utf-8-sig"), nl=False)
+        typer.echo(found.as_csv(), nl=False)
 
 
 def _print_table(found: "Usage") -> None:

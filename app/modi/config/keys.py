@@ -9,8 +9,7 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from modi.budget.periods import Period
-from modi.budget.quotas import QuotaUnit
+from modi.budget.quotas import Period, QuotaUnit
 from modi.config.fields import Count, Name, Secret
 from modi.request import Amount, Budget, Strict
 

@@ -36,7 +36,7 @@ from modi.server.routes import (
     status,
     usage,
 )
-from modi.server.teams.entries import UnsentBills
+from modi.server.teams.records import UnsentBills
 from modi.server.telemetry.metrics import Metrics
 
 _FRONT_DOORS = (generation.router, chat.router, responses.router, messages.router)

@@ -2,6 +2,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+import tracemalloc
 from contextlib import closing
 from datetime import date
 from pathlib import Path
@@ -9,13 +10,14 @@ from pathlib import Path
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import event, insert
 
 from modi.config import PoolConfig
-from modi.errors import ConfigError
-from modi.server.store import captures, quota_shares, requests, retention, routers, usage
+from modi.errors import ConfigError, InputError
+from modi.server.store import captures, quota_shares, records, retention, routers
 from modi.server.store.database import Database
-from modi.server.store.rows import UsageQuery
-from modi.server.store.schema import metadata
+from modi.server.store.schema import AMOUNTS, COUNTS, metadata, usage_tables
+from modi.server.store.views import UsageQuery
 from tests.support.service import pool_of
 
 FIRST_FORMAT = Path(__file__).parent / "format-1.sql"
@@ -32,11 +34,11 @@ def test_the_first_format_opens_whole(sqlite, tmp_path):
     with closing(sqlite3.connect(sqlite)) as connection:
         connection.executescript(FIRST_FORMAT.read_text())
     with closing(Database(sqlite)) as opened:
-        [summary] = opened.call(requests.page, "search", "ada", None, 10).requests
-        stored, then = opened.call(requests.find, summary.record_id, None), summary.time.timestamp()
+        [summary] = opened.call(records.page, "search", "ada", None, 10).requests
+        stored, then = opened.call(records.find, summary.record_id, None), summary.time.timestamp()
         assert (stored.score, stored.bill["candidates"][0]["model"]) == (0.75, "large")
         query = UsageQuery(["user", "model"], date(2020, 1, 1), date(2100, 1, 1), "search")
-        assert opened.call(usage.report, query).total["usd"] == stored.usd > 0
+        assert opened.call(records.usage_report, query).total["usd"] == stored.usd > 0
         assert [each.used for each in opened.call(quota_shares.standings, ["search"], then).values()] == [
             stored.usd
         ]
@@ -72,6 +74,63 @@ def test_old_records_and_users_go_and_the_keys_totals_stay(serve, worker, databa
             assert client.get(f"/requests/{record_id}").status_code == status
             assert len(client.get("/usage?by=user").json()["rows"]) == num_users
     assert client.get("/usage").json()["total"]["requests"] == 1
+
+
+def test_deleting_captures_while_a_backup_reads_blocks_no_writer_and_erases_them_afterwards(sqlite):
+    config = PoolConfig.model_validate(pool_of("http://127.0.0.1:1/v1"))
+    row = {"record_id": "a", "key": "k", "expires_at": 0, "served": "", "record": "a private prompt"}
+    with closing(Database(sqlite)) as opened, closing(sqlite3.connect(sqlite)) as backup:
+        opened.call(captures.add, row)
+        backup.execute("BEGIN")
+        backup.execute("SELECT * FROM captures").fetchall()
+        waits = []
+
+        def note_wait(connection, cursor, statement, *_):
+            if "wal_checkpoint" in statement:
+                waits.append(cursor.execute("PRAGMA busy_timeout").fetchone()[0])
+
+        event.listen(opened._engine, "before_cursor_execute", note_wait)
+        opened.call(retention.delete_some, config, time.time())
+        assert set(waits) == {0}
+        assert opened.call(lambda each: each.exec_driver_sql("PRAGMA busy_timeout").scalar()) > 0
+        backup.rollback()
+        opened.call(retention.delete_some, config, time.time())
+        assert not any(b"private" in file.read_bytes() for file in Path(sqlite).parent.iterdir())
+
+
+def add_users(connection, count):
+    rows = [
+        dict.fromkeys((*COUNTS, *AMOUNTS), 1) | {"day": "2027-01-01", "key": "k", "user": f"u{n}", "usd": n}
+        for n in range(count)
+    ]
+    connection.execute(insert(usage_tables[1]), rows)
+
+
+def test_a_report_holds_only_its_dearest_rows_in_memory(database):
+    query = UsageQuery(["day", "user"], *[date(2027, 1, 1)] * 2, max_rows=2)
+    with closing(Database(database)) as opened:
+        opened.call(add_users, 10_000)
+        tracemalloc.start()
+        report = opened.call(records.usage_report, query)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert ([row["user"] for row in report.rows], report.truncated) == (["u9998", "u9999"], True)
+    assert (report.total["requests"], report.total["usd"]) == (10_000, sum(range(10_000)))
+    assert peak < 1e6
+
+
+async def test_a_report_that_takes_too_long_is_stopped_and_the_database_stays_up(database):
+    endless = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+    with closing(Database(database)) as opened:
+        with pytest.raises(InputError, match="narrow it"):
+            await opened.run_report(lambda each: each.exec_driver_sql(endless).scalar(), 0.05)
+        assert opened.is_up
+
+
+@pytest.mark.parametrize("password", ["a@hunter2", "a@b/hunter2", "a@b?hunter2=c"])
+def test_no_part_of_a_password_is_taken_for_the_host(password):
+    with pytest.raises(ConfigError, match="write @ as %40"):
+        Database(f"postgresql://modi:{password}@127.0.0.1:1/modi")
 
 
 @pytest.mark.slow

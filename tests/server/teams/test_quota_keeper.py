@@ -7,22 +7,29 @@ from types import SimpleNamespace
 
 import pytest
 
-from modi.budget.periods import end_of
+from modi.budget.quotas import end_of
 from modi.config import Quota
 from modi.errors import DatabaseUnavailableError, QuotaBusyError, QuotaExceededError
 from modi.runtime.background import running
 from modi.server.store.database import Database
 from modi.server.store.quota_shares import standings
-from modi.server.teams import quota_keeper
-from modi.server.teams.quota_keeper import QuotaKeeper
+from modi.server.teams import quotas
+from modi.server.teams.quotas import QuotaKeeper
 
 QUOTAS = [Quota(usd=100, per="month")]
 
 
 def demand(amount, max_wait_s=20):
-    """Of a request that needs just so much."""
+    """Of a request that needs just so much, and whose calls may cost all of it."""
     sizes = dict.fromkeys(("cap", "room_for", "least"), lambda *_: amount)
-    return SimpleNamespace(**sizes, max_wait_s=max_wait_s, named_unit="usd", usual_tokens=1, whole_tokens=1)
+    return SimpleNamespace(
+        **sizes,
+        worst_case=lambda: {"usd": amount},
+        max_wait_s=max_wait_s,
+        named_unit="usd",
+        usual_tokens=1,
+        whole_tokens=1,
+    )
 
 
 @pytest.fixture
@@ -100,7 +107,7 @@ async def test_a_new_period_starts_from_nothing(store, monkeypatch):
 
 
 async def test_a_database_that_hangs_refuses_quickly_and_leaks_nothing(store, sqlite, monkeypatch):
-    monkeypatch.setattr(quota_keeper, "MAX_EXCHANGE_S", 0.1)
+    monkeypatch.setattr(quotas, "MAX_EXCHANGE_S", 0.1)
     keeper = QuotaKeeper(store, 60)
     async with running(keeper.run()):
         with closing(sqlite3.connect(sqlite)) as blocker:

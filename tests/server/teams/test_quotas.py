@@ -1,13 +1,17 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 
+from modi.server.store.database import Database
+from modi.server.store.quota_shares import standings
 from tests.server.teams.common import billed, quota_of
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
 from tests.support.metrics import counted
-from tests.support.service import AMPLE
+from tests.support.service import AMPLE, MODELS
 from tests.support.worker import Say
 
 
@@ -105,3 +109,37 @@ def test_a_quota_outlasts_a_restart_and_a_new_secret(serve, sqlite):
     assert quota_of(first)["left"] == 1
     second = serve(database=sqlite, api_keys=[{**key("search", quotas=quotas), "key": "secret-new"}])
     assert [ask(second, "new").status_code for _ in range(2)] == [200, 429]
+
+
+@pytest.mark.parametrize("unit", ["usd", "tokens"])
+@pytest.mark.parametrize("fields", [{}, {"budget": {"usd": 5}}, {"policy": "all", "max_tokens": 50}])
+def test_a_crash_would_cost_what_the_calls_can_cost(serve, worker, sqlite, unit, fields):
+    worker.script = Say(wait=30)
+    quota = {unit: {"usd": 5, "tokens": 10**6}[unit], "per": "month"}
+    client = serve(database=sqlite, api_keys=[key("search", quotas=[quota])])
+
+    def can_cost(call):
+        params, most = MODELS[call.model]["params"], call.body["max_tokens"]
+        return (
+            params * (call.prompt_tokens / 1e17 + most / 2e16) if unit == "usd" else call.prompt_tokens + most
+        )
+
+    def charged_once_holds_expire():
+        [standing] = database.call(standings, ["search"], time.time() + 31).values()
+        return standing.used
+
+    body = {"prompt": "Go on", "stream": True, **fields}
+    with (
+        closing(Database(sqlite)) as database,
+        client.stream("POST", "/generate", json=body, headers=bearer("search")),
+    ):
+        # Until a worker has counted it, a prompt is reserved at an upper bound.
+        slack = 100 * (9e9 / 1e17 if unit == "usd" else 1)
+        eventually(
+            lambda: (
+                worker.calls
+                and 0
+                <= charged_once_holds_expire() - sum(map(can_cost, worker.calls))
+                <= slack * len(worker.calls)
+            )
+        )

@@ -2,13 +2,16 @@ import csv
 import io
 import json
 import logging
+import threading
 from collections import Counter
 from pathlib import Path
 
+import httpx2
 import pytest
 from typer.testing import CliRunner
 
 from modi.cli.main import app
+from modi.server.store import records
 from modi.server.telemetry.logs import JsonFormatter
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
@@ -169,3 +172,23 @@ def test_without_a_database_only_the_bill_of_a_hang_up_is_kept(serve, worker):
     assert eventually(lambda: get(client, path, "search").json().get("outcome")) == "cancelled"
     assert get(client, path, "ads").status_code == 404
     assert get(client, "/usage").json()["error"]["code"] == "no_database"
+
+
+def test_one_keys_slow_reports_hold_up_no_other_key(serve, sqlite, monkeypatch):
+    started, release, usage_report = [], threading.Event(), records.usage_report
+
+    def slow_for_ads(connection, asked):
+        if asked.key == "ads":
+            started.append(asked)
+            release.wait(20)
+        return usage_report(connection, asked)
+
+    monkeypatch.setattr(records, "usage_report", slow_for_ads)
+    client = serve(database=sqlite, api_keys=[key("search"), key("ads")])
+    for _ in range(6):
+        with pytest.raises(httpx2.TimeoutException):
+            client.get("/usage", headers=bearer("ads"), timeout=0.05)
+    ask(client)
+    assert client.get("/usage", headers=bearer("search")).json()["total"]["requests"] == 1
+    assert len(eventually(lambda: started)) == 1
+    release.set()

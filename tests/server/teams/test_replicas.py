@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import aiohttp
 import pytest
 
+from modi.server.teams.recorder import Spool
 from tests.server.teams.common import billed, quota_of
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
@@ -55,7 +56,11 @@ async def spend_the_quota(urls):
 def three(worker, cluster, tmp_path, stack):
     worker.script = Say("word " * 16, wait=0.02)
     keys = [key("search", quotas=[{"usd": QUOTA_USD, "per": "month"}])]
-    settings = {"database": cluster.new_database(), "api_keys": keys, "storage": {"hold_expiry_s": EXPIRY_S}}
+    settings = {
+        "database": cluster.new_database(),
+        "api_keys": keys,
+        "storage": {"hold_expiry_s": EXPIRY_S, "spool_dir": "spool"},
+    }
     return stack.enter_context(replicas(pool_of(worker.url, **settings), tmp_path, 3))
 
 
@@ -94,21 +99,52 @@ def test_without_kills_usage_metrics_and_bills_agree(three, worker):
     assert quota_of(three[0].client)["used"] == exactly
 
 
-def test_with_the_database_down_only_keys_with_a_quota_are_refused(serve, cluster):
+def test_with_the_database_down_only_keys_with_a_quota_are_refused(serve, cluster, tmp_path):
     keys = [key("search", quotas=[{"usd": 1, "per": "month"}]), key("ads")]
     location = cluster.new_database()
     cluster.stop()
     try:
-        client = serve(database=location, api_keys=keys, storage={"max_buffered_records": 3})
+        client = serve(database=location, api_keys=keys, storage={"spool_dir": tmp_path})
         assert [ask(client).json()["error"]["code"] for _ in range(2)] == ["database_unavailable"] * 2
         assert [ask(client, "ads").status_code for _ in range(5)] == [200] * 5
         assert client.get("/usage", headers=bearer("ads")).status_code == 503
         gauges = ("modi_database_up", "modi_records_buffered", "modi_records_dropped_total")
-        assert [counted(client, name) for name in gauges] == [0, 3, 2]
+        assert [counted(client, name) for name in gauges] == [0, 5, 0]
     finally:
         cluster.start()
     eventually(lambda: ask(client).is_success)
-    assert client.get("/usage", headers=bearer("ads")).json()["total"]["requests"] == 3
+    assert client.get("/usage", headers=bearer("ads")).json()["total"]["requests"] == 5
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_records_outlive_an_outage_and_a_restart(worker, cluster, tmp_path, serve, how):
+    keys = [key("search", quotas=[{"usd": 1, "per": "month"}]), key("ads")]
+    storage = {"spool_dir": str(tmp_path / "spool"), "hold_expiry_s": 1}
+    settings = {"database": cluster.new_database(), "api_keys": keys, "storage": storage}
+    with replicas(pool_of(worker.url, **settings), tmp_path) as [process], ThreadPoolExecutor(1) as clients:
+        worker.script = lambda seen: Say(wait=1 if seen.prompt == "Slow" else 0)
+        slow = clients.submit(ask, process.client, prompt="Slow")
+        eventually(lambda: worker.calls)
+        cluster.stop()
+        try:
+            used = slow.result().json()["used"]["usd"]
+            assert {ask(process.client, "ads").status_code for _ in range(21)} == {200}
+            if how == signal.SIGKILL:
+                eventually(
+                    lambda: sum(sum(Spool(each).scan().values()) for each in tmp_path.glob("spool/*")) >= 22
+                )
+            process.send_signal(how)
+            process.wait(60)
+            client = serve(**settings)
+        finally:
+            cluster.start()
+
+    def num_requests(name):
+        return client.get("/usage", headers=bearer(name)).json().get("total", {}).get("requests")
+
+    eventually(lambda: [num_requests("search"), num_requests("ads")] == [1, 21])
+    if how == signal.SIGTERM:
+        eventually(lambda: quota_of(client)["used"] == used)
 
 
 def test_sighup_reloads_and_past_the_drain_clients_get_json_and_a_record(worker, tmp_path, serve, sqlite):

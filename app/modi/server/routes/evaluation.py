@@ -5,6 +5,7 @@ The event loop only passes bytes along.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ from pydantic import BaseModel
 from modi.errors import InputError, OverloadedError
 from modi.prompteval import Comparison, Estimate, EstimateRequest, Plan, PlanRequest
 from modi.prompteval.requests import CompareRequest
+from modi.server.context import record_of
 from modi.server.routes import evaluation_jobs
 
 MAX_RUNNING = min(4, max(1, (os.cpu_count() or 1) // 2))
@@ -29,6 +31,8 @@ CHUNK_BYTES = 256 * 1024
 
 router = APIRouter(prefix="/eval", tags=["evaluation"])
 _slots = anyio.CapacityLimiter(MAX_RUNNING)
+# A key's jobs first wait here, so that its queue never stands before another key's job.
+_slots_of_key: dict[str, anyio.CapacityLimiter] = defaultdict(lambda: anyio.CapacityLimiter(MAX_RUNNING))
 
 
 def documented_body(model: type[BaseModel]) -> dict[str, Any]:
@@ -47,7 +51,7 @@ def documented_body(model: type[BaseModel]) -> dict[str, Any]:
 
 async def run_job(job: evaluation_jobs.Job, request: Request) -> Response:
     body = await request.body()
-    async with _slots:
+    async with _slots_of_key[record_of(request).key_name], _slots:
         if await request.is_disconnected():
             return Response(status_code=499)
         # The reply waits in a file, so that a client who is slow to read it holds no memory.

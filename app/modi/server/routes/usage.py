@@ -11,9 +11,16 @@ from modi import record_ids
 from modi.request import Number, Strict
 from modi.server.context import ensemble_of, record_of
 from modi.server.errors import HttpError
-from modi.server.store.rows import UsageQuery, dimensions
-from modi.server.store.spreadsheet import usage_as_csv
-from modi.server.store.views import Dimension, Quality, QuotaList, RequestPage, StoredRequest, Usage
+from modi.server.store.views import (
+    Dimension,
+    Quality,
+    QuotaList,
+    RequestPage,
+    StoredRequest,
+    Usage,
+    UsageQuery,
+    dimensions,
+)
 
 if TYPE_CHECKING:
     from modi.server.teams.reports import Reports
@@ -59,7 +66,7 @@ async def usage(request: Request, asked: Annotated[UsageFilter, Query()]) -> Res
     """Requests, tokens, spending and savings, by day, key, model or user."""
     key = visible_key(request, asked.key)
     report = await reports_of(request).usage(
-        UsageQuery(asked.by, asked.since, asked.until, key, asked.user, MAX_ROWS)
+        UsageQuery(asked.by, asked.since, asked.until, key, asked.user, MAX_ROWS), record_of(request).key_name
     )
     if asked.format == "json":
         return Response(report.model_dump_json(), media_type="application/json")
@@ -67,7 +74,7 @@ async def usage(request: Request, asked: Annotated[UsageFilter, Query()]) -> Res
         raise HttpError(
             422, "too_many_rows", f"The report has over {MAX_ROWS} rows; narrow it, or run `modi usage`."
         )
-    return Response(usage_as_csv(report).encode("utf-8-sig"), media_type="text/csv")
+    return Response(report.as_csv(), media_type="text/csv")
 
 
 @router.get("/quotas")

@@ -1,1 +1,1 @@
-"""The database and its migrations. `rows`, `views` and `spreadsheet` do not load SQLAlchemy."""
+"""The database: its tables, its queries and its migrations."""

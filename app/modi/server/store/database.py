@@ -1,8 +1,11 @@
 """A connection to SQLite or PostgreSQL, whose failures all become one error."""
 
+import hashlib
 import logging
+import math
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -10,18 +13,22 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 import anyio.to_thread
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
 
 from modi.config import PoolConfig
-from modi.errors import ConfigError, DatabaseUnavailableError, ModiError
-from modi.server.store.upgrade import upgrade
+from modi.errors import ConfigError, DatabaseUnavailableError, InputError, ModiError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 MAX_THREADS = 4
+SQLITE_BUSY_TIMEOUT_MS = 5000
+_UPGRADE_LOCK = int.from_bytes(b"modi")
 _POSTGRESQL_DEFAULTS = {
     "application_name": "modi",
     "connect_timeout": "3",
@@ -44,7 +51,18 @@ class Database:
         self._engine = _sqlite(Path(location)) if self.is_file else _postgresql(location)
         self._is_current, self._upgrading = False, threading.Lock()
         self._threads = anyio.CapacityLimiter(MAX_THREADS)
-        self._urgent_thread = anyio.CapacityLimiter(1)
+        self._urgent_thread, self._report_threads = (
+            anyio.CapacityLimiter(1),
+            anyio.CapacityLimiter(MAX_THREADS),
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for one database, whatever the user, the password and the options."""
+        url = self._engine.url
+        return hashlib.sha256(
+            repr((url.host or url.query.get("host"), url.port, url.database)).encode()
+        ).hexdigest()[:16]
 
     @classmethod
     def of(cls, config: PoolConfig) -> "Database":
@@ -90,6 +108,13 @@ class Database:
             self.call, job, abandon_on_cancel=True, limiter=self._urgent_thread
         )
 
+    async def run_report(self, job: Callable[[Connection], Result], max_s: float) -> Result:
+        """A long read, on threads of its own so that no write waits for it. It is stopped after `max_s`."""
+        work = partial(_within, max_s, job)
+        return await anyio.to_thread.run_sync(
+            self.call, work, abandon_on_cancel=True, limiter=self._report_threads
+        )
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -97,7 +122,7 @@ class Database:
         with self._engine.connect() as connection:
             with self._upgrading:
                 if not self._is_current:
-                    upgrade(connection)
+                    _upgrade(connection)
                     connection.commit()
                     self._is_current = True
             result = job(connection)
@@ -132,6 +157,42 @@ def insert_into(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert
     return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
+def _within(max_s: float, job: Callable[[Connection], Result], connection: Connection) -> Result:
+    deadline, driver = time.monotonic() + max_s, connection.connection.dbapi_connection
+    if isinstance(driver, sqlite3.Connection):
+        driver.set_progress_handler(lambda: time.monotonic() > deadline, 1_000_000)
+    else:
+        connection.exec_driver_sql(f"SET LOCAL statement_timeout = {math.ceil(1000 * max_s)}")
+    try:
+        return job(connection)
+    except DBAPIError:
+        if time.monotonic() < deadline:
+            raise
+        raise InputError(
+            f"The report takes over {max_s:g} seconds; narrow it, or run `modi usage`."
+        ) from None
+    finally:
+        if isinstance(driver, sqlite3.Connection):
+            driver.set_progress_handler(None, 0)
+
+
+def _upgrade(connection: Connection) -> None:
+    """Migrate to this release's format. Replicas that start together take turns."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    else:
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK})")
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "modi.server.store:migrations")
+    try:
+        command.upgrade(config, "head")
+    except CommandError as error:
+        raise ConfigError(
+            f"database: a later release of modi, or another program, wrote it ({error}); "
+            "upgrade modi, or name another database"
+        ) from error
+
+
 def _sqlite(path: Path) -> Engine:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -154,5 +215,8 @@ def _postgresql(location: str) -> Engine:
         url = make_url(location).set(drivername="postgresql+psycopg")
     except (ArgumentError, ValueError):
         raise ConfigError("database: write it as postgresql://USER:PASSWORD@HOST:PORT/NAME") from None
+    # A bare @ ends a password early, and errors would quote the rest of it as the host.
+    if "@" in f"{url.host}{url.database or dict(url.query)}":
+        raise ConfigError("database: in the password, write @ as %40")
     url = url.update_query_dict({k: v for k, v in _POSTGRESQL_DEFAULTS.items() if k not in url.query})
-    return create_engine(url, hide_parameters=True, pool_size=MAX_THREADS + 1)
+    return create_engine(url, hide_parameters=True, pool_size=2 * MAX_THREADS + 1)

@@ -49,10 +49,14 @@ def exchange(
     connection: Connection, process: str, shares: Sequence[dict[str, Any]], keys: Collection[str], now: float
 ) -> dict[Window, Standing]:
     """Write one process's shares, and then read the sums of the others'."""
+    write(connection, shares)
+    return standings(connection, keys, now, process) if keys else {}
+
+
+def write(connection: Connection, shares: Sequence[dict[str, Any]]) -> None:
     if shares:
         connection.execute(_upsert(connection.dialect.name), shares)
         connection.commit()
-    return standings(connection, keys, now, process) if keys else {}
 
 
 @cache

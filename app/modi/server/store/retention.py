@@ -2,46 +2,61 @@
 
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, select
 
-from modi.budget.periods import DAY_S
+from modi.budget.quotas import DAY_S
 from modi.config import PoolConfig
 from modi.record_ids import first_id_at
+from modi.server.store.database import SQLITE_BUSY_TIMEOUT_MS
 from modi.server.store.schema import captures, quota_shares, requests, usage_tables
 
-# SQLite has one writer, and quotas must not wait long for it.
-BATCH_SIZE = 1000
+# SQLite has one writer, and quotas must not wait long for it. A capture can be a thousand times a record.
+BATCH_SIZE, CAPTURES_BATCH_SIZE = 1000, 50
 
 
 def delete_some(connection: Connection, config: PoolConfig, now: float) -> bool:
-    """Whether there may be more to delete."""
+    """Delete one batch of each kind. Returns whether there may be more."""
     oldest = max(0.0, now - config.storage.keep_days * DAY_S)
+    oldest_day = str(datetime.fromtimestamp(oldest, UTC).date())
     is_expired = captures.c.expires_at < now
     is_expired |= captures.c.key.in_([key.name for key in config.api_keys if not key.capture])
     if config.capture:
         is_expired |= captures.c.record_id < first_id_at(now - config.capture.keep_days * DAY_S)
-    num_captures = _delete(connection, captures, is_expired)
-    num_requests = _delete(connection, requests, requests.c.record_id < first_id_at(oldest))
-    connection.execute(delete(quota_shares).where(quota_shares.c.ends_at < int(now) - 3600))
-    for table in usage_tables:
-        if "user" in table.c:
-            connection.execute(
-                delete(table).where(table.c.day < str(datetime.fromtimestamp(oldest, UTC).date()))
-            )
+    num_captures = _delete(connection, captures, is_expired, CAPTURES_BATCH_SIZE)
+    others = {
+        requests: requests.c.record_id < first_id_at(oldest),
+        quota_shares: quota_shares.c.ends_at < int(now) - 3600,
+        **{table: table.c.day < oldest_day for table in usage_tables if "user" in table.c},
+    }
+    counts = [_delete(connection, table, where, BATCH_SIZE) for table, where in others.items()]
+    if connection.dialect.name == "sqlite":
+        _truncate_log(connection)
+    elif num_captures:
+        connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("VACUUM captures")
+    return num_captures == CAPTURES_BATCH_SIZE or BATCH_SIZE in counts
+
+
+def _delete(connection: Connection, table: Table, where: ColumnElement[bool], most: int) -> int:
+    """The rows are found first, so that the search holds no write lock."""
+    found = connection.execute(select(*table.primary_key).where(where).limit(most)).mappings().all()
+    if found:
+        connection.execute(
+            delete(table).where(*(each == bindparam(each.name) for each in table.primary_key)), found
+        )
     connection.commit()
-    if num_captures:
-        _erase(connection)
-    return BATCH_SIZE in (num_captures, num_requests)
+    return len(found)
 
 
-def _delete(connection: Connection, table: Table, where: ColumnElement[bool]) -> int:
-    batch = select(table.c.record_id).where(where).limit(BATCH_SIZE)
-    return connection.execute(delete(table).where(table.c.record_id.in_(batch))).rowcount
+def _truncate_log(connection: Connection) -> None:
+    """Deleted rows linger in SQLite's write-ahead log.
 
-
-def _erase(connection: Connection) -> None:
-    """Deleted rows linger in SQLite's write-ahead log, and in PostgreSQL's table."""
-    statement = (
-        "PRAGMA wal_checkpoint(TRUNCATE)" if connection.dialect.name == "sqlite" else "VACUUM captures"
-    )
-    connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(statement)
+    Waiting for a reader, such as a backup, would block every writer. So this gives up at once, and the next
+    round tries again.
+    """
+    connection = connection.execution_options(isolation_level="AUTOCOMMIT")
+    connection.exec_driver_sql("PRAGMA busy_timeout = 0")
+    try:
+        for mode in ("PASSIVE", "TRUNCATE"):  # the first does the copying, and blocks nobody
+            connection.exec_driver_sql(f"PRAGMA wal_checkpoint({mode})").close()
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {SQLITE_BUSY_TIMEOUT_MS}")

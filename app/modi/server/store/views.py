@@ -1,14 +1,64 @@
-"""What is read from the database, as the service and the commands show it."""
+"""What is written to the database, and what is read from it. This module does not load SQLAlchemy."""
 
+import csv
+import io
+import re
+from collections.abc import Sequence
 from datetime import date, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Json
 
-from modi.budget.periods import Period
-from modi.budget.quotas import QuotaUnit
+from modi.budget.quotas import Period, QuotaUnit
 
 Dimension = Literal["day", "key", "model", "user"]
+MAX_USER_LENGTH = 256
+# Where a spreadsheet could begin a cell and take it for a formula; in many countries it splits at `;`.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
+
+
+class Line(NamedTuple):
+    """What one request adds to one model's totals."""
+
+    day: str
+    key: str
+    user: str  # empty for none
+    model: str
+    requests: int = 0
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    flops: float = 0.0
+    usd: float = 0.0
+    saved_flops: float = 0.0
+    saved_usd: float = 0.0
+
+
+def stored_user(user: str) -> str:
+    """PostgreSQL takes neither NUL nor half a surrogate pair, and bounds what it indexes."""
+    return user[:MAX_USER_LENGTH].encode(errors="replace").decode().replace("\0", "?")
+
+
+class Entry(NamedTuple):
+    """One request: its row, and what it adds to the totals."""
+
+    row: dict[str, Any]
+    lines: Sequence[Line]
+
+
+class UsageQuery(NamedTuple):
+    by: Sequence[Dimension]
+    since: date | None = None  # the first of `until`'s month
+    until: date | None = None  # today
+    key: str | None = None
+    user: str | None = None
+    max_rows: int | None = None
+
+
+def dimensions(given: Sequence[str]) -> list[str]:
+    """Each of `given` may list several, with commas."""
+    names = (name.strip().lower() for each in given for name in each.split(","))
+    return list(dict.fromkeys(filter(None, names)))
 
 
 class _Documented(BaseModel):
@@ -65,6 +115,17 @@ class Usage(_Documented):
     """Requests, calls, tokens of each kind, and what was spent and saved in each unit."""
     truncated: bool
     """Only the rows that cost most are listed; `total` still counts all."""
+
+    def as_csv(self) -> bytes:
+        """For a spreadsheet. An apostrophe keeps a client's `user` from being run as a formula."""
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow([*self.by, *self.total])
+        for row in self.rows:
+            writer.writerow(
+                _FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row.values()
+            )
+        return text.getvalue().encode("utf-8-sig")
 
 
 class QuotaStatus(_Documented):

@@ -12,7 +12,7 @@ from typing import Any, cast
 from pydantic import SecretStr
 
 from modi.answers.confidence import LOGPROB_OPTIONS
-from modi.budget.periods import DAY_S
+from modi.budget.quotas import DAY_S
 from modi.config import CaptureConfig, KeyConfig
 from modi.config.keys import ANONYMOUS, CAPTURE
 from modi.engine.caller import Caller

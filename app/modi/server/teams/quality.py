@@ -6,7 +6,7 @@ from statistics import fmean
 
 from sqlalchemy import Connection
 
-from modi.budget.periods import DAY_S
+from modi.budget.quotas import DAY_S
 from modi.record_ids import first_id_at
 from modi.server.store import captures, routers
 from modi.server.store.views import FeedbackSummary, Quality

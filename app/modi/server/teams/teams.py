@@ -1,61 +1,75 @@
-"""A service's use of its database, from start to stop."""
+"""All that a service does with its database: quotas, records, captures, learned routers and their metrics."""
 
 import asyncio
 import contextlib
 import logging
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from platformdirs import user_data_path
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 from starlette.types import Scope
 
 from modi.config import PoolConfig
 from modi.config.keys import CAPTURE
 from modi.errors import ConfigError, DatabaseUnavailableError
 from modi.live_pool import LivePool
+from modi.pool import Pool
 from modi.reply import Reply
 from modi.runtime.background import repeat, running
 from modi.server.context import SCOPE_KEY
 from modi.server.store import retention
 from modi.server.store.database import Database
+from modi.server.store.views import Quality, QuotaStatus
 from modi.server.teams import recorder
-from modi.server.teams.books import DatabaseBooks
 from modi.server.teams.capture import Capturer
-from modi.server.teams.entries import entry_of
-from modi.server.teams.gauges import DatabaseGauges
 from modi.server.teams.learned_router import POLL_S, LearnedRouter
 from modi.server.teams.quality import live_quality
-from modi.server.teams.quota_status import quota_statuses
+from modi.server.teams.quotas import QuotaAccounting, QuotaKeeper, quota_statuses
+from modi.server.teams.recorder import Recorder, Spool
+from modi.server.teams.records import entry_of
 from modi.server.teams.reports import Reports
 from modi.server.telemetry.metrics import Metrics
 from modi.server.telemetry.request_record import RequestRecord
 
 GAUGES_INTERVAL_S = 5.0
 RETENTION_INTERVAL_S = 60.0
-MAX_LAST_FLUSH_S = 15
+MAX_LAST_FLUSH_S = 3
+_QUOTA_FIELDS = {
+    "limit": "The quota.",
+    "used": "Used of the quota in this period, by all replicas.",
+    "held": "Held of the quota by requests in progress, on all replicas.",
+}
 
 logger = logging.getLogger(__name__)
 
 
-class Teams:
+class Teams(Collector):
     def __init__(self, database: Database, live: LivePool, metrics: Metrics) -> None:
         self._database, self._live, self._metrics = database, live, metrics
-        self.books = live.ensemble.books = DatabaseBooks(database, live.config)
-        self.reports = Reports(self.books)
+        storage = live.config.storage
+        self._keeper = QuotaKeeper(database, storage.hold_expiry_s)
+        self._recorder = Recorder(database, _spool_of(live.config, database), storage.max_buffered_records)
+        live.ensemble.books = QuotaAccounting(self._keeper)
+        self.reports = Reports(database, self._flush)
         self._capturer = Capturer(live.ensemble, database, self._on_capture_bill)
         self._scratch = tempfile.TemporaryDirectory(prefix="modi-routers-")
         self._router = LearnedRouter(database, live, Path(self._scratch.name))
-        self._gauges = DatabaseGauges(self.books, self._router)
-        metrics.registry.register(self._gauges)
-        live.followers.append(lambda pool: self.books.follow(pool.config))
+        # All replicas share these two, so they are read from the database now and then.
+        self._quotas: Sequence[QuotaStatus] = ()
+        self._quality: Quality | None = None
+        metrics.registry.register(self)
+        live.followers.append(self._follow)
 
     def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
         """Record a request with a bill, once its reply has gone."""
         record: RequestRecord = scope[SCOPE_KEY]
         if record.bill:
-            self.books.recorder.add(entry_of(record, route, status, seconds))
+            self._recorder.add(entry_of(record, route, status, seconds))
         if record.state and isinstance(record.bill, Reply):
             self._capturer.consider(record.state, record.bill)
 
@@ -65,9 +79,11 @@ class Teams:
             if self._database.is_up:
                 with contextlib.suppress(DatabaseUnavailableError):
                     await self._router.follow()
+                await self._recorder.flush()  # what an earlier process left in the spool
             async with running(
-                repeat(self.books.keeper.run, 0),
-                repeat(self.books.recorder.flush, recorder.INTERVAL_S),
+                repeat(self._keeper.run, 0),
+                repeat(self._recorder.flush, recorder.INTERVAL_S),
+                repeat(self._recorder.spool_overdue, recorder.INTERVAL_S),
                 repeat(self._read_gauges, GAUGES_INTERVAL_S),
                 repeat(self._delete_expired, RETENTION_INTERVAL_S),
                 repeat(self._router.follow, POLL_S),
@@ -75,19 +91,42 @@ class Teams:
                 yield
         finally:
             await self._capturer.close()
-            await self._flush_for_good()
+            await self._flush_or_spool()
             self._scratch.cleanup()
+
+    def collect(self) -> Iterator[Metric]:
+        recorder, is_up = self._recorder, self._database.is_up and not self._keeper.is_down
+        yield GaugeMetricFamily("modi_database_up", "1 if the database answers.", is_up)
+        yield GaugeMetricFamily("modi_records_buffered", "Records not written yet.", recorder.num_waiting)
+        yield CounterMetricFamily(
+            "modi_records_dropped", "Records that could not be kept.", recorder.num_dropped
+        )
+        for field, meaning in _QUOTA_FIELDS.items():
+            family = GaugeMetricFamily(f"modi_quota_{field}", meaning, labels=["key", "unit", "per"])
+            for quota in self._quotas:
+                family.add_metric([quota.key, quota.unit, quota.per], getattr(quota, field))
+            yield family
+        yield GaugeMetricFamily(
+            "modi_learned_router", "The number of the one loaded; 0 for none.", self._router.number
+        )
+        if self._quality:
+            yield from _agreement(self._quality)
+
+    def _follow(self, pool: Pool) -> None:
+        self._keeper.hold_expiry_s = pool.config.storage.hold_expiry_s
+        self._recorder.max_buffered = pool.config.storage.max_buffered_records
+        self._recorder.spool = _spool_of(pool.config, self._database)
 
     def _on_capture_bill(self, record: RequestRecord, seconds: float) -> None:
         assert record.bill
         self._metrics.record_spending(record.bill, CAPTURE)
         status = 200 if isinstance(record.bill, Reply) else 502
-        self.books.recorder.add(entry_of(record, CAPTURE, status, seconds))
+        self._recorder.add(entry_of(record, CAPTURE, status, seconds))
 
     async def _read_gauges(self) -> None:
-        self._gauges.quotas = await self._database.run(quota_statuses, self._live.config)
-        before, quality = self._gauges.quality, await self._database.run(live_quality)
-        self._gauges.quality = quality
+        self._quotas = await self._database.run(quota_statuses, self._live.config)
+        before, quality = self._quality, await self._database.run(live_quality)
+        self._quality = quality
         if quality.below_target and not (before and before.below_target):
             fields = quality.model_dump(exclude={"feedback"})
             logger.warning("agreement with the baseline is below the target", extra={"fields": fields})
@@ -98,12 +137,40 @@ class Teams:
             there_is_more = await self._database.run(retention.delete_some, self._live.config, time.time())
             await asyncio.sleep(0.05)  # for other writers
 
-    async def _flush_for_good(self) -> None:
+    async def _flush(self) -> None:
+        await asyncio.gather(self._keeper.flush(), self._recorder.flush())
+
+    async def _flush_or_spool(self) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(MAX_LAST_FLUSH_S):
-                await self.books.flush()
-        if num_lost := self.books.recorder.num_buffered:
-            logger.error("%d records were not written, since the database is unavailable", num_lost)
+                await self._flush()
+        await self._recorder.spool_all(self._keeper.unwritten_shares())
+        if num_lost := self._recorder.num_in_memory:
+            logger.error("%d records are lost, since neither the database nor the spool took them", num_lost)
+        elif num_waiting := self._recorder.num_waiting:
+            logger.warning(
+                "%d records wait in %s for the next start", num_waiting, self._recorder.spool.folder
+            )
+
+
+def _spool_of(config: PoolConfig, database: Database) -> Spool:
+    assert config.database
+    if database.is_file and not config.storage.spool_dir:
+        return Spool(Path(f"{config.database.get_secret_value()}-spool"))
+    parent = config.storage.spool_dir or user_data_path("modi", appauthor=False) / "spool"
+    return Spool(parent / database.fingerprint)
+
+
+def _agreement(quality: Quality) -> Iterator[Metric]:
+    name = "modi_live_agreement"
+    yield GaugeMetricFamily(f"{name}_samples", "The captured requests that it rests on.", quality.samples)
+    if quality.target is not None:
+        yield GaugeMetricFamily(f"{name}_target", "The agreement that was asked for.", quality.target)
+    family = GaugeMetricFamily(name, "Served answers that agree with the baseline's.", labels=["bound"])
+    for bound, value in (("estimate", quality.agreement), ("low", quality.low), ("high", quality.high)):
+        if value is not None:
+            family.add_metric([bound], value)
+    yield family
 
 
 @asynccontextmanager

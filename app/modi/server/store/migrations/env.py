@@ -1,4 +1,4 @@
-"""Alembic runs this on the connection that `store.upgrade` gives it."""
+"""Alembic runs this on the connection that `store.database` gives it."""
 
 from alembic import context
 

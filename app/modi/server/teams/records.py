@@ -11,8 +11,7 @@ from modi.config.keys import CAPTURE
 from modi.record_ids import time_of
 from modi.reply import Bill, Reply
 from modi.server.context import SCOPE_KEY
-from modi.server.store.rows import Entry, Line, stored_user
-from modi.server.store.views import StoredRequest
+from modi.server.store.views import Entry, Line, StoredRequest, stored_user
 from modi.server.telemetry.metrics import FUSED, GEN_FUSER, ROUTER
 from modi.server.telemetry.request_record import RequestRecord
 

@@ -1,0 +1,132 @@
+"""The record of each request, and the daily totals that reports read. `key=None` reaches every key's."""
+
+import operator
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Row,
+    Table,
+    desc,
+    func,
+    insert,
+    select,
+    true,
+    update,
+)
+
+from modi.errors import InputError
+from modi.server.store.database import insert_into
+from modi.server.store.schema import AMOUNTS, COUNTS, requests, usage_tables
+from modi.server.store.views import (
+    Entry,
+    Line,
+    RequestPage,
+    RequestSummary,
+    StoredRequest,
+    Usage,
+    UsageQuery,
+    stored_user,
+)
+
+_SUMS = (*COUNTS, *AMOUNTS)
+
+
+def add(connection: Connection, entries: Sequence[Entry]) -> None:
+    """Store records with their totals. One that is stored already is skipped, so a write can be repeated."""
+    new = {entry.row["record_id"]: entry for entry in entries}
+    for known in connection.scalars(select(requests.c.record_id).where(requests.c.record_id.in_(new))):
+        del new[known]
+    if new:
+        connection.execute(insert(requests), [entry.row for entry in new.values()])
+        _add_to_totals(connection, [line for entry in new.values() for line in entry.lines])
+
+
+def find(connection: Connection, record_id: str, key: str | None) -> StoredRequest | None:
+    row = connection.execute(select(requests).where(requests.c.record_id == record_id, _of(key))).first()
+    return StoredRequest.model_validate(row._asdict()) if row else None
+
+
+def set_score(connection: Connection, record_id: str, key: str | None, score: float) -> bool:
+    change = update(requests).where(requests.c.record_id == record_id, _of(key)).values(score=score)
+    return connection.execute(change).rowcount > 0
+
+
+def page(
+    connection: Connection, key: str | None, user: str | None, before: str | None, size: int
+) -> RequestPage:
+    query = select(*(requests.c[name] for name in RequestSummary.model_fields)).where(_of(key))
+    if user is not None:
+        query = query.where(requests.c.user == stored_user(user))
+    if before:
+        query = query.where(requests.c.record_id < before)
+    rows = connection.execute(query.order_by(requests.c.record_id.desc()).limit(size + 1)).all()
+    found = [RequestSummary.model_validate(row._asdict()) for row in rows[:size]]
+    return RequestPage(requests=found, next=found[-1].record_id if len(rows) > size else None)
+
+
+def _of(key: str | None) -> ColumnElement[bool]:
+    return true() if key is None else requests.c.key == key
+
+
+def _add_to_totals(connection: Connection, lines: Sequence[Line]) -> None:
+    for table in usage_tables:
+        names = [column.name for column in table.primary_key]
+        group_of, sums_of = operator.attrgetter(*names), operator.attrgetter(*_SUMS)
+        groups: dict[tuple[str, ...], list[tuple[float, ...]]] = {}
+        for line in lines:
+            groups.setdefault(group_of(line), []).append(sums_of(line))
+        # In one order, so that two replicas cannot deadlock.
+        rows = [
+            dict(zip((*names, *_SUMS), (*group, *map(sum, zip(*sums, strict=True))), strict=True))
+            for group, sums in sorted(groups.items())
+        ]
+        connection.execute(_increase(connection.dialect.name, table), rows)
+
+
+@cache
+def _increase(dialect: str, table: Table) -> Executable:
+    insert = insert_into(dialect, table)
+    sums = {name: table.c[name] + insert.excluded[name] for name in _SUMS}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
+
+
+def usage_report(connection: Connection, asked: UsageQuery) -> Usage:
+    """The database groups, sorts and cuts the rows, so that memory does not grow with their number."""
+    until = asked.until or datetime.now(UTC).date()
+    since = asked.since or until.replace(day=1)
+    if since > until:
+        raise InputError(f"since: {since} is after until, {until}", param="since")
+    equal = {"key": asked.key, "user": asked.user and stored_user(asked.user)}
+    equal = {name: value for name, value in equal.items() if value is not None}
+    table = next(each for each in usage_tables if all(name in each.c for name in (*asked.by, *equal)))
+    groups, most = [table.c[name] for name in asked.by], asked.max_rows
+    sums = select(*(func.coalesce(func.sum(table.c[name]), 0).label(name) for name in _SUMS))
+    sums = sums.where(
+        table.c.day.between(str(since), str(until)), *(table.c[n] == v for n, v in equal.items())
+    )
+    query = sums.with_only_columns(*groups, *sums.selected_columns).group_by(*groups)
+    found = connection.execute(
+        query.order_by(desc("usd"), desc("flops")).limit(most + 1) if most else query
+    ).all()
+    return Usage.model_construct(
+        since=since,
+        until=until,
+        by=list(asked.by),
+        rows=[_plain(row) for row in sorted(found[:most], key=tuple)],
+        total=_plain(connection.execute(sums).one()),
+        truncated=most is not None and len(found) > most,
+    )
+
+
+def _plain(row: Row[Any]) -> dict[str, Any]:
+    """PostgreSQL sums integers as decimals, and a missing `user` is stored as empty text."""
+    return {
+        name: int(value) if name in COUNTS else float(value) if name in AMOUNTS else value or None
+        for name, value in zip(row._fields, row, strict=True)
+    }
