@@ -134,6 +134,7 @@ def test_case_signs_and_spaces_count_outside_ordinary_words(line):
         (r"It is $-\boxed{3}$.", "3"),
         (r"At \boxed{3} pm.", r"At \boxed{3} am."),
         ('{"x": 0.10000000000000000001}', '{"x": 0.1}'),
+        ("The answer is **E. coli**.", "The answer is **E. faecalis**."),
         ("The answer is git add . Then commit.", "git add"),
     ],
 )

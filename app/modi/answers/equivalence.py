@@ -102,7 +102,7 @@ def _is_a_unit(words: str) -> bool:
 # Against a reference, the answer may stand in a closing sentence, and be written in more ways.
 
 _ABOUT_VERSIONS = re.compile(r"\b(?:versions?|releases?|section|chapter|python)\b", re.IGNORECASE)
-_NAMED = re.compile(r"(?:\\angle ?)?[A-Za-z]{1,3}(?:_\w)? ?(?:=|\\in\b) ?(?=[^=]+$)")
+_NAMED = re.compile(r"(?:\\angle ?)?[A-Za-z]{1,3}(?:_\w)? ?(?:=|\\in\b)\s*+(?=[^=]+$)")
 _COUNTER = re.compile(
     r"(?<=\d) ?(?![十百千万萬亿億兆半多余成折倍月]|以[上下]|分之)[\u3040-\u9fff\uac00-\ud7af]{1,3}$"
 )
@@ -120,6 +120,9 @@ _ECHOES_THE_QUESTION = re.compile(r"^at (?:least|most) | (?:ago|(?:in|de)crease|
 _COPULA = re.compile(
     r"(?:\b(?:is|are|was|were|be|equals?|get|gives)(?: about| approximately| exactly)?:?|[=≈:是为])[\s*]*$"
 )
+_RESULT = re.compile(rf"\d[^=,;]{{0,30}} [-+*/x×÷] [^=,;]{{1,40}}= ?(-?{_NUMBER})$")  # of arithmetic
+_IS_A_SENTENCE = re.compile(r"(?i:answer|\bis\b)|\b[a-z]+ +[a-z]+\b|[是为]|^(?:So|Thus|Hence|Therefore|We)\b")
+_PLANS = re.compile(r"\b(?:add|subtract|multiply|divide|calculate|find)\b", re.IGNORECASE)
 _IN_DOUBT = re.compile(
     r"\b(?:not|no|never|cannot|neither|or|if|unless|between|maybe|perhaps|might|but|wrong|incorrect|except"
     r"|suppose|assume|let|step|half|twice|root of)\b|n['’]t|[?？不或]",
@@ -174,33 +177,33 @@ def _readings(text: str, pattern: re.Pattern[str] | None) -> Iterator[Stated]:
 
 
 def _value_in(sentence: str) -> str | None:
-    """The one value that a sentence asserts: its only one, or the only one that follows a word like `is`."""
+    """The value that a sentence asserts: a closing result, its only value, or the only one after `is`."""
     values, words = list(_VALUE.finditer(sentence)), _VALUE.sub(" ", sentence)
-    if _IN_DOUBT.search(words) or re.search(r"[\\{}\[\]_<>=+/]|^\W*[A-Z]\w*\W*$(?<![:\s])", words):
+    if not values or _IN_DOUBT.search(words):
         return None
-    if not re.search(
-        r"(?i:answer|\bis\b)|\b[a-z]+ +[a-z]+\b|[是为]|^(?:So|Thus|Hence|Therefore|We)\b", words
-    ):
-        return None  # a name or a date, such as `Apollo 11`
-    if len(values) > 1:
+    last = values[-1]
+    if result := _RESULT.search(sentence[: last.end()]):
+        return qualified(result[1], "", sentence[last.end() :]) if "," not in sentence[last.end() :] else None
+    if re.search(r"[\\{}\[\]_<>=+/]", words) or not _IS_A_SENTENCE.search(words):
+        return None  # a formula, or a name such as `Apollo 11`
+    if len(values) > 1 or _PLANS.search(words):
         values = [value for value in values if _COPULA.search(sentence, 0, value.start())]
     if len(values) != 1:
         return None
     before, after = sentence[: values[0].start()], sentence[values[0].end() :]
-    if re.match(r"\W*(?:,|and|to|times|in|out of) +[-$\\\d]", after) or re.search(
-        r"[a-z] [A-Z]\w+ $", before
-    ):
-        return None  # one of a list, a range or a name
-    return qualified(values[0][0], before, after)
+    is_in_a_list = re.match(r"\W*(?:,|and|to|times|in|out of) +[-$\\\d]", after)
+    is_in_a_name = re.search(r"[a-z] [A-Z]\w+ $", before)
+    return None if is_in_a_list or is_in_a_name else qualified(values[0][0], before, after)
 
 
 def _loosely_equivalent(answer: Stated, reference: Stated, may_be_version: bool) -> bool:
-    if answer.is_exact or reference.is_exact:
+    # JSON is compared exactly, but `[1, 4]` may also be an interval.
+    if any(each.is_exact and not re.fullmatch(r"\[[-\d.,]+\]", each.text) for each in (answer, reference)):
         return False
-    one, other = (without_markup(each.text).strip(" .。") for each in (answer, reference))
+    one, other = (without_markup(each.text).strip().rstrip(".。") for each in (answer, reference))
     if re.fullmatch("[a-j]", letter := spelling(reference).strip("'")):
         return bool(re.match(rf"\(?{letter}(?:\.?$|[).:] (?!.*\b[a-j][).] ))", one, re.IGNORECASE))
-    if one.strip("'\"`") == other.strip("'\"`") or label_key(one) == label_key(other):
+    if answer.text.strip("'\"`") == reference.text.strip("'\"`") or label_key(one) == label_key(other):
         return True
     if len(re.findall(r"=|\\in\b", f"{one} {other}")) == 1:  # `PQ = 7` is 7, but `y = 7` is not `x = 7`
         one, other = (each[name.end() :] if (name := _NAMED.match(each)) else each for each in (one, other))

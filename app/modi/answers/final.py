@@ -89,7 +89,8 @@ _NAME = re.compile(
 def choice_in(text: str) -> str | None:
     """`b` for `(B)` or `B) Paris`, and `b,d` for `B and D`. None for `C. Dickens`, which may be a name."""
     text = text.strip()
-    is_initial = bool(_NAME.match(text))  # in `**C**. Dickens` the markup sets the letter apart
+    # In `**C**. Dickens` the markup sets the letter apart.
+    is_initial = _NAME.match(text.replace("**", "")) and not re.match(r"\*\*\w\.?\*\*", text)
     text = without_markup(text).replace("（", "(").replace("）", ")").strip("`「」 ")
     if label := _LABEL.match(text):
         text = text[label.end() :]
@@ -315,8 +316,8 @@ def _after(phrase: re.Pattern[str], text: str) -> str | None:
         rest = text[match.end() : match.end() + MAX_FINAL_CHARS]
         if text[max(0, match.end() - 200) : match.end()].rpartition("\n")[2].count("**") % 2:
             rest = _BOLD_END.sub("", rest, count=1)  # of the bold in which the phrase stands
-        if re.match(r"[A-Z]\. \w\w", rest) and _WEIGHS_OPTIONS.search(text):
-            rest = f"{rest[0]}){rest[2:]}"  # among options, the `B.` in `B. Paris` is no initial
+        if (letter := re.match(r"(?:\*\*)?[A-Z](?=\. \w\w)", rest)) and _WEIGHS_OPTIONS.search(text):
+            rest = f"{letter[0]}){rest[letter.end() + 1 :]}"  # among options, `B. Paris` is no name
         if answer := opening_answer(rest, is_on_new_line="\n" in match[0]):
             return answer
     return None
