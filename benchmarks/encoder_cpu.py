@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-from modi.messages import conversation_text
 from modi.records.files import read_records
 from modi.router.encoder import Encoder
 from modi.router.features import prompt_stats
@@ -48,7 +47,7 @@ def explained(path: Path, encoder: Encoder) -> str:
     num_models = max(len(record.candidates) for record in records)
     records = [record for record in records if len(record.candidates) == num_models]
     records = random.Random(0).sample(records, min(len(records), MAX_RECORDS))
-    prompts = [conversation_text(record.conversation) for record in records]
+    prompts = [record.conversation.text for record in records]
     answers = [sorted(record.candidates, key=lambda answer: answer.model) for record in records]
     quality = np.array([[each.score for each in row] for row in answers], dtype=float)
     log_length = np.log([[max(each.completion_tokens or 0, 1) for each in row] for row in answers])

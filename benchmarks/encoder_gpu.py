@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from modi.messages import user_message
+from modi.core.conversation import Conversation
 from modi.policies.forecast import prior_forecast
 from modi.records.record import Record, RecordedAnswer
 from modi.router.folder import write_router
@@ -71,7 +71,7 @@ def record_of(index: int, mean_tokens: int, chance: random.Random) -> Record:
 async def inference_row(router: Router, num_tokens: int, num_at_once: int) -> str:
     chance, seconds = random.Random(num_at_once), []
     for _ in range(12):
-        prompts = [user_message(prompt_of(num_tokens, 0, chance)) for _ in range(num_at_once)]
+        prompts = [Conversation.of_prompt(prompt_of(num_tokens, 0, chance)) for _ in range(num_at_once)]
         started = time.perf_counter()
         await asyncio.gather(*(router.predict(each).run() for each in prompts))
         seconds.append(time.perf_counter() - started)

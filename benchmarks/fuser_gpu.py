@@ -17,12 +17,13 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from modi.backends.base import Call, Transcript
-from modi.backends.local import LocalBackend
 from modi.config import ModelConfig
+from modi.core.conversation import Conversation
 from modi.fusion.gen_fuser.model import FuserModel
 from modi.fusion.gen_fuser.protocol import FLAN_T5_XL, FuseRequest
-from modi.messages import user_message
+from modi.providers.base import Call
+from modi.providers.local import LocalProvider
+from modi.providers.transcript import Transcript
 from modi.records.scorers import Sample, load_scorer
 from modi.runtime.checkpoints import best_device
 
@@ -99,15 +100,15 @@ async def fuser(folder: str) -> None:
 
 
 async def chat(folder: str) -> None:
-    backend = LocalBackend(ModelConfig(name=folder), load_in_background=True)
-    await backend.start()
+    provider = LocalProvider(ModelConfig(name=folder), load_in_background=True)
+    await provider.start()
 
     async def answer(index: int, max_tokens: int = 128) -> Transcript:
         options = (
             {"temperature": 0.8, "top_p": 0.9, "seed": index, "repetition_penalty": 1.1} if index % 2 else {}
         )
-        await backend.complete(
-            Call(user_message(words(30 + index)), max_tokens, options), transcript := Transcript()
+        await provider.complete(
+            Call(Conversation.of_prompt(words(30 + index)), max_tokens, options), transcript := Transcript()
         )
         return transcript
 
@@ -118,14 +119,16 @@ async def chat(folder: str) -> None:
 
     assert (await answer(1, 8)).pieces == (await answer(1, 8)).pieces, "a seed must fix the answer"
     await report("In-process 1.7B, 128 tokens", (1, 8, 64) if torch.cuda.is_available() else (1, 3), run)
-    await backend.close()
+    await provider.close()
 
 
 async def bartscore(folder: str) -> None:
     scorer = load_scorer(f"bartscore:{folder}")
 
     async def run(index: int) -> int:
-        (score,) = await scorer.score([Sample([], words(128, index), words(64 + index % 8, index))])
+        (score,) = await scorer.score(
+            [Sample(Conversation(()), words(128, index), words(64 + index % 8, index))]
+        )
         assert score is not None and -math.inf < score < 0, score
         return 64 + index % 8
 

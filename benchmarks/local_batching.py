@@ -14,12 +14,11 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, ContinuousBatchingConfig, GenerationConfig
 
-from modi.backends.local.batch import Batch
-from modi.backends.local.generation import Generation
-from modi.backends.local.int8 import Int8Linear
-from modi.backends.local.model import ChatModel
-from modi.messages import user_message
 from modi.pool_file import STARTER_POOL
+from modi.providers.local.batch import Batch
+from modi.providers.local.generation import Generation
+from modi.providers.local.int8 import Int8Linear
+from modi.providers.local.model import ChatModel
 from modi.runtime.checkpoints import loading
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -73,7 +72,10 @@ def main() -> None:
         model = ChatModel(MODEL)
     list(model.preparation())
     with (STARTER_POOL.parent / "prompts.csv").open(encoding="utf-8") as file:
-        unused = [model.encoder.encode(user_message(row["prompt"]), {}) for row in csv.DictReader(file)]
+        unused = [
+            model.encoder.encode([{"role": "user", "content": row["prompt"]}], {})
+            for row in csv.DictReader(file)
+        ]
     with ExitStack() as stack:
         contenders = {
             "modi": ours(model, args.tokens),

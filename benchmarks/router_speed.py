@@ -11,10 +11,10 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from modi.answers.answer import Answer
 from modi.budget.cost import CostModel
 from modi.budget.limits import Limit
-from modi.messages import user_message
+from modi.core.answer import Answer, Usage
+from modi.core.conversation import Conversation
 from modi.policies.aim import Aim
 from modi.policies.auto.plan import plan_auto
 from modi.policies.base import PolicyInput
@@ -50,8 +50,10 @@ def made_up_records(count: int, num_prompt_words: int, chance: random.Random) ->
 async def request_ms(router: Router, num_words: int, chance: random.Random) -> tuple[float, float, float]:
     """The time to predict, to plan the first stage, and to score three answers."""
     limit = Limit("flops", chance.uniform(0.1, 1) * sum(SIZES.values()) * 2 * (num_words + 150))
-    messages = user_message(text_of(num_words, chance))
-    answers = [Answer(name, text_of(150, chance), 0.5, 150, final="1") for name in list(SIZES)[:3]]
+    messages = Conversation.of_prompt(text_of(num_words, chance))
+    answers = [
+        Answer(name, text_of(150, chance), Usage(0, 150), quality=0.5, final="1") for name in list(SIZES)[:3]
+    ]
     started = time.perf_counter()
     prediction = await router.predict(messages).run()
     predicted = time.perf_counter()

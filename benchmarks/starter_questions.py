@@ -32,7 +32,7 @@ QUESTIONS = {
 
 async def measure(title: str, unloaded: list[str], show_answers: bool) -> None:
     async with open_pool(load_config(), load_in_background=True, unloaded=unloaded) as pool:
-        while any(m.backend.health == "loading" for m in pool.members.values() if m.name not in unloaded):  # noqa: ASYNC110
+        while any(m.provider.health == "loading" for m in pool.members.values() if m.name not in unloaded):  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         print(f"\n{title}")
         seconds, num_whole, num_right = [], 0, 0

@@ -5,9 +5,8 @@ import time
 import torch
 from transformers import DynamicCache
 
-from modi.backends.local.model import ChatModel
-from modi.messages import user_message
 from modi.pool_file import load_config
+from modi.providers.local.model import ChatModel
 from modi.runtime.checkpoints import loading
 
 TEXT = (
@@ -19,7 +18,10 @@ TEXT = (
 
 def measure(model: ChatModel) -> tuple[float, float, torch.Tensor]:
     """Seconds to read a prompt, tokens a second after it, and the log-probabilities along a fixed answer."""
-    prompt, cache = model.encoder.encode(user_message("Explain how vaccines work."), {}), DynamicCache()
+    prompt, cache = (
+        model.encoder.encode([{"role": "user", "content": "Explain how vaccines work."}], {}),
+        DynamicCache(),
+    )
     model.run([prompt[:2]], DynamicCache())
     started = time.perf_counter()
     model.run([prompt], cache)

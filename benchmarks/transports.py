@@ -8,7 +8,7 @@ import httpx2
 import uvloop
 
 from benchmarks.load import processes
-from modi.backends import transport
+from modi.providers import transport
 
 NUM_CALLS = 4000
 BODY = b'{"stream": true}'

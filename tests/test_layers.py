@@ -19,9 +19,10 @@ LAYERS = [
     {"fusion", "pool_parts"},
     {"rankers"},
     {"router"},
-    {"backends"},
+    {"providers"},
     {"config", "reply", "prompteval", "questions"},
     {"request", "policies"},
+    {"signals"},
     {"budget", "answers", "tables", "runtime"},
     {"core"},
     {"errors", "messages", "record_ids", "__init__"},
@@ -45,5 +46,10 @@ def test_each_part_imports_only_from_the_layers_below_it():
 
 def test_budgets_and_policies_are_pure_and_prompt_evaluation_knows_nothing_of_the_pool():
     imports = imports_by_part()
-    assert {used for part, used in imports if part in ("budget", "policies")} <= {"budget", "answers"}
+    assert {used for part, used in imports if part in ("budget", "policies")} <= {
+        "budget",
+        "answers",
+        "core",
+        "signals",
+    }
     assert {used for part, used in imports if part == "prompteval"} <= {"errors", "tables"}

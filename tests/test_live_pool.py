@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from modi import live_pool
-from modi.backends.remote import RemoteBackend
 from modi.pool_file import load_config
+from modi.providers.remote import RemoteProvider
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
 from tests.support.metrics import counted, scrape
@@ -33,8 +33,8 @@ def reloads(client, outcome):
 
 
 def test_a_key_is_added_and_another_withdrawn_while_a_request_runs(write, worker, stack, monkeypatch):
-    closed, close = [], RemoteBackend.close
-    monkeypatch.setattr(RemoteBackend, "close", lambda self: closed.append(self) or close(self))
+    closed, close = [], RemoteProvider.close
+    monkeypatch.setattr(RemoteProvider, "close", lambda self: closed.append(self) or close(self))
     client = stack.enter_context(service(load_config(write())))
     worker.script = {"large": Say("word " * 4000, pace=0.02), "small": "Short."}
     body = {"prompt": "Go on", "stream": True, "models": ["large"]}

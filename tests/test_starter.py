@@ -1,11 +1,11 @@
 import pytest
 
-from modi.backends.chat_tokenizer import ChatEncoder
 from modi.ensemble import Ensemble
-from modi.messages import user_message
 from modi.pool import open_pool
 from modi.pool_file import load_config
+from modi.providers.chat_tokenizer import ChatEncoder
 from modi.request import GenerateRequest
+from tests.support.messages import user_message
 
 
 @pytest.mark.slow

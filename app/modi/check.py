@@ -5,24 +5,25 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from typing import Literal, NamedTuple
 
-from modi.answers.answer import Answer
-from modi.backends import listing, tokens, transport
-from modi.backends.abilities import Verdict, try_abilities
-from modi.backends.base import BackendError, Call, Transcript
-from modi.backends.dialects import GENERIC
-from modi.backends.remote import RemoteBackend
-from modi.backends.replica import Replica
 from modi.budget.ledger import Ledger
 from modi.budget.limits import Limit
 from modi.config import ModelConfig
+from modi.core.answer import Answer
+from modi.core.conversation import Conversation
 from modi.fusion.base import Fuser, FusionError, FusionJob
-from modi.messages import Message, user_message
 from modi.pool import Pool, PoolModel
+from modi.providers import listing, tokens, transport
+from modi.providers.abilities import Verdict, try_abilities
+from modi.providers.base import Call, ProviderError
+from modi.providers.dialects import GENERIC
+from modi.providers.remote import RemoteProvider
+from modi.providers.replica import Replica
+from modi.providers.transcript import Transcript
 
 TIMEOUT_S = 60
 CAP = 16
 MAX_NAMES = 20
-_QUESTION = user_message("Count from one to fifty in words, separated by commas.")
+_QUESTION = Conversation.of_prompt("Count from one to fifty in words, separated by commas.")
 
 
 Level = Literal["ok", "warning", "error"]
@@ -37,12 +38,12 @@ class Finding(NamedTuple):
 async def examine(pool: Pool) -> AsyncIterator[Finding]:
     """Makes six short calls to each replica, and one to the fuser."""
     for member in pool.members.values():
-        backend = member.backend
-        if isinstance(backend, RemoteBackend):
-            for replica in backend.replicas:
-                for finding in await _examine_replica(member, backend, replica):
+        provider = member.provider
+        if isinstance(provider, RemoteProvider):
+            for replica in provider.replicas:
+                for finding in await _examine_replica(member, provider, replica):
                     yield finding
-        elif backend.health == "loading":
+        elif provider.health == "loading":
             yield Finding("ok", member.name, "loads in the background when the service starts; not tried")
         else:
             for finding in await _examine_model(member, member.name, []):
@@ -57,14 +58,14 @@ async def examine(pool: Pool) -> AsyncIterator[Finding]:
         yield await _examine_fuser(pool.gen_fuser)
 
 
-async def _examine_replica(member: PoolModel, backend: RemoteBackend, replica: Replica) -> list[Finding]:
+async def _examine_replica(member: PoolModel, provider: RemoteProvider, replica: Replica) -> list[Finding]:
     config, subject = member.config, f"{member.name} at {replica.url}"
-    alone = backend.through(replica, config)
+    alone = provider.through(replica, config)
     findings = await _examine_model(PoolModel(config, member.cost, alone), subject, replica.prober.served)
     if any(each.level == "error" for each in findings):
         return findings
     verdicts = await try_abilities(
-        backend.through(replica, config.model_copy(update={"developer_role": True}))
+        provider.through(replica, config.model_copy(update={"developer_role": True}))
     )
     found = [_compare(config, ability, verdict) for ability, verdict in verdicts.items()]
     with contextlib.suppress(*transport.TRANSPORT_ERRORS):
@@ -100,22 +101,22 @@ def _compare(config: ModelConfig, ability: str, verdict: Verdict) -> tuple[Level
 
 
 async def _examine_model(member: PoolModel, subject: str, listed: Sequence[str]) -> list[Finding]:
-    transcript, config, dialect = Transcript(), member.config, member.backend.dialect
+    transcript, config, dialect = Transcript(), member.config, member.provider.dialect
     served = f" It serves {', '.join(listed[:MAX_NAMES])}." if listed else ""
     try:
         async with asyncio.timeout(TIMEOUT_S):
-            counted = await member.backend.count_tokens(_QUESTION, {})
-            await member.backend.complete(Call(_QUESTION, CAP, {"temperature": 0}), transcript)
-    except (BackendError, TimeoutError) as error:
+            counted = await member.provider.count_tokens(_QUESTION, {})
+            await member.provider.complete(Call(_QUESTION, CAP, {"temperature": 0}), transcript)
+    except (ProviderError, TimeoutError) as error:
         return [Finding("error", subject, f"{str(error) or f'no answer in {TIMEOUT_S} s'}.{served}")]
 
     errors, warnings = [], []
     if transcript.usage and transcript.usage_is_final:
-        reserved = (counted or tokens.bound_by(dialect.bound, _QUESTION, {})) + CAP
-        if member.backend.thinks_past_cap:
+        reserved = (counted or tokens.upper_bound(_QUESTION, kind=dialect.bound)) + CAP
+        if member.provider.thinks_past_cap:
             if not config.is_known_to_think_past_cap:
                 errors.append("it bills thinking beyond its cap; set `thinks_past_cap: true` and `context`")
-        elif (excess := sum(transcript.usage) - reserved) > config.token_margin:
+        elif (excess := transcript.usage.total_tokens - reserved) > config.token_margin:
             errors.append(
                 f"it billed {excess} tokens more than were reserved; set token_margin: {excess} or more"
             )
@@ -129,23 +130,26 @@ async def _examine_model(member: PoolModel, subject: str, listed: Sequence[str])
         )
     if listed and config.model_id not in listed:
         warnings.append(f"it answered, but does not list {config.model_id!r}.{served.removesuffix('.')}")
-    if not (transcript.answer_text(config.thinks_first).strip() or dialect.hosted):
+    if not (transcript.thinking_and_text(config.thinks_first)[1].strip() or dialect.hosted):
         warnings.append(
             f"{CAP} tokens gave no answer text; if it thinks first, switch that off in `extra_body`"
         )
-    cap = "reserves its context for thinking" if member.backend.thinks_past_cap else "keeps its cap"
+    cap = "reserves its context for thinking" if member.provider.thinks_past_cap else "keeps its cap"
     findings = [Finding("error", subject, message) for message in errors]
     findings += [Finding("warning", subject, message) for message in warnings]
     return findings or [Finding("ok", subject, f"answers and {cap}; context {member.context}")]
 
 
 async def _examine_fuser(fuser: Fuser) -> Finding:
-    async def no_model(model: str, messages: Sequence[Message]) -> Answer:
+    async def no_model(model: str, prompt: Conversation) -> Answer:
         raise FusionError("GEN-FUSER asks no pool model")
 
-    answers = [Answer("", text, 0.5, 5) for text in ("It is Paris.", "Paris is the capital.")]
+    answers = [Answer("", text) for text in ("It is Paris.", "Paris is the capital.")]
     job = FusionJob(
-        user_message("What is the capital of France?"), answers, Ledger(Limit("flops", 1e30)), no_model
+        Conversation.of_prompt("What is the capital of France?"),
+        answers,
+        Ledger(Limit("flops", 1e30)),
+        no_model,
     )
     try:
         async with asyncio.timeout(TIMEOUT_S):

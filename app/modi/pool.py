@@ -1,4 +1,4 @@
-"""A running pool: the models of a pool file with their backends, its router and its fuser."""
+"""A running pool: the models of a pool file with their providers, its router and its fuser."""
 
 import asyncio
 import logging
@@ -12,9 +12,6 @@ from typing import TYPE_CHECKING
 
 import aiohttp
 
-from modi.backends.base import Backend
-from modi.backends.remote import RemoteBackend
-from modi.backends.transport import open_session
 from modi.budget.cost import CostModel
 from modi.budget.pace import Pacers
 from modi.config import FuserConfig, ModelConfig, PoolConfig
@@ -23,6 +20,9 @@ from modi.fusion.base import Fuser
 from modi.fusion.synthesize import Synthesize
 from modi.policies.forecast import Prediction, prior_forecast, prior_quality
 from modi.pool_parts import SharedParts, stamp
+from modi.providers.base import Provider
+from modi.providers.remote import RemoteProvider
+from modi.providers.transport import open_session
 from modi.rankers.ranker import Ranker
 from modi.router.base import Predictor
 from modi.runtime import threads
@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 class PoolModel:
     config: ModelConfig
     cost: CostModel
-    backend: Backend
+    provider: Provider
 
     @property
     def name(self) -> str:
@@ -50,12 +50,12 @@ class PoolModel:
     @property
     def context(self) -> int | None:
         """The smaller of what the pool file says and what the worker reports."""
-        return min(filter(None, (self.config.context, self.backend.context)), default=None)
+        return min(filter(None, (self.config.context, self.provider.context)), default=None)
 
     @property
     def max_output_tokens(self) -> int | None:
         return min(
-            filter(None, (self.config.max_output_tokens, self.backend.max_output_tokens)), default=None
+            filter(None, (self.config.max_output_tokens, self.provider.max_output_tokens)), default=None
         )
 
     @property
@@ -64,16 +64,16 @@ class PoolModel:
 
     @property
     def gives_logprobs(self) -> bool:
-        return self.config.logprobs and self.backend.gives_logprobs
+        return self.config.logprobs and self.provider.gives_logprobs
 
     def stall_times(self, pool: PoolConfig) -> tuple[float, float]:
         """The seconds of silence that count as a stall: before the first token, and between tokens."""
         default = STALL_TIME_SHARE * pool.timeout_s if self.config.url else math.inf
-        first = math.inf if self.backend.dialect.hosted else default  # it may think in silence
+        first = math.inf if self.provider.dialect.hosted else default  # it may think in silence
         return self.config.first_token_timeout_s or first, self.config.idle_timeout_s or default
 
     async def close(self) -> None:
-        await self.backend.close()
+        await self.provider.close()
 
 
 class Pool:
@@ -111,7 +111,7 @@ class Pool:
     def synthesizer_among(self, members: Sequence[PoolModel]) -> Synthesize:
         """By the pool file's synthesizer if that is one of them, else by the best one that is up."""
         config = self.config
-        writer = max(members, key=lambda m: (m.name == config.synthesizer, m.backend.ready, m.prior_quality))
+        writer = max(members, key=lambda m: (m.name == config.synthesizer, m.provider.ready, m.prior_quality))
         return Synthesize(writer.name, writer.cost, config.nominal_answer_tokens)
 
     @property
@@ -132,7 +132,7 @@ class Pool:
 
     @property
     def ready(self) -> bool:
-        return any(member.backend.ready for member in self.members.values())
+        return any(member.provider.ready for member in self.members.values())
 
 
 def size_of(cost: CostModel) -> float:
@@ -146,7 +146,7 @@ def cost_model(config: ModelConfig) -> CostModel:
     prices = config.usd_per_million
     needs_size = not (prices and config.url)
     if params is None and (needs_size or "/" in config.model_id or Path(config.model_id).is_dir()):
-        from modi.backends.shape import read_shape
+        from modi.providers.shape import read_shape
 
         try:
             shape = read_shape(config.model_id)
@@ -174,14 +174,14 @@ async def open_pool(
     *,
     load_in_background: bool = False,
     unloaded: Collection[str] = (),
-    backends: Mapping[str, Backend] | None = None,
+    providers: Mapping[str, Provider] | None = None,
     parts: SharedParts | None = None,
 ) -> AsyncIterator[Pool]:
     """Start everything that a pool file describes, and stop it afterwards.
 
     With `load_in_background`, models marked `background` finish loading after this returns.
     In-process models named in `unloaded` never load, but still count in a fraction budget.
-    `backends` stand in for those of the models that they name.
+    `providers` stand in for those of the models that they name.
     Pools that are given the same `parts` share whatever has the same settings.
     """
     parts, unstarted = parts or SharedParts(), []
@@ -193,13 +193,13 @@ async def open_pool(
         cost = await asyncio.to_thread(cost_model, model)
         unstarted.append(model.name)
         return PoolModel(
-            model, cost, (backends or {}).get(model.name) or _backend(model, session, load_in_background)
+            model, cost, (providers or {}).get(model.name) or _provider(model, session, load_in_background)
         )
 
     async def start(index: int) -> None:
         if members[index].name in unstarted:
             with config.blame(f"models[{index}]"):
-                await members[index].backend.start()
+                await members[index].provider.start()
 
     async with AsyncExitStack() as stack:
         session = await parts.use(stack, "session", connect)
@@ -251,9 +251,9 @@ async def _start_fuser(config: FuserConfig) -> "GenFuser":
     return fuser
 
 
-def _backend(config: ModelConfig, session: aiohttp.ClientSession, load_in_background: bool) -> Backend:
+def _provider(config: ModelConfig, session: aiohttp.ClientSession, load_in_background: bool) -> Provider:
     if config.url:
-        return RemoteBackend(config, session)
-    from modi.backends.local import LocalBackend
+        return RemoteProvider(config, session)
+    from modi.providers.local import LocalProvider
 
-    return LocalBackend(config, load_in_background=load_in_background)
+    return LocalProvider(config, load_in_background=load_in_background)

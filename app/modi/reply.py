@@ -6,10 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, PlainSerializer, SkipValidation
 
 from modi.budget.cost import Cost, Unit
+from modi.core.answer import Answer, Status
 
-Status = Literal[
-    "ok", "truncated", "empty", "failed", "timeout", "cancelled", "filtered", "refused", "invalid"
-]
 Purpose = Literal["answer", "fusion", "self_check"]
 
 # Validating would unpack every token.
@@ -105,6 +103,11 @@ class Candidate(_Documented):
     seconds: float
     error: str | None = None
     tool_calls: list[dict[str, Any]] | None = None
+
+    def show(self, answer: Answer) -> None:
+        """Take on what has been learned of its answer since the call ended."""
+        self.score, self.final_answer = answer.score, answer.final
+        self.mean_logprob, self.self_check = map(answer.signals.get, ("mean_logprob", "self_check"))
 
 
 class Bill(_Documented):

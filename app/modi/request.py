@@ -1,5 +1,6 @@
 """What a caller may ask of the engine."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal, NotRequired, Self
 
 import orjson
@@ -15,7 +16,8 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from modi.messages import Message, text_of, user_message
+from modi.core.chat_format import read_chat
+from modi.core.conversation import Conversation
 
 PolicyName = Literal["auto", "knapsack", "single", "all", "random", "frugalgpt", "hybrid-llm"]
 FuserName = Literal["auto", "gen-fuser", "vote", "select", "synthesize"]
@@ -152,7 +154,7 @@ class ChatMessage(TypedDict):
 
 def _sendable(value: Any) -> Any:
     try:
-        orjson.dumps([[[value]]])  # as deep as it will lie in a worker's request
+        orjson.dumps([[[[[[[[value]]]]]]]])  # as deep as it may lie in a conversation
     except orjson.JSONEncodeError as error:
         raise ValueError(f"cannot be sent on as JSON: {error}") from error
     return value
@@ -190,7 +192,7 @@ class GenerateRequest(Options):
     prompt: Annotated[str, Sendable] | None = None
     """One user message. Give this or `messages`."""
     messages: Messages | None = None
-    """A conversation in OpenAI's form, text only. It reaches the models unchanged."""
+    """A conversation in OpenAI's form, text only."""
     user: Annotated[str, Field(max_length=1000)] | None = None
     """The application's end user, for `/usage`. It is not sent to the models."""
     preset: str | None = None
@@ -200,10 +202,12 @@ class GenerateRequest(Options):
     def _has_a_prompt(self) -> Self:
         if (self.prompt is None) == (self.messages is None):
             raise ValueError("give exactly one of prompt and messages")
-        if not any(text_of(message).strip() for message in self.conversation):
+        if self.conversation.is_blank:
             raise ValueError("prompt is blank" if self.messages is None else "messages hold no text")
         return self
 
-    @property
-    def conversation(self) -> list[Message]:
-        return user_message(self.prompt or "") if self.messages is None else list(map(dict, self.messages))
+    @cached_property
+    def conversation(self) -> Conversation:
+        return (
+            Conversation.of_prompt(self.prompt or "") if self.messages is None else read_chat(self.messages)
+        )

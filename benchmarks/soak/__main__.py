@@ -64,7 +64,7 @@ class Deployment:
         keys.append(
             {"name": "metered", "key": "metered", "quotas": [{"usd": self.quota_usd, "per": "month"}]}
         )
-        self.models[1]["max_output_tokens"] = 4000 + self.num_reloads % 2  # so that its backend is replaced
+        self.models[1]["max_output_tokens"] = 4000 + self.num_reloads % 2  # so that its provider is replaced
         draft = self._folder / "draft.yaml"
         pool = {"models": self.models, "api_keys": keys, "database": "modi.db", "router": "router"}
         draft.write_text(yaml.safe_dump(pool))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from modi.messages import user_message
+from modi.core.chat_format import user_message
 from modi.records.scorers.base import Sample
 from modi.records.scorers.matching import FinalAnswerMatch, JsonFieldF1
 

@@ -1,6 +1,6 @@
 import pytest
 
-from modi.backends.remote import RemoteBackend
+from modi.providers.remote import RemoteProvider
 from tests.support.bills import codes, generate, workers_bill
 from tests.support.service import events_of
 from tests.support.worker import Say, Worker
@@ -71,14 +71,14 @@ def test_another_replica_stands_in_before_a_weaker_model(serve, worker, stack):
 
 
 def test_an_unexpected_error_in_one_call_spares_the_others(client, monkeypatch):
-    complete = RemoteBackend.complete
+    complete = RemoteProvider.complete
 
     async def faulty(self, call, transcript):
         await complete(self, call, transcript)
         if self._config.name == "large":
             raise ZeroDivisionError
 
-    monkeypatch.setattr(RemoteBackend, "complete", faulty)
+    monkeypatch.setattr(RemoteProvider, "complete", faulty)
     reply = generate(client, policy="all")
     assert (reply["model"], "call_dropped" in codes(reply)) == ("medium", True)
 

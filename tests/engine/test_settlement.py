@@ -99,7 +99,7 @@ def test_ollama_is_given_a_cap_that_it_can_use_twice_for_a_response_format(serve
 
 def test_neither_a_named_model_nor_a_cut_answer_is_a_saving(client, worker):
     assert generate(client, models=["small"])["baseline"]["saved"]["usd"] == 0
-    cheap = {"models": ["small", "medium"], "policy": "single"}
+    cheap = {"target": {"cost": 0.01}}
     assert generate(client, max_tokens=2, **cheap)["baseline"]["saved"]["usd"] == 0
     assert counted(client, "modi_baseline_usd_total") == pytest.approx(counted(client, "modi_usd_total"))
     assert generate(client, **cheap)["baseline"]["saved"]["usd"] > 0

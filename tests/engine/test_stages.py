@@ -9,20 +9,20 @@ from dataclasses import replace
 
 import pytest
 
-from modi.answers.confidence import summarize
 from modi.budget.cost import FREE
 from modi.budget.limits import Limit
 from modi.config import PoolConfig
-from modi.engine.books import Books
 from modi.engine.caller import Caller
 from modi.engine.listener import Listener
 from modi.engine.resolve import resolve
-from modi.ensemble import Ensemble
+from modi.ensemble import AccountingHooks, Ensemble
 from modi.errors import BudgetTooSmallError
 from modi.policies.base import Plan, Policy
 from modi.pool import open_pool
 from modi.request import GenerateRequest
 from modi.router.base import Scores, Work
+from modi.signals import read_answer
+from modi.signals.self_check import SELF_CHECK
 from tests.support.service import pool_of
 from tests.support.worker import Say
 
@@ -33,7 +33,11 @@ class BySureness:
     def score(self, messages, prediction, answers):
         async def run():
             return Scores(
-                {each.model: each.self_check or math.exp((each.confidence or [-9])[0]) for each in answers}
+                {
+                    each.model: each.signals.get("self_check")
+                    or math.exp(each.signals.get("mean_logprob", -9))
+                    for each in answers
+                }
             )
 
         return Work(FREE, run)
@@ -45,8 +49,8 @@ def small_then_large(given):
     if not given.answers:
         return Plan({options["small"]: 500})
     best = max(given.answers, key=lambda answer: answer.score)
-    if 0.5 < best.score < 0.8 and given.self_check_price(best):
-        return Plan(self_checks=[best])
+    if 0.5 < best.score < 0.8 and given.check_price(SELF_CHECK, best):
+        return Plan(checks=[(SELF_CHECK, best)])
     return Plan({options["large"]: 500} if best.score < 0.8 and "large" in options else {})
 
 
@@ -56,9 +60,9 @@ class Pieces(Listener, list):
 
 
 @asynccontextmanager
-async def opened(worker, books=None):
+async def opened(worker, hooks=None):
     async with open_pool(PoolConfig.model_validate(pool_of(worker.url))) as pool:
-        yield Ensemble(pool, books)
+        yield Ensemble(pool, hooks)
 
 
 async def cascade(worker, **fields):
@@ -80,9 +84,9 @@ async def test_a_long_answer_is_read_off_the_event_loop(worker, monkeypatch, num
 
     def watched(*arguments):
         threads.append(threading.current_thread())
-        return summarize(*arguments)
+        return read_answer(*arguments)
 
-    monkeypatch.setattr("modi.engine.call.summarize", watched)
+    monkeypatch.setattr("modi.engine.predict.read_answer", watched)
     monkeypatch.setattr("modi.runtime.bulk.LARGE_SIZE", 100)
     worker.script = Say("word " * num_words, logprob=-0.1)
     reply, _ = await cascade(worker)
@@ -144,7 +148,7 @@ async def test_a_worker_that_refuses_logprobs_is_asked_without_them(worker):
     assert [each.status for each in reply.candidates] == ["ok", "ok"]
 
 
-class Tight(Books):
+class Tight(AccountingHooks):
     def __init__(self, amount):
         self.amount, self.bills = amount, []
 
@@ -155,14 +159,14 @@ class Tight(Books):
         self.bills.append(bill)
 
 
-async def test_the_books_can_lower_the_limit_and_hear_of_every_ending(worker):
-    books = Tight(1e12)
-    async with opened(worker, books) as ensemble:
+async def test_accounting_hooks_can_lower_the_limit_and_hear_of_every_ending(worker):
+    hooks = Tight(1e12)
+    async with opened(worker, hooks) as ensemble:
         reply = await ensemble.generate(GenerateRequest(prompt="Why?"))
-        books.amount = 1
+        hooks.amount = 1
         with pytest.raises(BudgetTooSmallError):
             await ensemble.generate(GenerateRequest(prompt="Why?"))
-    assert (reply.budget.limit, books.bills) == (1e12, [reply, None])
+    assert (reply.budget.limit, hooks.bills) == (1e12, [reply, None])
 
 
 async def test_a_program_gets_its_logprobs_as_a_list(worker):

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modi.backends import counting, prober
+from modi.providers import counting, prober
 from tests.support.bills import generate
 from tests.support.loop import eventually
 from tests.support.worker import Say

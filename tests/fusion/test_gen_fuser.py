@@ -8,16 +8,16 @@ import httpx2
 import pytest
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-from modi.answers.answer import Answer
-from modi.backends.shape import count_params
 from modi.budget.ledger import Ledger
 from modi.budget.limits import Limit
 from modi.config import FuserConfig
+from modi.core.answer import Answer, Usage
+from modi.core.conversation import Conversation
 from modi.errors import ConfigError
 from modi.fusion.base import FusionError, FusionJob
 from modi.fusion.gen_fuser import GenFuser
 from modi.fusion.gen_fuser.protocol import FuserSize
-from modi.messages import user_message
+from modi.providers.shape import count_params
 from tests.support.bills import codes, generate
 from tests.support.fuser import SMALL_T5, fuser_serving
 from tests.support.loop import eventually, in_background
@@ -52,8 +52,10 @@ async def started(**config):
 
 
 def job_with(flops=1e15, texts=TEXTS, max_tokens=24):
-    answers = [Answer(f"m{index}", text, 0.5, 8) for index, text in enumerate(texts)]
-    return FusionJob(user_message(QUESTION), answers, Ledger(Limit("flops", flops)), None, "id-1", max_tokens)
+    answers = [Answer(f"m{index}", text, Usage(0, 8), quality=0.5) for index, text in enumerate(texts)]
+    return FusionJob(
+        Conversation.of_prompt(QUESTION), answers, Ledger(Limit("flops", flops)), None, "id-1", max_tokens
+    )
 
 
 def metric(url, name):
@@ -74,7 +76,7 @@ async def test_the_server_and_the_process_fuse_and_bill_alike(url, caplog):
     for config in ({"url": url}, {"model": SMALL_T5}):
         async with started(**config) as fuser:
             fused = await fuser.fuse(job := job_with())
-            assert 0 < job.ledger.spent("fuser").flops < fuser.worst_case(job.messages, 3).flops
+            assert 0 < job.ledger.spent("fuser").flops < fuser.worst_case(job.conversation, 3).flops
             results.append((fused, job.ledger.spent()))
     assert results[0] == results[1]
     assert "Paris" in fused.text
@@ -106,7 +108,7 @@ async def test_text_with_many_more_tokens_than_is_typical_is_cut_to_the_reservat
 
 
 async def test_a_fuser_that_is_down_costs_nothing_and_budgets_do_not_move_when_it_comes_up(url):
-    port, messages = free_port(), user_message(QUESTION)
+    port, messages = free_port(), Conversation.of_prompt(QUESTION)
     async with started(url=f"http://127.0.0.1:{port}", model=SMALL_T5) as fuser, started(url=url) as healthy:
         with pytest.raises(FusionError, match="cannot be reached"):
             await fuser.fuse(job := job_with())
@@ -163,8 +165,8 @@ async def test_a_bad_request_is_told_why(http, sent, status, cause):
 @pytest.mark.slow
 def test_the_client_scorers_and_token_counts_need_no_torch():
     code = (
-        "import sys, modi.fusion.gen_fuser, modi.records.scorers, modi.backends.local;"
-        "from modi.backends import chat_tokenizer, shape; name = 'HuggingFaceTB/SmolLM2-135M-Instruct';"
+        "import sys, modi.fusion.gen_fuser, modi.records.scorers, modi.providers.local;"
+        "from modi.providers import chat_tokenizer, shape; name = 'HuggingFaceTB/SmolLM2-135M-Instruct';"
         "chat_tokenizer.ChatTokenizer(name).count([{'role': 'user', 'content': 'a'}], {});"
         "shape.read_shape(name); assert 'torch' not in sys.modules"
     )

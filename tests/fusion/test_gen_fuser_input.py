@@ -2,16 +2,16 @@ import string
 
 import pytest
 
+from modi.core.conversation import Conversation
 from modi.errors import InputError
 from modi.fusion.gen_fuser import survives_t5
 from modi.fusion.gen_fuser.model import load_tokenizer
 from modi.fusion.gen_fuser.prompt import encode, fuser_input
 from modi.fusion.gen_fuser.protocol import FuseRequest
 from modi.fusion.gen_fuser.t5_compat import T5_NON_ASCII
-from modi.messages import user_message
 
 SEPARATOR, FIRST_SENTINEL = 1, 32099
-QUESTION = user_message("Why is the sky blue?")
+QUESTION = Conversation.of_prompt("Why is the sky blue?")
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_code_layout_other_scripts_and_long_answers_do_not(answer):
 
 @pytest.mark.parametrize("prompt", ["天空为什么是蓝色的？", "Explain {x: 1}", "Read this. " * 400])
 def test_a_prompt_that_t5_cannot_read_does_not(prompt):
-    assert not survives_t5(user_message(prompt), ["Scattering."])
+    assert not survives_t5(Conversation.of_prompt(prompt), ["Scattering."])
 
 
 def test_every_character_that_is_let_through_comes_back(tokenizer):

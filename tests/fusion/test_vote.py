@@ -1,10 +1,9 @@
 import pytest
 
-from modi.answers.answer import Answer
 from modi.answers.ranking import rank_clusters
+from modi.core.answer import Answer, Usage
 from modi.fusion.base import FusionJob
-from modi.fusion.select import Select
-from modi.fusion.vote import Vote
+from modi.fusion.picking import Select, Vote
 from tests.support.bills import generate
 
 PROSE = "Blue light is scattered far more than red by the air, so it reaches the eye from all over the sky."
@@ -12,7 +11,13 @@ PROSE = "Blue light is scattered far more than red by the air, so it reaches the
 
 def job(*answers):
     return FusionJob(
-        [], [Answer(name, f"{name} says", quality, 9, **rest) for name, quality, rest in answers], None, None
+        [],
+        [
+            Answer(name, f"{name} says", Usage(0, 9), quality=quality, **rest)
+            for name, quality, rest in answers
+        ],
+        None,
+        None,
     )
 
 

@@ -3,7 +3,7 @@ import math
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modi.answers.answer import Answer
+from modi.core.answer import Answer, Usage
 from modi.policies.auto.plan import plan_auto
 from modi.policies.base import PolicyInput
 from modi.policies.forecast import Prediction
@@ -11,7 +11,7 @@ from tests.support.options import option
 
 
 def answer(name, quality, final="4", **rest):
-    return Answer(name, "", quality, 100, final=final, **rest)
+    return Answer(name, "", Usage(0, 100), quality=quality, final=final, **rest)
 
 
 def plan(options, budget, answers=(), stages=4, router=True, min_gain=0.005, **rest):
@@ -82,7 +82,9 @@ OPTIONS = st.tuples(
 )
 def test_caps_fit_the_budget_and_someone_is_asked_if_anyone_can_be(specs, budget, seen, stages, router, gain):
     options = [option(str(index), *spec) for index, spec in enumerate(specs)]
-    answers = [answer("x", quality, final, whole=whole) for quality, final, whole in seen]
+    answers = [
+        answer("x", quality, final, status="ok" if whole else "truncated") for quality, final, whole in seen
+    ]
     caps = plan(options, budget, answers, stages, router, gain)
     assert math.fsum(each.price(cap) for each, cap in caps.items()) <= budget
     assert all(each.min_tokens <= cap <= each.max_tokens for each, cap in caps.items())

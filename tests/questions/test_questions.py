@@ -78,7 +78,7 @@ def test_columns_a_and_b_may_be_the_terms_of_a_sum(write):
 )
 def test_nested_formats_give_the_question_and_keep_the_answer_from_the_model(write, row):
     [record] = read_prompts(write([row]))
-    assert (record.conversation, record.reference) == ([USER], "Wren.")
+    assert (record.chat_messages, record.reference) == ([USER], "Wren.")
 
 
 def test_each_instance_is_a_prompt_with_its_input(write):
@@ -104,8 +104,8 @@ def test_a_batch_request_keeps_its_id_tools_and_response_format(write):
         "body": {"model": "m", "messages": [USER], **extras},
     }
     [record] = read_prompts(write([line]))
-    assert (record.id, record.conversation) == ("r1", [USER])
-    assert (record.options["tools"][0]["function"]["name"], record.options["response_format"]["type"]) == (
+    assert (record.id, record.chat_messages) == ("r1", [USER])
+    assert (record.conversation.tools[0].name, record.conversation.output_format.type) == (
         "f",
         "json_object",
     )

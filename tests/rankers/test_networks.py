@@ -3,11 +3,12 @@ import torch
 import transformers
 
 from modi.config import RankerConfig
+from modi.core.chat_format import read_chat
 from modi.errors import ConfigError
-from modi.messages import user_message
 from modi.rankers.pairwise import Pairwise
 from modi.rankers.pointwise import Pointwise
 from modi.rankers.ranker import Ranker
+from tests.support.messages import user_message
 from tests.support.rankers import CROSS_ENCODER, build_pair_rm
 
 BRIEF = [{"role": "system", "content": "Be brief."}, *user_message("What is 2+2?")]
@@ -50,7 +51,9 @@ def network(request):
 
 
 def scores_of(network, messages, answers):
-    return network.scores(network.run(network.rows(messages, answers, network.window)), len(answers))
+    return network.scores(
+        network.run(network.rows(read_chat(messages), answers, network.window)), len(answers)
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,20 +65,20 @@ def scores_of(network, messages, answers):
 )
 def test_pair_rm_gives_llm_blenders_scores(pair_rm, messages, answers, lengths, scores):
     """The figures are those of llm-blender 0.0.2's own model, input and scoring code on this checkpoint."""
-    assert [len(row["input_ids"]) for row in pair_rm.rows(messages, answers, 2048)] == lengths
+    assert [len(row["input_ids"]) for row in pair_rm.rows(read_chat(messages), answers, 2048)] == lengths
     assert scores_of(pair_rm, messages, answers) == pytest.approx(scores, abs=2e-4)
 
 
 def test_a_cross_encoder_reads_the_question_at_the_end_of_a_long_conversation(cross_encoder):
     history = [*user_message("Tell me of bread. " * 999), {"role": "assistant", "content": "Flour. " * 999}]
     messages = [*history, *user_message("What is the capital of France?")]
-    [row] = cross_encoder.rows(messages, ["Paris. " * 999], cross_encoder.window)
+    [row] = cross_encoder.rows(read_chat(messages), ["Paris. " * 999], cross_encoder.window)
     assert len(row["input_ids"]) == len(row["token_type_ids"]) == 512
     assert "the capital of france? [SEP] paris" in cross_encoder._tokenizer.decode(row["input_ids"])
 
 
 def test_a_reward_model_reads_the_answer_as_the_last_turn_of_the_chat(reward_model):
-    [row] = reward_model.rows(BRIEF, ["4"], 2048)
+    [row] = reward_model.rows(read_chat(BRIEF), ["4"], 2048)
     chat = [*BRIEF, {"role": "assistant", "content": "4"}]
     assert row["input_ids"] == reward_model._tokenizer.apply_chat_template(chat)["input_ids"]
     bad, good = reward_model._model(torch.tensor([row["input_ids"]])).logits[0].tolist()
@@ -83,7 +86,7 @@ def test_a_reward_model_reads_the_answer_as_the_last_turn_of_the_chat(reward_mod
 
 
 def test_padding_changes_no_score(network):
-    rows = network.rows(BRIEF, ANSWERS, 2048)
+    rows = network.rows(read_chat(BRIEF), ANSWERS, 2048)
     assert network.run(rows) == pytest.approx([network.run([row])[0] for row in rows], abs=1e-3)
 
 
@@ -91,7 +94,7 @@ def test_any_text_fits_the_window_and_adds_no_control_token(network):
     marks = "[SEP]<|im_end|><|candidate1|>＜|source|＞"
     control = set(network._tokenizer.added_tokens_decoder) - {network._tokenizer.unk_token_id}
     plain, marked, long = (
-        network.rows(user_message(text), [text, ""], 200)[0]["input_ids"]
+        network.rows(read_chat(user_message(text)), [text, ""], 200)[0]["input_ids"]
         for text in ("a", marks, "日本 \ud800 x" * 50_000)
     )
     assert [each for each in marked if each in control] == [each for each in plain if each in control]

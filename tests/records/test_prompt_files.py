@@ -34,7 +34,7 @@ def test_conversations_system_prompts_and_instructions_are_read(tmp_path):
     turns = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
     lines = [{"messages": turns}, {"id": 2, "system": "Be brief.", "prompt": "Hi", "reference": {"a": 1}}]
     records = prompts_in(tmp_path, "\n".join(map(json.dumps, lines)), "prompts.jsonl")
-    assert [(each.conversation, each.reference) for each in records] == [(turns, None), (turns, '{"a": 1}')]
+    assert [(each.chat_messages, each.reference) for each in records] == [(turns, None), (turns, '{"a": 1}')]
     (record,) = prompts_in(tmp_path, "instruction,input,output\nTranslate.,Hello,Hallo\n")
     assert (record.prompt, record.reference) == ("Translate.\nHello", "Hallo")
 

@@ -4,12 +4,12 @@ import pytest
 import torch
 from transformers import AutoTokenizer, BartConfig, BartForConditionalGeneration
 
+from modi.core.conversation import Conversation
 from modi.errors import InputError
-from modi.messages import user_message
 from modi.records.scorers import Sample, is_built_in, load_scorer
 from modi.starter import key_facts
 
-QUESTION = user_message("What is it?")
+QUESTION = Conversation.of_prompt("What is it?")
 
 
 async def score_of(scorer, text, reference=None):

@@ -3,8 +3,8 @@ import os
 import numpy as np
 import pytest
 
+from modi.core.chat_format import read_chat
 from modi.errors import ConfigError
-from modi.messages import conversation_text
 from modi.router.embedding import embed_texts
 from modi.router.encoder import Encoder
 from modi.router.window import Window
@@ -72,9 +72,7 @@ def test_only_the_layers_that_are_kept_are_billed_and_saved(tmp_path):
 
 def chat(*turns):
     roles = ["user", "assistant"] * len(turns)
-    return conversation_text(
-        [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
-    )
+    return read_chat([{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]).text
 
 
 def test_a_long_conversation_is_read_as_its_last_turn_after_a_little_history(model):

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from modi.answers.answer import Answer
-from modi.answers.confidence import Confidence
+from modi.core.answer import Answer, Usage
+from modi.core.conversation import Conversation
 from modi.errors import ConfigError
-from modi.messages import user_message
 from modi.policies.forecast import prior_forecast
 from modi.router.router import load_router
 from tests.support.service import AMPLE, MODELS
@@ -22,7 +21,7 @@ KEPT = Path(__file__).parent / "routers"
 
 
 async def predict(predictor, subject):
-    return await predictor.predict(user_message(PROMPTS[subject].format(77))).run()
+    return await predictor.predict(Conversation.of_prompt(PROMPTS[subject].format(77))).run()
 
 
 async def score(predictor, subject, answers):
@@ -43,7 +42,7 @@ async def test_concurrent_prompts_each_get_their_subjects_best_model_and_length(
 
 
 async def test_a_prompt_far_longer_than_any_in_training_gets_a_tame_forecast(router):
-    essay = user_message("Why (really)?\n- **42** = $x$:\n" * 5000)
+    essay = Conversation.of_prompt("Why (really)?\n- **42** = $x$:\n" * 5000)
     prediction = await load_router(router, PRIORS, None).predict(essay).run()
     assert all(10 < each.length.median < 600 for each in prediction.forecasts.values())
 
@@ -59,18 +58,27 @@ def test_the_encoder_is_billed_and_skipped_when_it_cannot_be_paid(serve, router)
 
 async def test_answers_are_scored_by_their_words_and_by_who_agrees(router):
     predictor = load_router(router, PRIORS, None)
-    poems = [Answer("small", GOOD_POEM, 0.3, 200), Answer("medium", BAD_POEM, 0.7, 200)]
+    poems = [
+        Answer("small", GOOD_POEM, Usage(0, 200), quality=0.3),
+        Answer("medium", BAD_POEM, Usage(0, 200), quality=0.7),
+    ]
     scores = (await score(predictor, "poems", poems)).of_answers
     assert scores["small"] > 0.8 > 0.2 > scores["medium"]
 
     finals = {"small": "1500", "medium": "1500", "large": "1700"}
-    years = [Answer(name, f"The answer is {final}.", 0.5, 60, final=final) for name, final in finals.items()]
+    years = [
+        Answer(name, f"The answer is {final}.", Usage(0, 60), quality=0.5, final=final)
+        for name, final in finals.items()
+    ]
     assert (await score(predictor, "history", years)).of_answers["small"] > 0.8
 
 
 async def test_a_cut_answer_raises_the_lengths_expected_of_the_others(router):
     predictor = load_router(router, PRIORS, None)
-    prediction, cut = await predict(predictor, "sums"), Answer("small", "Well,", 0.9, 300, whole=False)
+    prediction, cut = (
+        await predict(predictor, "sums"),
+        Answer("small", "Well,", Usage(0, 300), quality=0.9, status="truncated"),
+    )
     scores = await score(predictor, "sums", [cut])
     assert not scores.of_answers
     assert scores.revised["large"].length.median > prediction.forecasts["large"].length.median
@@ -79,7 +87,10 @@ async def test_a_cut_answer_raises_the_lengths_expected_of_the_others(router):
 async def test_a_model_that_the_router_lacks_keeps_its_prior(router):
     priors = {"newcomer": prior_forecast(0.42, 99), "large": PRIORS["large"]}
     predictor = load_router(router, priors, None)
-    prediction, poem = await predict(predictor, "poems"), Answer("newcomer", GOOD_POEM, 0.42, 200)
+    prediction, poem = (
+        await predict(predictor, "poems"),
+        Answer("newcomer", GOOD_POEM, Usage(0, 200), quality=0.42),
+    )
     scores = await score(predictor, "poems", [poem])
     assert prediction.forecasts["newcomer"] == priors["newcomer"]
     assert "newcomer" in predictor.warnings[0] and scores.of_answers["newcomer"] > 0.5
@@ -141,10 +152,19 @@ async def readings_of(folder):
     predictor = load_router(folder, PRIORS, None)
     prediction = await predict(predictor, "history")
     answers = [
-        Answer("small", "- King 77 ruled (I think) in **1066**.\nThe answer is 1066.", 0.1, 50, final="1066"),
-        Answer("medium", "I worked it out.\nThe answer is 12.", 0.3, 70, final="12"),
+        Answer(
+            "small",
+            "- King 77 ruled (I think) in **1066**.\nThe answer is 1066.",
+            Usage(0, 50),
+            quality=0.1,
+            final="1066",
+        ),
+        Answer("medium", "I worked it out.\nThe answer is 12.", Usage(0, 70), quality=0.3, final="12"),
     ]
-    answers[0] = replace(answers[0], confidence=Confidence(-0.2, -1.5, -0.4), self_check=0.7)
+    answers[0] = replace(
+        answers[0],
+        signals={"mean_logprob": -0.2, "min_logprob": -1.5, "final_logprob": -0.4, "self_check": 0.7},
+    )
     scores = await score(predictor, "history", answers)
     forecasts = [*prediction.forecasts.values(), scores.revised["large"]]
     return [scores.of_answers[answer.model] for answer in answers] + [

@@ -51,7 +51,7 @@ def model_that_thinks(call):
 
 
 @pytest.fixture(scope="module")
-def backend():
+def provider():
     with Vllm().running() as worker:
         models = [entry_for(worker, name=name, tools=True, response_format=True) for name in ("one", "two")]
         with service({"models": models, "api_keys": [{"name": "team", "key": "k"}]}) as client:
@@ -59,9 +59,9 @@ def backend():
 
 
 @pytest.fixture(autouse=True)
-def worker(backend, monkeypatch):
+def worker(provider, monkeypatch):
     """Only the URL and the key change."""
-    worker, url = backend
+    worker, url = provider
     worker.script = model_that_thinks
     for provider, base in (("OPENAI", f"{url}/v1"), ("ANTHROPIC", url)):
         monkeypatch.setenv(f"{provider}_BASE_URL", base)

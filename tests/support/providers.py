@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from modi.messages import text_of
+from modi.core.chat_format import text_of
 from tests.support.worker import Seen, Worker, count_tokens
 
 MODEL = "served"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from modi.messages import text_of
+from modi.core.chat_format import text_of
 from tests.support.loop import in_background
 
 CHARS_PER_TOKEN = 4

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from modi.answers.answer import Answer
+from modi.core.answer import Answer
 
 # How many wrong answers a question is taken to have. The more, the more it means that two models agree.
 NUM_WRONG_ANSWERS = 10

@@ -7,16 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modi.answers.confidence import Confidence
-from modi.backends import tokens
-from modi.backends.base import Usage
-from modi.backends.recorded import Recording, Take
 from modi.errors import InputError
-from modi.messages import conversation_text
+from modi.providers.recorded import Recording
 from modi.records.record import Record
 from modi.router.manifest import fingerprint
 from modi.training.dataset import too_few_records
-from modi.training.readings import completion_tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +48,7 @@ def choose_cases(
     for record in records:
         recorded.update(answer.model for answer in record.candidates)
         names = scored_models(record) & wanted
-        prompt = conversation_text(record.conversation)
+        prompt = record.conversation.text
         if not names or not prompt.strip():
             continue
         scored |= names
@@ -95,13 +90,5 @@ def scored_models(record: Record) -> set[str]:
 
 
 def recording_of(record: Record) -> Recording:
-    messages = record.conversation
-    takes = {}
-    for answer in record.candidates:
-        usage = Usage(answer.prompt_tokens or tokens.nominal(messages, {}), completion_tokens(answer))
-        confidence = None
-        if answer.mean_logprob is not None:
-            confidence = Confidence(answer.mean_logprob, answer.min_logprob, answer.final_logprob)
-        finish_reason = "stop" if answer.is_whole else "length"
-        takes[answer.model] = Take(answer.content, usage, finish_reason, confidence, answer.self_check)
-    return Recording(messages, takes)
+    conversation = record.conversation
+    return Recording(conversation, {each.model: each.answer(conversation) for each in record.candidates})

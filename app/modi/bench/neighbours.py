@@ -10,7 +10,6 @@ from modi.bench.cases import Cases, scored_models, scores_of
 from modi.bench.outcome import column
 from modi.bench.settings import Setting
 from modi.bench.table import Basis
-from modi.messages import conversation_text
 from modi.records.record import Record
 from modi.runtime.progress import Reporter
 
@@ -28,9 +27,7 @@ def neighbours_scores(
     """For each case and model, the mean score on the nearest other prompts of the file."""
     full = (record for record in records if scored_models(record).issuperset(cases.models))
     remembered = list(islice(full, MAX_REMEMBERED))
-    own, others = (
-        [conversation_text(each.conversation) for each in some] for some in (cases.records, remembered)
-    )
+    own, others = ([each.conversation.text for each in some] for some in (cases.records, remembered))
     index = {text: row for row, text in enumerate(dict.fromkeys(own + others))}
     ids = [model.encoder.tokenize(text) for text in index]
     vectors = model.encoder.embed(ids, reporter.task("Finding neighbours", len(ids)))

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from modi.backends.recorded import RecordedBackend
 from modi.bench.cases import Cases
 from modi.bench.replay import Replayer
 from modi.bench.settings import live_fusers
@@ -12,6 +11,7 @@ from modi.config import PoolConfig
 from modi.ensemble import Ensemble
 from modi.errors import InputError
 from modi.pool import Pool, open_pool
+from modi.providers.recorded import RecordedProvider
 from modi.records.scorers import Scorer
 from modi.router.folder import TrainedRouter
 from modi.router.router import Router
@@ -22,9 +22,12 @@ async def open_replayer(
     config: PoolConfig, trained: TrainedRouter | None, cases: Cases, scorer: Scorer | None = None
 ) -> AsyncIterator[Replayer]:
     """With no `scorer` for the text that fusers write, none of those is started and no worker is called."""
+    # A model that has a recorded answer could be sent that prompt's tools and response format.
+    able = [model.model_copy(update={"tools": True, "response_format": True}) for model in config.models]
+    config = config.model_copy(update={"models": able})
     picking_config = config.model_copy(update={"router": None, "fuser": None, "synthesizer": None})
-    backends = {model.name: RecordedBackend(model.name) for model in config.models}
-    async with open_pool(picking_config, backends=backends) as picking:
+    providers = {model.name: RecordedProvider(model.name) for model in config.models}
+    async with open_pool(picking_config, providers=providers) as picking:
         if trained:
             picking.use_router(Router(trained, picking.priors.forecasts, config.router_usd_per_million))
         is_chosen = config.baseline_model or (trained and trained.playbooks)
@@ -50,12 +53,12 @@ async def _open_writing(config: PoolConfig, picking: Pool, models: Sequence[str]
             raise InputError(
                 f"synthesizer: the records have no answers of {writer}; `modi collect` adds them"
             )
-    recorded = {name: member.backend for name, member in picking.members.items() if name != writer}
-    async with open_pool(config.model_copy(update={"router": None}), backends=recorded) as pool:
+    recorded = {name: member.provider for name, member in picking.members.items() if name != writer}
+    async with open_pool(config.model_copy(update={"router": None}), providers=recorded) as pool:
         if writer:
             member = pool.members[writer]
-            if not member.backend.ready:
+            if not member.provider.ready:
                 raise InputError(f"--live-fusion needs {writer} to merge answers, and its worker is not up")
-            pool.members[writer] = replace(member, backend=RecordedBackend(writer, live=member.backend))
+            pool.members[writer] = replace(member, provider=RecordedProvider(writer, live=member.provider))
         pool.predictor = picking.predictor
         yield pool

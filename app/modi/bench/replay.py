@@ -6,14 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modi.backends.recorded import playing
 from modi.bench.cases import recording_of
 from modi.bench.outcome import Outcome, seconds_of
 from modi.bench.settings import Setting
 from modi.budget.cost import FREE, Cost, Unit, total
+from modi.core.chat_format import chat_fields
+from modi.engine.caller import Caller
 from modi.engine.listener import Listener
 from modi.ensemble import Ensemble
 from modi.errors import BudgetTooSmallError, NoAnswerError, PromptTooLongError
+from modi.providers.recorded import playing
 from modi.records.batch_client import run_all
 from modi.records.record import Record
 from modi.records.scorers import Sample, Scorer
@@ -63,12 +65,12 @@ class Replayer:
         return {setting: np.array([each[setting] for each in played]) for setting in played[0]}
 
     def _without_routing(self, record: Record) -> dict[Setting, Outcome]:
-        members, takes = self.picking.pool.members, playing.get().takes
+        members, answers = self.picking.pool.members, playing.get().answers
         scores = {answer.model: answer.score or 0.0 for answer in record.candidates}
         seconds = {each.model: np.nan if each.seconds is None else each.seconds for each in record.candidates}
         alone = {
             Setting(policy="model", model=name): Outcome(
-                scores[name], *members[name].cost.of(*takes[name].usage), seconds=seconds[name]
+                scores[name], *members[name].cost.of_usage(answers[name].usage), seconds=seconds[name]
             )
             for name in self.models
         }
@@ -86,9 +88,10 @@ class Replayer:
             "seed": seed,
             "timeout_s": TIMEOUT_S,
         }
-        request, till = GenerateRequest(messages=record.conversation, **options), _Till()
+        request, till = GenerateRequest(messages=record.chat_messages, **options), _Till()
+        caller = Caller(model_options=chat_fields(playing.get().conversation))
         try:
-            reply = await (self.writing if setting.fuser else self.picking).generate(request, listener=till)
+            reply = await (self.writing if setting.fuser else self.picking).generate(request, caller, till)
         except (BudgetTooSmallError, PromptTooLongError, NoAnswerError):
             return Outcome(np.nan, *till.cost, num_stages=0)
         num_stages = max(candidate.stage for candidate in reply.candidates)
@@ -103,7 +106,7 @@ class Replayer:
         call = next(
             each for each in reply.candidates if each.model == reply.model and each.purpose == "answer"
         )
-        is_cut = call.completion_tokens < playing.get().takes[reply.model].usage.completion_tokens
+        is_cut = call.completion_tokens < playing.get().answers[reply.model].num_tokens
         score = (
             None if is_cut else next(each.score for each in record.candidates if each.model == reply.model)
         )

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from modi.core.answer import Usage
+
 Unit = Literal["flops", "usd"]
 
 
@@ -42,6 +44,9 @@ class CostModel:
             2 * self.params * tokens + self.layers * self.hidden_size * tokens * (tokens + 1),
             (reading + completion_tokens * self.usd_per_million_output) / 1e6,
         )
+
+    def of_usage(self, usage: Usage) -> Cost:
+        return self.of(usage.prompt_tokens, usage.completion_tokens, usage.cached_tokens)
 
     def in_two_passes(self) -> "CostModel":
         """An upper bound for a worker that writes, reads the prompt and that text, and writes again."""

@@ -135,8 +135,8 @@ def _on_disk(model_id: str) -> bool:
 
 
 async def _ask_service(request: "GenerateRequest", url: str, api_key: str | None) -> "Reply":
-    from modi.backends import transport
     from modi.errors import ModiError
+    from modi.providers import transport
     from modi.reply import Reply
 
     address = url.rstrip("/").removesuffix("/v1") + "/generate"

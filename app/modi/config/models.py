@@ -13,7 +13,7 @@ from modi.config.fields import Count, Name, Secret, Url, Urls
 from modi.request import Integer, Number, Strict
 
 DEFAULT_FUSER = "llm-blender/gen_fuser_3b"
-Provider = Literal["vllm", "llama.cpp", "ollama", "sglang", "tgi", "openai", "generic"]
+ProviderName = Literal["vllm", "llama.cpp", "ollama", "sglang", "tgi", "openai", "generic"]
 
 _RESERVED_BODY_KEYS = {
     *("model", "messages", "stream", "stream_options", "tools"),
@@ -52,7 +52,7 @@ class ModelConfig(Strict):
     """The model's name in requests, replies, records and metrics."""
     url: Urls = []
     """An OpenAI-compatible base URL, or a list of replicas. Absent: run in this process."""
-    provider: Provider | None = None
+    provider: ProviderName | None = None
     """The kind of server, which sets how calls are worded. Default: what it says of itself."""
     model: str | None = None
     """Hub id, folder or served name. Default: `name`."""

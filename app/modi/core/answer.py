@@ -6,11 +6,22 @@ from typing import Literal, NamedTuple
 
 import orjson
 
-from modi.core.conversation import Thinking, ToolCall
+from modi.core.conversation import Conversation, Thinking, ToolCall
+from modi.core.schemas import misfit
 
 Status = Literal[
     "ok", "truncated", "empty", "failed", "timeout", "cancelled", "filtered", "refused", "invalid"
 ]
+
+# Servers' own words, by OpenAI's. An answer that ends with any other is broken.
+_FINISH_REASONS = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "tool_calls"),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
+    "model_context_window_exceeded": "length",
+    **dict.fromkeys(("content_filter", "safety", "recitation", "refusal", "sensitive"), "content_filter"),
+}
+WHOLE = ("stop", "tool_calls")  # the finish reasons of an answer that lacks nothing
 
 
 class Usage(NamedTuple):
@@ -21,12 +32,19 @@ class Usage(NamedTuple):
     cached_tokens: int = 0  # of the prompt's
     reasoning_tokens: int = 0  # of the completion's
 
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+NO_USAGE = Usage()
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Answer:
     model: str
     text: str
-    usage: Usage = Usage()
+    usage: Usage = NO_USAGE
     status: Status = "ok"
     finish_reason: str = "stop"  # or `tool_calls`, `length` or `content_filter`
     tool_calls: tuple[ToolCall, ...] = ()
@@ -55,6 +73,61 @@ class Answer:
     def rank(self) -> tuple[bool, float]:
         """Higher is better; a whole answer beats any other."""
         return self.whole, self.quality if self.score is None else self.score
+
+
+def make_answer(
+    model: str,
+    conversation: Conversation | None,
+    text: str,
+    finish_reason: str,
+    usage: Usage,
+    tool_calls: tuple[ToolCall, ...] = (),
+    *,
+    thinking: tuple[Thinking, ...] = (),
+    logprobs: Sequence[tuple[int, float]] = (),
+    signals: Mapping[str, float] | None = None,
+    is_refusal: bool = False,
+) -> Answer:
+    """The one way to an answer, live or recorded. With no `conversation`, it need fit no tools or schema."""
+    status: Status
+    finish_reason, problem = standard_reason(finish_reason), None
+    if finish_reason == "content_filter":
+        status, problem = "filtered", "its worker's content filter stopped it"
+    elif finish_reason not in (*WHOLE, "length"):
+        status, problem = "failed", f"the worker ended the answer with {finish_reason!r}"
+    elif is_refusal:
+        status, finish_reason = "refused", "stop"
+    elif not (tool_calls or text.strip()):
+        is_cut = finish_reason == "length"
+        status, problem = (
+            "empty",
+            "it used its tokens up before any answer text" if is_cut else "its answer was blank",
+        )
+    elif finish_reason == "length":
+        status = "truncated"
+    else:
+        problem = misfit(conversation, text, tool_calls) if conversation else None
+        status = "invalid" if problem else "ok"
+    if finish_reason in WHOLE:
+        finish_reason = "tool_calls" if tool_calls else "stop"
+    return Answer(
+        model,
+        text,
+        usage,
+        status,
+        finish_reason,
+        tool_calls,
+        thinking,
+        problem,
+        logprobs,
+        None,
+        signals or {},
+    )
+
+
+def standard_reason(finish_reason: str) -> str:
+    """OpenAI's word for a server's finish reason; an unknown one stays as it is."""
+    return _FINISH_REASONS.get(finish_reason.lower(), finish_reason)
 
 
 def canonical_calls(calls: Sequence[ToolCall]) -> str:

@@ -50,12 +50,17 @@ def string(value: object) -> str:
 
 def read_chat(messages: Sequence[Mapping[str, Any]], fields: Mapping[str, Any] | None = None) -> Conversation:
     """Of `fields`, only those in FIELDS are read. Raises InputError."""
-    turns, tools = [], []
+    turns = []
     for index, message in enumerate(messages):
         with reading(f"messages[{index}]"):
             turns.append(_read_turn(message))
-    if not fields:
-        return Conversation(tuple(turns))
+    return with_fields(Conversation(tuple(turns)), fields or {})
+
+
+def with_fields(conversation: Conversation, fields: Mapping[str, Any]) -> Conversation:
+    if fields.keys().isdisjoint(FIELDS):
+        return conversation
+    tools = []
     for index, tool in enumerate(fields.get("tools") or ()):
         with reading(f"tools[{index}]"):
             tools.append(_read_tool(tool))
@@ -63,7 +68,12 @@ def read_chat(messages: Sequence[Mapping[str, Any]], fields: Mapping[str, Any] |
         choice = _read_tool_choice(fields) if tools else ToolChoice()
     with reading("response_format"):
         output_format = _read_output_format(fields.get("response_format"))
-    return Conversation(tuple(turns), tuple(tools), choice, output_format)
+    return Conversation(conversation.turns, tuple(tools), choice, output_format)
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
 
 
 def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
@@ -100,8 +110,10 @@ def _read_tool(tool: Mapping[str, Any]) -> Tool:
     if (kind := tool.get("type", "function")) != "function":
         raise ValueError(f"{str(kind)[:40]!r} tools are not supported; offer a function that you run")
     function = tool["function"]
-    described = (function.get(key) for key in ("parameters", "description", "strict"))
-    return Tool(string(function["name"]), *described, extra=_other_keys(tool, "type", "function"))
+    parameters, description, strict = map(function.get, ("parameters", "description", "strict"))
+    return Tool(
+        string(function["name"]), parameters, description, strict, _other_keys(tool, "type", "function")
+    )
 
 
 def _read_tool_choice(fields: Mapping[str, Any]) -> ToolChoice:

@@ -23,7 +23,7 @@ def size_of(listed: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
         }, "the worker; for a mixture of experts, give the active count"
     source = str(listed.get("root") or listed.get("id"))
     if "/" in source and ":" not in source:
-        from modi.backends.shape import read_shape
+        from modi.providers.shape import read_shape
 
         with contextlib.suppress(ConfigError):
             shape = read_shape(source)

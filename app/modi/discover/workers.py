@@ -8,15 +8,15 @@ import aiohttp
 from pydantic import ValidationError
 from yarl import URL
 
-from modi.backends import listing, transport
-from modi.backends.abilities import try_abilities
-from modi.backends.dialects import DIALECTS, GENERIC, OPENAI, Dialect
-from modi.backends.endpoint import Endpoint
-from modi.backends.remote import RemoteBackend
 from modi.config.models import ModelConfig, is_openai
 from modi.discover import prices
 from modi.discover.sizes import short_name, size_of
 from modi.errors import ConfigError, explain
+from modi.providers import listing, transport
+from modi.providers.abilities import try_abilities
+from modi.providers.dialects import DIALECTS, GENERIC, OPENAI, Dialect
+from modi.providers.endpoint import Endpoint
+from modi.providers.remote import RemoteProvider
 
 TIMEOUT_S = 10
 # An address that lists more is a provider's catalogue, from which the user must choose.
@@ -108,10 +108,10 @@ def _described(listed: dict[str, Any], url: str, dialect: Dialect) -> Found:
 async def _add_abilities(found: Found, api_key: str | None, session: aiohttp.ClientSession) -> None:
     entry = found.entry
     config = ModelConfig.model_validate(entry | {"api_key": api_key, "developer_role": True})
-    backend = RemoteBackend(config, session)
-    verdicts = await try_abilities(backend)
-    entry["provider"] = backend.dialect.name  # a refused call may have told more than the list did
-    if backend.thinks_past_cap:
+    provider = RemoteProvider(config, session)
+    verdicts = await try_abilities(provider)
+    entry["provider"] = provider.dialect.name  # a refused call may have told more than the list did
+    if provider.thinks_past_cap:
         entry["thinks_past_cap"] = True
         found.notes.append("It bills thinking beyond its cap, so each call reserves its whole `context`.")
     for ability, verdict in verdicts.items():

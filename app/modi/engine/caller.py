@@ -16,5 +16,7 @@ def new_request_id() -> str:
 class Caller:
     request_id: str = field(default_factory=new_request_id)
     key: KeyConfig | None = None
-    model_options: Mapping[str, Any] = field(default_factory=dict)  # tools, response_format, penalties
+    model_options: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # more of a chat's fields, by OpenAI's names
     straight_through: bool = False  # one model was named, so the pool's default budget does not apply

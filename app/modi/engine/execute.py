@@ -2,39 +2,45 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 
-from modi.answers import self_check
-from modi.answers.answer import Answer
-from modi.answers.confidence import LOGPROB_OPTIONS
-from modi.backends.base import Call
-from modi.engine import holding, report, timing
-from modi.engine.call import ModelCall
-from modi.engine.outcome import Unfinished
-from modi.engine.plan import NO_TIME, plan_stand_in, self_check_option
+from modi.budget.ledger import Account
+from modi.core.answer import Answer
+from modi.core.conversation import Conversation
+from modi.engine import report
+from modi.engine.call import ModelCall, Unfinished
+from modi.engine.listener import Listener
+from modi.engine.plan import NO_TIME, available, check_option, plan_fallback, within_token_quota
 from modi.engine.state import RequestState
-from modi.engine.token_limit import within_tokens
-from modi.messages import Message
 from modi.policies.base import Plan
 from modi.policies.option import ModelOption
-from modi.reply import Purpose
+from modi.providers.base import Call
+from modi.signals import logprobs
+from modi.signals.check import Check
+
+# Stragglers are cut off this early when there are answers waiting for a fuser that writes.
+FUSION_TIME_SHARE = 0.25
+MAX_FUSION_S = 20.0
 
 
 class Executor:
-    def __init__(self, state: RequestState) -> None:
-        self._state, self._request = state, state.request
+    def __init__(self, state: RequestState, listener: Listener) -> None:
+        self._state, self._request, self._listener = state, state.request, listener
         self._running: dict[ModelCall, asyncio.Task[None]] = {}
+        self._checks: dict[ModelCall, Check] = {}
         self._news = asyncio.Event()
+        self._has_fallback = False  # in this stage
+        fusion_s = min(FUSION_TIME_SHARE * self._request.timeout_s, MAX_FUSION_S)
+        self._fusion_due = self._request.deadline - fusion_s * self._request.fuser.writes_text
 
     async def execute(self, plan: Plan) -> bool:
         """Return when every call has ended or been given up; False if none was made."""
         state, started = self._state, time.monotonic()
-        num_answers, state.has_stand_in = len(state.answers), False
-        self._start_plan(plan, live=holding.is_last_stage(state, plan))
-        for answer in plan.self_checks:
-            messages = self_check.self_check_prompt(self._request.messages, answer.text)
-            self._start(self_check_option(state, answer), self_check.MAX_TOKENS, messages, "self_check")
+        num_answers, self._has_fallback = len(state.answers), False
+        self._start_plan(plan, live=self._is_last_stage(plan))
+        for check, answer in plan.checks:
+            prompt = check.prompt(self._request.conversation, answer.text)
+            self._start(check_option(state, check, answer), check.max_tokens, prompt, check)
         if not self._running:
             return False
         with state.timing("models"):
@@ -45,9 +51,9 @@ class Executor:
         return True
 
     async def ask_for_fusion(
-        self, option: ModelOption, max_tokens: int, messages: Sequence[Message]
+        self, option: ModelOption, max_tokens: int, prompt: Conversation
     ) -> Answer | None:
-        call = self._start(option, max_tokens, messages, "fusion")
+        call = self._start(option, max_tokens, prompt)
         await self._wait()
         return call.answer if call else None
 
@@ -60,55 +66,51 @@ class Executor:
         state = self._state
         for code, message in plan.warnings.items():
             state.warn(code, message)
-        started = {
-            option: cap
-            for option, cap in within_tokens(state, plan.caps).items()
-            if self._start(option, cap, self._request.messages, "answer", live)
-        }
+        caps = within_token_quota(state, plan.caps)
+        started = {option: cap for option, cap in caps.items() if self._start(option, cap, live=live)}
         if started and self._request.stream:
-            state.listener.on_stage(report.stage(started, state.stage))
+            self._listener.on_stage(report.stage(started, state.stage))
         return bool(started)
 
     def _start(
         self,
         option: ModelOption,
         max_tokens: int,
-        messages: Sequence[Message],
-        purpose: Purpose,
+        prompt: Conversation | None = None,
+        check: Check | None = None,
         live: bool = False,
     ) -> ModelCall | None:
+        """A call for an answer; with a `prompt`, for that check or else for fusion. None if it is refused."""
         state, request = self._state, self._request
-        if not (max_tokens := within_tokens(state, {option: max_tokens}).get(option, 0)):
+        purpose = check.name if check else "fusion" if prompt else "answer"
+        max_tokens = within_token_quota(state, {option: max_tokens}).get(option, 0)
+        account: Account = "fuser" if purpose == "fusion" else "models"
+        if not (max_tokens and (reservation := state.ledger.reserve(account, option.worst_case(max_tokens)))):
             return None
-        reservation = state.ledger.reserve(
-            "fuser" if purpose == "fusion" else "models", option.worst_case(max_tokens)
+        member, options = (
+            request.pool.members[option.model],
+            check.options if check else request.model_options,
         )
-        if reservation is None:
-            return None
-        member, options = request.pool.members[option.model], request.model_options
-        if purpose == "self_check":
-            options = self_check.OPTIONS
-        elif purpose == "answer" and not live and request.wants_confidence and member.gives_logprobs:
-            options = LOGPROB_OPTIONS | dict(options)
-        avoid = [
-            each.transcript.address for each in state.calls if each.model == option.model and not each.answer
-        ]
+        is_scored = request.scorer and request.scorer.reads_confidence and len(request.members) > 1
+        if is_scored and member.gives_logprobs and not (prompt or live):
+            options = logprobs.OPTIONS | dict(options)
         sent = Call(
-            messages,
+            prompt or request.conversation,
             max_tokens,
             options,
             request.id,
             request.key_name,
-            needs_logprobs=purpose == "self_check" or "logprobs" in request.model_options,
-            avoid=avoid,
+            needs_logprobs=bool(check) or "logprobs" in request.model_options,
+            avoid=[c.transcript.address for c in state.calls if c.model == option.model and not c.answer],
             verbatim=request.straight_through,
-            prefer=state.previous_turn.replicas.get(option.model) if state.previous_turn else None,
+            prefer=state.cache.replicas.get(option.model),
         )
-        stage = state.stage if purpose == "answer" else state.stage - 1
-        call = ModelCall(member, option, sent, reservation, purpose, stage, request)
+        call = ModelCall(request, option, sent, reservation, purpose, state.stage - bool(prompt))
         state.calls.append(call)
+        if check:
+            self._checks[call] = check
         if live:
-            holding.release(state, call, self._news.set)
+            self._let_stream(call)
         self._running[call] = asyncio.create_task(call.run())
         self._running[call].add_done_callback(lambda _: self._news.set())
         return call
@@ -119,16 +121,18 @@ class Executor:
         state.candidates.append(call.settle(if_unfinished))
         if call.answer and call.purpose == "answer" and state.live_call in (None, call):
             state.answers.setdefault(call.model, call.answer)
-        if call.purpose == "self_check":
-            chance = self_check.chance_of_yes(call.transcript.first_token_logprobs)
-            state.answers[call.model] = replace(state.answers[call.model], self_check=chance)
-        state.listener.on_candidate(state.candidates[-1])
+        check = self._checks.get(call)
+        if check and (value := check.read(call.transcript.first_token_logprobs)) is not None:
+            answer = state.answers[call.model]
+            state.answers[call.model] = replace(answer, signals={**answer.signals, check.name: value})
+        self._listener.on_candidate(state.candidates[-1])
+
+    # Time: when a call is given up, and when a fallback is asked beside it.
 
     async def _wait(self) -> None:
         state, running, now = self._state, self._running, time.monotonic()
         while running:
-            wait_s = timing.seconds_to_next_review(state, running, now)
-            alarm = asyncio.get_running_loop().call_later(wait_s, self._news.set)
+            alarm = asyncio.get_running_loop().call_later(self._seconds_to_next_review(now), self._news.set)
             try:
                 await self._news.wait()
             finally:
@@ -138,13 +142,56 @@ class Executor:
             for call in [call for call, task in running.items() if task.done()]:
                 self._settle(call, "cancelled")
             for call in list(running):
-                if why := timing.why_give_up(state, call, now):
+                if why := self._why_give_up(call, now):
                     self._settle(call, why)
-            if running and timing.needs_stand_in(state, running, now):
-                live = any(call.may_stream for call in running)
-                state.has_stand_in |= self._start_plan(plan_stand_in(state), live)
+            if running and not (state.answers or state.live_call) and all(c.is_late(now) for c in running):
+                live = any(call.transcript.is_streaming for call in running)
+                self._has_fallback |= self._start_plan(plan_fallback(state), live)
             if not state.live_call and now >= self._request.holding_ends:
                 self._stop_holding(now)
+
+    def _why_give_up(self, call: ModelCall, now: float) -> Unfinished | None:
+        state, request, is_live = self._state, self._request, call is self._state.live_call
+        # A worker that has not begun may only be busy, so it keeps its chance until there is an answer.
+        if call.check_stall(now) and (call.transcript.last_output_at or state.answers):
+            return "stalled"
+        if state.live_call and not is_live:
+            return "cancelled"
+        if now >= request.deadline and (request.timeout_is_named or not is_live):
+            return "timeout"
+        if is_live or call.purpose == "fusion" or not state.answers:
+            return None
+        if now >= self._fusion_due and len(state.answers) > 1:
+            return "timeout"
+        if self._has_fallback:
+            if call.option.forecast.quality <= max(answer.quality for answer in state.answers.values()):
+                return "cancelled"
+            if not call.is_flowing(now):
+                return "stalled"
+        return "cancelled" if now >= request.first_token_due else None
+
+    def _seconds_to_next_review(self, now: float) -> float:
+        request = self._request
+        moments = [request.deadline, request.first_token_due, request.holding_ends, self._fusion_due]
+        moments += [moment for call in self._running for moment in call.moments(now)]
+        moments += [call.transcript.flowing_until for call in self._running if self._has_fallback]
+        return min([moment - now for moment in moments if moment > now] + [request.timeout_s])
+
+    # Streams: one call's text may reach the client as it comes. All other text is held back.
+
+    def _is_last_stage(self, plan: Plan) -> bool:
+        """Whether the plan is a lone call that nothing better could follow."""
+        state, request = self._state, self._request
+        if not request.stream or len(plan.caps) != 1:
+            return False
+        [option] = plan.caps
+        qualities = [answer.rank[1] for answer in state.answers.values() if answer.whole]
+        if request.may_go_on and state.stages_left > 1:
+            others = [each.forecast.quality for each in available(state) if each is not option]
+            if (qualities or others) and request.conversation.restricts_text:
+                return False  # its text must be checked first, whatever the policy means to do
+            qualities += [] if plan.is_last else others
+        return not qualities or (request.fuser.may_pick and option.forecast.quality >= max(qualities))
 
     def _stop_holding(self, now: float) -> None:
         """Stream the best model, asking it first if need be. When the first token is due, any will do."""
@@ -152,10 +199,42 @@ class Executor:
         held = [call for call in self._running if call.purpose == "answer"]
         held.sort(key=lambda call: call.option.forecast.quality, reverse=True)
         if now < self._request.first_token_due:
-            if not held or any(call.may_stream for call in held):
+            if not held or any(call.transcript.is_streaming for call in held):
                 return
-            better = plan_stand_in(state, better_than=held[0].option.forecast.quality)
+            better = plan_fallback(state, better_than=held[0].option.forecast.quality)
             held = [] if self._start_plan(better, live=True) else held[:1]
         for call in held:
             state.baseline_obstacle = state.baseline_obstacle or NO_TIME
-            holding.release(state, call, self._news.set)
+            self._let_stream(call)
+
+    def _let_stream(self, call: ModelCall) -> None:
+        """Of the calls that may stream, the first with some text does.
+
+        Thinking waits for that text, so that a fallback can still answer; a named model has no fallback.
+        """
+        state, listener, tokens = self._state, self._listener, call.transcript.raw_logprobs
+        thinking: list[str] = []
+        num_tokens_sent = 0
+
+        def send(piece: str) -> None:
+            nonlocal num_tokens_sent
+            if state.live_call is None:
+                state.live_call, state.live_since = call, time.monotonic()
+                self._news.set()
+            if state.live_call is not call:
+                return
+            if thinking:
+                listener.on_reasoning("".join(thinking))
+                thinking.clear()
+            if tokens is not None:
+                listener.on_logprobs(list(tokens[num_tokens_sent:]))
+                num_tokens_sent = len(tokens)
+            if piece:
+                listener.on_text(piece)
+
+        def think(piece: str) -> None:
+            thinking.append(piece)
+            if self._request.straight_through:
+                send("")
+
+        call.transcript.stream_to(send, think, self._request.pool.members[call.model].config.thinks_first)

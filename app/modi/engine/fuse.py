@@ -1,17 +1,16 @@
 """Step 6: turn the answers into one."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from modi.answers.answer import Answer
 from modi.answers.ranking import rank_clusters
+from modi.core.answer import Answer
+from modi.core.conversation import Conversation
 from modi.engine.execute import Executor
-from modi.engine.options import count_prompt, options_for
-from modi.engine.plan import has_time
+from modi.engine.quote import count_prompt, options_for
 from modi.engine.state import RequestState
 from modi.fusion.base import Fused, FusionError, FusionJob
-from modi.messages import Message
 
 
 async def fuse(state: RequestState, executor: Executor) -> Fused | None:
@@ -27,15 +26,22 @@ async def fuse(state: RequestState, executor: Executor) -> Fused | None:
         only = "the only answer" if len(answers) == 1 else "the only whole answer"
         return Fused.picked(ranked[0], None, f"{ranked[0].model} gave {only}.")
 
-    async def ask(model: str, messages: Sequence[Message]) -> Answer:
-        return await _ask(state, executor, model, messages)
+    async def ask(model: str, prompt: Conversation) -> Answer:
+        return await _ask(state, executor, model, prompt)
 
     def note_scores(scores: Mapping[str, float]) -> None:
         state.answers.update({each.model: replace(each, score=scores.get(each.model)) for each in answers})
 
-    may_write = has_time(state) and not state.must_send
+    may_write = state.has_time and not state.must_send
     job = FusionJob(
-        request.messages, ranked, state.ledger, ask, request.id, request.max_tokens, may_write, note_scores
+        request.conversation,
+        ranked,
+        state.ledger,
+        ask,
+        request.id,
+        request.max_tokens,
+        may_write,
+        note_scores,
     )
     try:
         with state.timing("fuser"):
@@ -49,16 +55,16 @@ async def fuse(state: RequestState, executor: Executor) -> Fused | None:
         return Fused.picked(best, "select", f"Fusion failed; {best.model} ranked highest.")
 
 
-async def _ask(state: RequestState, executor: Executor, model: str, messages: Sequence[Message]) -> Answer:
+async def _ask(state: RequestState, executor: Executor, model: str, prompt: Conversation) -> Answer:
     request, ledger, members = state.request, state.ledger, [state.request.pool.members[model]]
-    bounded = await options_for(request, members, messages, {})
-    counts = await count_prompt(request, bounded, messages, ledger.limit)
-    [option] = await options_for(request, members, messages, counts)
+    bounded = await options_for(request, members, prompt, {})
+    counts = await count_prompt(request, bounded, prompt, ledger.limit)
+    [option] = await options_for(request, members, prompt, counts)
     if option.max_tokens < option.min_tokens:
         raise FusionError(f"the answers fill the context of {model}")
     option = replace(option, limit=ledger.limit, forecast=state.prediction.forecasts[model])
     if option.min_price > ledger.remaining:
         raise FusionError(f"the budget left does not pay for {model} to read the answers")
-    if answer := await executor.ask_for_fusion(option, option.tokens_within(ledger.remaining), messages):
+    if answer := await executor.ask_for_fusion(option, option.tokens_within(ledger.remaining), prompt):
         return answer
     raise FusionError(f"{model} wrote no merged answer")

@@ -3,13 +3,13 @@
 import decimal
 from collections.abc import Sequence
 
-from modi.backends import tokens
 from modi.budget.cost import FREE, Cost, Unit, total
 from modi.budget.ledger import Ledger
 from modi.budget.limits import Limit
-from modi.engine.resolved import ResolvedRequest
+from modi.engine.resolve import ResolvedRequest
 from modi.errors import BudgetTooSmallError
 from modi.policies.option import ModelOption
+from modi.providers import tokens
 from modi.request import Budget
 
 # Covers the ledger's own allowance for rounding.
@@ -42,7 +42,7 @@ def default_limit(request: ResolvedRequest, options: Sequence[ModelOption], ceil
 def ample_cost(request: ResolvedRequest, options: Sequence[ModelOption]) -> Cost:
     """A whole answer from every model and a second from the dearest, so that any can stand in."""
     costs = [option.worst_case(option.max_tokens) for option in options]
-    fusion = request.fuser.worst_case(request.messages, len(costs)) if len(costs) > 1 else FREE
+    fusion = request.fuser.worst_case(request.conversation, len(costs)) if len(costs) > 1 else FREE
     flops, usd = total([*costs, Cost(*map(max, zip(*costs, strict=True))), fusion])
     return Cost(flops * _HEADROOM, usd * _HEADROOM)
 
@@ -61,22 +61,21 @@ def cheapest_way(request: ResolvedRequest, options: Sequence[ModelOption], limit
     if not request.policy.asks_everyone:
         return [min([each.worst_case(each.min_tokens) for each in options], key=limit.weigh)]
     members = request.pool.members
-    asked = [each for each in options if members[each.model].backend.admits(request.key_name)] or options
+    asked = [each for each in options if members[each.model].provider.admits(request.key_name)] or options
     costs = [each.worst_case(each.min_tokens) for each in asked]
     if len(costs) > 1 and not request.fuser.may_pick:
-        costs.append(request.fuser.worst_case(request.messages, len(costs)))
+        costs.append(request.fuser.worst_case(request.conversation, len(costs)))
     return costs
 
 
 def full_flops(request: ResolvedRequest) -> float:
     """Fraction 1. It rests on the text and the pool file, so that health and retraining cannot move it."""
-    pool, prompt = request.pool, tokens.surely_read(request.messages, request.model_options)
-    typical = tokens.nominal(*prompt)
+    pool, prompt = request.pool, tokens.surely_read(request.conversation)
     writer = pool.writing_fuser if len(pool.members) > 1 else None
-    flops = writer.worst_case(prompt[0], len(pool.members)).flops if writer else 0.0
+    flops = writer.worst_case(prompt, len(pool.members)).flops if writer else 0.0
     for member in pool.members.values():
         # A model that cannot count reserves on the upper bound, and fraction 1 must still pay for it.
-        prompt_tokens = typical if member.backend.counts_tokens else tokens.upper_bound(*prompt)
+        prompt_tokens = prompt.typical_tokens if member.provider.counts_tokens else tokens.upper_bound(prompt)
         flops += member.cost.of(prompt_tokens, pool.config.nominal_answer_tokens).flops
     return flops or 1.0
 

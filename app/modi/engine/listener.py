@@ -1,18 +1,16 @@
 """How a caller follows a request while it runs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from modi.engine.state import RequestState
 from modi.reply import Bill, Candidate, Stage
-
-if TYPE_CHECKING:
-    from modi.engine.state import RequestState
 
 
 class Listener:
     """Every method is called on the event loop and must return at once."""
 
-    def on_start(self, state: "RequestState") -> None:
+    def on_start(self, state: RequestState) -> None:
         """The request has passed every check, and will have a bill."""
 
     def on_stage(self, stage: Stage) -> None:

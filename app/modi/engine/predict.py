@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from modi.engine.state import RequestState
 from modi.policies.forecast import Forecast
+from modi.runtime.bulk import off_loop_if_large
+from modi.signals import read_answer
 
 # Scoring answers that came in at the deadline may run over it by this much.
 SCORING_GRACE_S = 0.25
@@ -19,7 +21,7 @@ async def predict(state: RequestState) -> None:
     if (router := request.pool.predictor) is None:
         return state.warn("no_router", "No router is set, so the pool's priors chose the models.")
     with state.timing("predictor"):
-        work, obstacle = router.predict(request.messages), "budget"
+        work, obstacle = router.predict(request.conversation), "budget"
         # The models must be left at least half of the money and half of the time.
         if state.ledger.limit.weigh(work.cost) <= state.quote.slack / 2 and state.ledger.reserve(
             "predictor", work.cost
@@ -45,9 +47,13 @@ async def score_answers(state: RequestState) -> None:
         return
     for call in state.calls:
         if call.answer and state.answers.get(call.model) is call.answer:
-            state.answers[call.model] = await call.read_answer(request.pool.config.answer_pattern)
+            state.answers[call.model] = await off_loop_if_large(
+                len(call.answer.text), read_answer, call.answer, request.pool.config.answer_pattern
+            )
     scorer, scores = request.scorer, None
-    work = scorer.score(request.messages, state.prediction, list(state.answers.values())) if scorer else None
+    work = (
+        scorer.score(request.conversation, state.prediction, list(state.answers.values())) if scorer else None
+    )
     if work and state.ledger.reserve("predictor", work.cost):
         with state.timing("predictor"), contextlib.suppress(TimeoutError):
             async with asyncio.timeout(max(state.time_left, 0) + SCORING_GRACE_S):

@@ -1,7 +1,7 @@
 """What a request would do, for /route."""
 
-from modi.answers.answer import Answer
 from modi.budget.cost import FREE
+from modi.core.answer import Answer, Usage
 from modi.engine import report
 from modi.engine.plan import available, plan_next, plan_stage
 from modi.engine.state import RequestState
@@ -13,8 +13,8 @@ def preview(state: RequestState) -> Route:
     models = []
     for quoted in state.quote.options:
         option = state.options.get(quoted.model, quoted)
-        backend = request.pool.members[option.model].backend
-        why_not = "its worker asked for a pause" if backend.is_paused else "its worker is failing"
+        provider = request.pool.members[option.model].provider
+        why_not = "its worker asked for a pause" if provider.is_paused else "its worker is failing"
         models.append(
             ModelForecast(
                 model=option.model,
@@ -23,7 +23,7 @@ def preview(state: RequestState) -> Route:
                 expected_tokens=option.expected_tokens,
                 expected_cost=Spend.of(option.cost.of(option.prompt_tokens, option.expected_tokens)),
                 skipped=state.quote.skipped.get(option.model)
-                or (None if backend.admits(request.key_name) else why_not),
+                or (None if provider.admits(request.key_name) else why_not),
             )
         )
     num_calls = sum(len(stage.calls) for stage in stages)
@@ -33,7 +33,7 @@ def preview(state: RequestState) -> Route:
         models=models,
         stages=stages,
         fusion_cost=Spend.of(
-            request.fuser.worst_case(request.messages, num_calls) if num_calls > 1 else FREE
+            request.fuser.worst_case(request.conversation, num_calls) if num_calls > 1 else FREE
         ),
     )
 
@@ -49,7 +49,15 @@ def _stages(state: RequestState) -> list[Stage]:
         stages.append(report.stage(plan.caps, state.stage, conditional=bool(stages)))
         for option, cap in plan.caps.items():
             num_tokens = min(option.expected_tokens, cap)
-            answers.append(Answer(option.model, "", option.forecast.quality, num_tokens, final=option.model))
+            answers.append(
+                Answer(
+                    option.model,
+                    "",
+                    Usage(0, num_tokens),
+                    final=option.model,
+                    quality=option.forecast.quality,
+                )
+            )
             budget -= option.price(num_tokens)
         options = [option for option in options if option not in plan.caps]
         state.stage += 1

@@ -1,22 +1,64 @@
-"""Step 7: the bill, and the reply or the error that carries it."""
+"""Step 7: the bill with its warnings, and the reply or the error that carries it."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from modi.budget.cost import Cost
-from modi.engine.call import ModelCall
-from modi.engine.notices import notices_of
+from modi.core.answer import Answer
+from modi.engine import limits
 from modi.engine.state import RequestState
+from modi.errors import ModiError, NoAnswerError, OutOfTokensError, RateLimitedError, WorkerRefusedError
 from modi.fusion.base import Fused
 from modi.policies.option import Caps
-from modi.reply import Baseline, Bill, BudgetReport, Candidate, CostReport, PlannedCall, Reply, Spend, Stage
+from modi.reply import (
+    Baseline,
+    Bill,
+    BudgetReport,
+    Candidate,
+    CostReport,
+    Notice,
+    PlannedCall,
+    Reply,
+    Spend,
+    Stage,
+)
 
-_FINISH_REASONS = {"filtered": "content_filter", "refused": "stop"}
+
+def reply(state: RequestState, fused: Fused) -> Reply:
+    answer = fused.source
+    call = state.call_of(answer.model) if answer else None
+    source = call.candidate if call else None
+    if obstacle := why_not_baseline(state, answer.model if answer else None):
+        baseline = state.request.pool.baseline.name
+        state.warn("baseline_unavailable", f"{baseline} did not answer, so no saving is claimed: {obstacle}.")
+    return Reply(
+        **accounts(state, source),
+        candidates=_candidates(state),
+        seconds=state.seconds,
+        text=answer.text if answer else fused.text,
+        finish_reason=answer.finish_reason if answer else "stop" if fused.whole else "length",
+        model=answer.model if answer else None,
+        fuser=fused.fuser,
+        reason=fused.reason,
+        predictor="router" if state.prediction.from_router else "priors",
+        baseline=_baseline(state, answer, may_save=fused.whole and not obstacle),
+        tool_calls=source.tool_calls if source else None,
+        refusal=answer.text if answer and answer.status == "refused" else None,
+        reasoning=("".join([each.text for each in answer.thinking]) or None) if answer else None,
+        logprobs=call.transcript.raw_logprobs if call else None,
+    )
+
+
+def bill(state: RequestState) -> Bill:
+    return Bill(**accounts(state), candidates=_candidates(state), seconds=state.seconds)
 
 
 def accounts(state: RequestState, source: Candidate | None = None) -> dict[str, Any]:
-    """The fields that a bill and a route share."""
+    """The fields that a bill and a route share. `source` is the call whose answer is returned."""
     ledger, limit, used = state.ledger, state.ledger.limit, state.ledger.used()
-    notices = notices_of(state, source)
+    notices = [Notice(code=code, message=text) for code, text in dict.fromkeys(_warnings(state, source))]
     return {
         "id": state.request.id,
         "record_id": state.request.record_id,
@@ -39,37 +81,6 @@ def accounts(state: RequestState, source: Candidate | None = None) -> dict[str, 
     }
 
 
-def bill(state: RequestState) -> Bill:
-    return Bill(**accounts(state), candidates=_candidates(state), seconds=state.seconds)
-
-
-def reply(state: RequestState, fused: Fused) -> Reply:
-    call = _call_of(state, fused.source.model) if fused.source else None
-    if obstacle := state.why_not_baseline(call.model if call else None):
-        baseline = state.request.pool.baseline.name
-        state.warn("baseline_unavailable", f"{baseline} did not answer, so no saving is claimed: {obstacle}.")
-    source = call.candidate if call else None
-    tool_calls = source.tool_calls if source else None
-    is_cut = call.was_cut if call else not fused.whole
-    finish_reason = "length" if is_cut else "tool_calls" if tool_calls else "stop"
-    return Reply(
-        **accounts(state, source),
-        candidates=_candidates(state),
-        seconds=state.seconds,
-        text=source.text if source else fused.text,
-        finish_reason=_FINISH_REASONS.get(source.status, finish_reason) if source else finish_reason,
-        model=source.model if source else None,
-        fuser=fused.fuser,
-        reason=fused.reason,
-        predictor="router" if state.prediction.from_router else "priors",
-        baseline=_baseline(state, source, fused.whole and not obstacle),
-        tool_calls=tool_calls,
-        refusal=source.text if source and source.status == "refused" else None,
-        reasoning=call.reasoning if call else None,
-        logprobs=call.transcript.raw_logprobs if call else None,
-    )
-
-
 def stage(caps: Caps, number: int, conditional: bool = False) -> Stage:
     calls = [
         PlannedCall(
@@ -85,34 +96,35 @@ def stage(caps: Caps, number: int, conditional: bool = False) -> Stage:
 
 def _candidates(state: RequestState) -> list[Candidate]:
     for model, answer in state.answers.items():
-        candidate = _candidate_of(state, model)
-        candidate.score, candidate.final_answer, candidate.self_check = (
-            answer.score,
-            answer.final,
-            answer.self_check,
-        )
-        candidate.mean_logprob = answer.confidence.mean_logprob if answer.confidence else None
+        if candidate := state.call_of(model).candidate:
+            candidate.show(answer)
     return state.candidates
 
 
-def _call_of(state: RequestState, model: str) -> ModelCall:
-    return next(call for call in state.calls if call.model == model and call.answer)
+# The saving
 
 
-def _candidate_of(state: RequestState, model: str) -> Candidate:
-    candidate = _call_of(state, model).candidate
-    assert candidate
-    return candidate
+def why_not_baseline(state: RequestState, answered_by: str | None) -> str | None:
+    """What, other than the policy's choice, kept the baseline from answering."""
+    request, baseline = state.request, state.request.pool.baseline
+    own = state.answers.get(baseline.name)
+    if answered_by == baseline.name or (own and own.whole):
+        return None
+    if baseline not in request.members:
+        is_named = request.asked_for in request.pool.members
+        return None if is_named else "the request leaves it out, or has a field that it does not support"
+    for call in state.calls:
+        if call.model == baseline.name and call.candidate:
+            return call.candidate.error or "it gave no whole answer"
+    return state.quote.skipped.get(baseline.name, state.baseline_obstacle)
 
 
-def _baseline(state: RequestState, source: Candidate | None, may_save: bool) -> Baseline:
+def _baseline(state: RequestState, returned: Answer | None, may_save: bool) -> Baseline:
     """On the baseline's own tokens if it answered, else on those of the answer that was given."""
     member, answers = state.request.pool.baseline, state.answers
-    if member.name in answers and answers[member.name].whole:
-        like = _candidate_of(state, member.name)
-    else:
-        like = source or _candidate_of(state, max(answers.values(), key=lambda answer: answer.rank).model)
-    cost = member.cost.of(like.prompt_tokens, like.completion_tokens, like.cached_tokens)
+    own = answers.get(member.name)
+    like = own if own and own.whole else returned or max(answers.values(), key=lambda answer: answer.rank)
+    cost = member.cost.of_usage(like.usage)
     saved = Cost(*(alone - used for alone, used in zip(cost, state.ledger.used(), strict=True)))
     # Where the caller chose the model, modi saved nothing; nor does a cut or forced answer save anything.
     if len(state.request.members) == 1:
@@ -120,3 +132,102 @@ def _baseline(state: RequestState, source: Candidate | None, may_save: bool) -> 
     elif not may_save:
         saved = Cost(*(min(amount, 0.0) for amount in saved))
     return Baseline(model=member.name, cost=Spend.of(cost), saved=Spend.of(saved))
+
+
+# Warnings
+
+
+def _warnings(state: RequestState, source: Candidate | None) -> Iterator[tuple[str, str]]:
+    """What did not go as the caller would expect, each with a stable code."""
+    yield from (("model_skipped", f"{name} was skipped: {why}.") for name, why in state.quote.skipped.items())
+    yield from ((notice.code, notice.message) for notice in state.notices)
+    asked = {call.model for call in state.calls}
+    for name in state.options:
+        provider = state.request.pool.members[name].provider
+        if name not in asked and provider.health == "failing":
+            yield "model_failing", f"{name} was left out: its worker is failing."
+        if name not in asked and provider.is_paused:
+            yield "model_paused", f"{name} was left out: its worker asked for a pause in calls."
+    for call in state.calls:
+        if (ended := call.candidate) and ended.error and ended is not source:
+            yield "call_dropped", f"{call.model} was dropped: {ended.error}."
+        if ended and call.transcript.overran:
+            yield (
+                "worker_overran",
+                f"{call.model} wrote past its cap of {ended.max_tokens} tokens, and was cut off.",
+            )
+        if call.transcript.left_out:
+            yield "field_left_out", f"{call.model} was asked without {', '.join(call.transcript.left_out)}."
+    if state.ledger.limit.is_rationed:
+        yield "quota_low", "Little of this API key's quota is free, so the request got a lower cap."
+    if source and source.status == "invalid":
+        yield "answer_invalid", f"No answer fits the request; of {source.model}: {source.error}."
+    if state.ledger.overshoot:
+        yield "overshoot", "A worker used more tokens than it was allowed; raise its token_margin."
+    if source and source.status == "timeout":
+        yield "cut_by_timeout", "The time ran out before the answer ended; raise timeout_s."
+    # A cut matters in the answer that was returned, and in those of better models that lost by it.
+    for each in state.candidates:
+        is_as_good = each.predicted_quality >= (source.predicted_quality if source else 0.0)
+        is_cut = each.status == "truncated" or (each.status == "empty" and _used_its_tokens(each))
+        if each.purpose == "answer" and is_as_good and is_cut and (why := _why_cut(state, each)):
+            yield why
+
+
+def _used_its_tokens(candidate: Candidate) -> bool:
+    return candidate.completion_tokens >= candidate.max_tokens
+
+
+def _why_cut(state: RequestState, cut: Candidate) -> tuple[str, str] | None:
+    request, config = state.request, state.request.pool.config
+    said = f"the answer of {cut.model} at {cut.max_tokens} tokens"
+    if cut.max_tokens == state.options[cut.model].max_tokens:
+        if request.max_tokens is None and cut.max_tokens == config.max_answer_tokens:
+            return "cut_by_default_length", f"max_answer_tokens cut {said}; give a larger max_tokens."
+        return None
+    if state.ledger.limit.is_rationed:
+        return "cut_by_quota", f"What was free of this API key's quota cut {said}."
+    length = request.max_tokens or max(config.max_answer_tokens, 2 * cut.max_tokens)
+    options = [replace(each, max_tokens=min(each.max_tokens, length)) for each in state.options.values()]
+    cost, unit = limits.ample_cost(request, options), state.ledger.limit.unit
+    amount = limits.rounded_up(getattr(cost, unit))
+    advice = f"a budget of {amount:g} {unit}"
+    if unit == "flops":
+        advice += f" (fraction {limits.rounded_up(amount / limits.full_flops(request)):g})"
+    advice += f" has room for {min(length, state.options[cut.model].max_tokens)}"
+    if limits.is_over_key_maximum(cost, request):
+        advice += ", but is over this API key's max_budget"
+    return "cut_by_budget", f"The budget cut {said}; {advice}."
+
+
+def no_answer(state: RequestState) -> ModiError:
+    """The error for a request that got no answer: whose fault that was, and the bill."""
+    details = bill(state).model_dump(mode="json")
+    causes = "; ".join(f"{each.model}: {each.error}" for each in state.candidates if each.error)
+    if state.live_call:
+        message = (
+            f"The answer broke off after part of it was sent ({causes}). Check the worker, and ask again."
+        )
+        return NoAnswerError(message, **details)
+    errors = [call.error for call in state.calls if call.error]
+    pauses = [error.retry_after_s or 1 for error in errors if error.is_rate_limit]
+    refusals = [error for error in errors if error.is_bad_request]
+    num_out_of_tokens = sum(
+        each.status == "empty" and (call.transcript.finish_reason == "length" or _used_its_tokens(each))
+        for call in state.calls
+        if (each := call.candidate)
+    )
+    if not state.calls or len(pauses) + len(refusals) + num_out_of_tokens < len(state.calls):
+        causes = causes or "timeout_s ran out before any model was asked"
+        message = f"No model gave an answer ({causes}). Check the workers, or raise timeout_s or the budget."
+        return NoAnswerError(message, **details)
+    if num_out_of_tokens:
+        advice = "Raise the budget or max_tokens, or ask for less thinking."
+        return OutOfTokensError(f"No model gave an answer ({causes}). {advice}", **details)
+    if pauses:
+        wait_s = math.ceil(min(pauses))
+        message = f"Every model that could answer is at its rate limit ({causes}). Retry in {wait_s} s."
+        return RateLimitedError(message, retry_after_s=wait_s, **details)
+    # Clients act on a provider's own code, such as `context_length_exceeded`.
+    details |= {"param": refusals[0].param, "code": refusals[0].code or WorkerRefusedError.code}
+    return WorkerRefusedError(f"The request was refused ({causes}).", **details)

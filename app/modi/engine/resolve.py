@@ -2,18 +2,24 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from modi.config import ENSEMBLE_NAME
+from modi.config import ENSEMBLE_NAME, KeyConfig, Quota
+from modi.core import chat_format
+from modi.core.conversation import Conversation
 from modi.engine.caller import Caller
-from modi.engine.fuser_choice import fuser_for
-from modi.engine.resolved import ResolvedRequest
 from modi.errors import InputError, NotAllowedError
+from modi.fusion.base import Fuser
+from modi.fusion.picking import AutoFuser, Select, Vote
+from modi.fusion.ranked import Ranked
 from modi.policies.base import Policy
 from modi.policies.registry import POLICIES
 from modi.pool import Pool, PoolModel
 from modi.record_ids import new_record_id
-from modi.request import GenerateRequest, Options, Target
+from modi.request import Budget, GenerateRequest, Options, Target
+from modi.router.base import Scorer
 from modi.router.latest_answer import LatestAnswerScorer
 
 # With this share of `max_wait_s` gone and nothing accepted, the best model is streamed.
@@ -21,40 +27,79 @@ HOLDING_SHARE = 0.6
 _OPTION_NAMES = tuple(Options.model_fields)
 _SAMPLING = ("temperature", "top_p", "stop", "seed")
 _REMOTE_ONLY = ("frequency_penalty", "presence_penalty", "logit_bias", "logprobs")
-_ABILITIES = ("tools", "response_format", "logprobs")
 
 
-def resolve(request: GenerateRequest, caller: Caller, pool: Pool) -> ResolvedRequest:
+@dataclass(frozen=True, slots=True)
+class ResolvedRequest:
+    """A request with every default filled in. It does not change while the request runs."""
+
+    id: str
+    record_id: str
+    asked_for: str  # `modi`, a preset or a pool model
+    user: str | None
+    pool: Pool  # as it was when the request came
+    key: KeyConfig | None
+    conversation: Conversation
+    model_options: Mapping[str, Any]  # for every call, by OpenAI's names: temperature, stop, logprobs...
+    members: Sequence[PoolModel]
+    budget: Budget | None  # None: room for whole answers
+    policy_name: str
+    policy: Policy
+    scorer: Scorer | None
+    fuser: Fuser
+    max_stages: int
+    target: Target | None
+    min_gain: float
+    max_tokens: int | None
+    started: float
+    timeout_s: float
+    timeout_is_named: bool  # by the request or its preset; only then does it end a stream that flows
+    stream: bool
+    holding_ends: float  # when a stream stops waiting for a cheap answer that will do
+    first_token_due: float  # when it sends whatever there is
+    straight_through: bool  # one model was named, so its fields and its answer pass as they are
+    returns_logprobs: bool = True  # if its options ask for them; otherwise only their summary is kept
+
+    @property
+    def deadline(self) -> float:
+        return self.started + self.timeout_s
+
+    @property
+    def key_name(self) -> str | None:
+        return self.key.name if self.key else None
+
+    @property
+    def quotas(self) -> Sequence[Quota]:
+        return self.key.quotas if self.key else ()
+
+    @property
+    def max_budget(self) -> Budget | None:
+        return self.key.max_budget if self.key else None
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether a second stage is possible."""
+        return self.policy.staged and self.max_stages > 1 and len(self.members) > 1
+
+
+def resolve(
+    request: GenerateRequest, caller: Caller, pool: Pool, conversation: Conversation | None = None
+) -> ResolvedRequest:
+    """`conversation` takes the place of the request's own, for a front door that has parsed one."""
     asked_for = _asked_for(request, caller)
+    conversation = conversation or chat_format.with_fields(request.conversation, caller.model_options)
     request, config, key = _with_preset(request, pool), pool.config, caller.key
     options = {name: value for name in _SAMPLING if (value := getattr(request, name)) is not None}
-    options.update(caller.model_options)
-    abilities = [name for name in _ABILITIES if name in options]
-    members = _able(_named(request.models, pool), abilities, caller.straight_through)
-    if remote_only := [name for name in _REMOTE_ONLY if name in options]:
-        members = [member for member in members if member.config.url]
-        if not members:
-            raise InputError(
-                f"{remote_only[0]}: models that run in this process do not support it; leave it out",
-                param=remote_only[0],
-            )
-
-    budget = request.budget or (key.default_budget if key else None)
-    if budget is None and not caller.straight_through:
-        budget = config.default_budget
-    if budget and budget.usd and (unpriced := [m.name for m in members if not m.config.usd_per_million]):
-        raise InputError(
-            f"budget.usd: {', '.join(unpriced)} has no price; add usd_per_million to the pool file, "
-            "leave it out with `models`, or budget in flops or a fraction"
-        )
+    options |= {name: value for name, value in caller.model_options.items() if name not in chat_format.FIELDS}
+    abilities = abilities_for(conversation) + ["logprobs"] * ("logprobs" in options)
+    members = _members(request.models, pool, abilities, options, caller.straight_through)
     policy_name = request.policy or "auto"
-    policy, fuser = POLICIES[policy_name], fuser_for(request, members, abilities, pool)
+    policy, fuser, router = POLICIES[policy_name], _fuser(request, members, abilities, pool), pool.predictor
     # A caller who names an ensemble has chosen to wait for it.
     holding_s = HOLDING_SHARE * config.max_wait_s if policy.staged and fuser.may_pick else math.inf
     if request.max_wait_s:
         holding_s = request.max_wait_s * (HOLDING_SHARE if policy.staged else 1)
     started = time.monotonic()
-
     return ResolvedRequest(
         id=caller.request_id,
         record_id=new_record_id(),
@@ -62,30 +107,32 @@ def resolve(request: GenerateRequest, caller: Caller, pool: Pool) -> ResolvedReq
         user=request.user or options.get("user") or options.get("safety_identifier"),
         pool=pool,
         key=key,
-        messages=request.conversation,
+        conversation=conversation,
+        model_options=options,
         members=members,
-        budget=budget,
+        budget=_budget(request, caller, pool, members),
         policy_name=policy_name,
         policy=policy,
-        scorer=LatestAnswerScorer(pool.predictor)
-        if pool.predictor and policy.scores_alone
-        else pool.predictor,
+        scorer=LatestAnswerScorer(router) if router and policy.scores_alone else router,
         fuser=fuser,
         max_stages=request.max_stages or config.max_stages,
         target=_target(request, policy, pool),
         min_gain=config.min_gain if request.min_gain is None else request.min_gain,
         max_tokens=request.max_tokens,
-        fills_context=budget is not None or caller.straight_through,
         started=started,
         timeout_s=request.timeout_s or config.timeout_s,
         timeout_is_named=request.timeout_s is not None,
         stream=bool(request.stream),
         holding_ends=started + holding_s if request.stream else math.inf,
         first_token_due=started + (request.max_wait_s or math.inf) if request.stream else math.inf,
-        model_options=options,
         straight_through=caller.straight_through,
-        structured=bool(abilities),
     )
+
+
+def abilities_for(conversation: Conversation) -> list[str]:
+    """The keys that a model must have in the pool file to be asked this."""
+    needs = {"tools": conversation.tools, "response_format": conversation.output_format}
+    return [name for name, is_needed in needs.items() if is_needed]
 
 
 def _asked_for(request: GenerateRequest, caller: Caller) -> str:
@@ -113,7 +160,46 @@ def _with_preset(request: GenerateRequest, pool: Pool) -> GenerateRequest:
     return request.model_copy(update={name: getattr(preset, name) for name in unset})
 
 
-def _target(request: GenerateRequest, policy: Policy, pool: Pool) -> Target | None:
+def _members(
+    names: Sequence[str] | None,
+    pool: Pool,
+    abilities: Sequence[str],
+    options: Mapping[str, Any],
+    is_named: bool,
+) -> list[PoolModel]:
+    """The models that the request allows, and that can do what it asks."""
+    for name in names or ():
+        if name not in pool.members:
+            raise InputError(f"models: unknown model {name[:80]!r}; the pool has {', '.join(pool.members)}")
+    members = [member for name, member in pool.members.items() if names is None or name in names]
+    for ability in abilities:
+        if not (members := [member for member in members if member.config.may_be_sent(ability, is_named)]):
+            raise InputError(
+                f"{ability}: no model of this request supports it; "
+                f"mark one with `{ability}: true` in the pool file, or leave the field out",
+                param=ability,
+            )
+    for name in _REMOTE_ONLY:
+        if name in options and not (members := [member for member in members if member.config.url]):
+            raise InputError(
+                f"{name}: models that run in this process do not support it; leave it out", param=name
+            )
+    return members
+
+
+def _budget(request: Options, caller: Caller, pool: Pool, members: Sequence[PoolModel]) -> Budget | None:
+    budget = request.budget or (caller.key.default_budget if caller.key else None)
+    if budget is None and not caller.straight_through:
+        budget = pool.config.default_budget
+    if budget and budget.usd and (unpriced := [m.name for m in members if not m.config.usd_per_million]):
+        raise InputError(
+            f"budget.usd: {', '.join(unpriced)} has no price; add usd_per_million to the pool file, "
+            "leave it out with `models`, or budget in flops or a fraction"
+        )
+    return budget
+
+
+def _target(request: Options, policy: Policy, pool: Pool) -> Target | None:
     if policy.needs_curve and not (pool.predictor and pool.predictor.playbooks):
         raise InputError(
             f"policy: {request.policy} takes its settings from training; run `modi train`", param="policy"
@@ -126,20 +212,30 @@ def _target(request: GenerateRequest, policy: Policy, pool: Pool) -> Target | No
     return pool.config.usual_target
 
 
-def _named(names: Sequence[str] | None, pool: Pool) -> list[PoolModel]:
-    for name in names or ():
-        if name not in pool.members:
-            raise InputError(f"models: unknown model {name[:80]!r}; the pool has {', '.join(pool.members)}")
-    return [member for name, member in pool.members.items() if names is None or name in names]
+def _fuser(request: Options, members: Sequence[PoolModel], abilities: Sequence[str], pool: Pool) -> Fuser:
+    """An answer made for one of the `abilities` is never rewritten."""
+    name = request.fuser or "auto"
+    if request.ranker and not pool.ranker:
+        raise InputError("ranker: this needs a `ranker` entry in the pool file; add one")
 
+    def ranked(fuser: Fuser, by_default: bool = False) -> Fuser:
+        if pool.ranker and (by_default if request.ranker is None else request.ranker):
+            return Ranked(pool.ranker, fuser, pool.config.nominal_answer_tokens)
+        return fuser
 
-def _able(members: list[PoolModel], abilities: Sequence[str], is_named: bool) -> list[PoolModel]:
-    for ability in abilities:
-        members = [member for member in members if member.config.may_be_sent(ability, is_named)]
-        if not members:
-            raise InputError(
-                f"{ability}: no model of this request supports it; "
-                f"mark one with `{ability}: true` in the pool file, or leave the field out",
-                param=ability,
-            )
-    return members
+    if name in ("vote", "select"):
+        return ranked(Vote()) if name == "vote" else ranked(Select(), by_default=True)
+    if name == "auto" and abilities:
+        return AutoFuser(None, None, ranked(Select()))
+    if name == "auto":
+        has_synthesizer = any(member.name == pool.config.synthesizer for member in members)
+        synthesize = pool.synthesizer_among(members) if has_synthesizer else None
+        return AutoFuser(pool.gen_fuser, synthesize, ranked(Select(), by_default=True))
+    writer = pool.gen_fuser if name == "gen-fuser" else pool.synthesizer_among(members)
+    if writer is None:
+        raise InputError(
+            "fuser: gen-fuser needs a `fuser` entry in the pool file; add one, or use fuser auto"
+        )
+    if abilities:
+        raise InputError(f"fuser: {name} would rewrite an answer made for {abilities[0]}; use vote or select")
+    return ranked(writer)

@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-from modi.backends import tokens
 from modi.budget.pace import Pacer
 from modi.engine.state import RequestState
-from modi.messages import conversation_text
 from modi.policies.aim import Aim, Single, cheapest_within_loss, drawn_from_mix
 from modi.policies.curve import ALONE
 from modi.policies.playbook import Playbook, dearness
@@ -54,14 +52,14 @@ def _on_curve(state: RequestState, target: Target, playbook: Playbook) -> Aim:
         point = playbook.within_cost(curve, target.cost, pacer.correction, baseline).pick(pacer.draw())
     else:
         # Drawn from the prompt, so that asking again, or asking /route first, gives the same plan.
-        draw = fingerprint(conversation_text(request.messages)) / 2**64
+        draw = fingerprint(request.conversation.text) / 2**64
         point = playbook.within_loss(curve, target.quality_loss or 0.0, baseline).pick(draw)
     if point == ALONE:
         return Aim(alone=baseline)
     settings, best = curve.settings[point], request.pool.members.get(playbook.models[0])
     if best is None:
         return Aim(settings=tuple(settings))
-    cost = best.cost.of(tokens.nominal(request.messages, {}), _length(state, best.name))
+    cost = best.cost.of(request.conversation.typical_tokens, _length(state, best.name))
     return Aim(None, tuple(settings), float(dearness(getattr(cost, playbook.unit), playbook.typical_cost)))
 
 

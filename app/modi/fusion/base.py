@@ -4,18 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from modi.answers.answer import Answer
 from modi.budget.cost import FREE, Cost
 from modi.budget.ledger import Ledger
-from modi.messages import Message
+from modi.core.answer import Answer
+from modi.core.conversation import Conversation
 
 
 @dataclass(frozen=True, slots=True)
 class FusionJob:
-    messages: Sequence[Message]
+    conversation: Conversation
     answers: Sequence[Answer]  # two or more, best first; cut ones only if none is whole
     ledger: Ledger
-    ask: Callable[[str, Sequence[Message]], Awaitable[Answer]]  # a pool model, billed as fusion
+    ask: Callable[[str, Conversation], Awaitable[Answer]]  # a pool model, billed as fusion
     request_id: str = ""
     max_tokens: int | None = None  # the request's limit on any answer
     may_write: bool = True  # False when the time is up, so that nothing more may be reserved
@@ -47,7 +47,7 @@ class Fuser(ABC):
     writes_text: bool = False  # runs a model, so it needs time and budget kept back
     may_pick: bool = False  # it is left to modi, so any one answer may be returned as it is
 
-    def worst_case(self, messages: Sequence[Message], num_answers: int) -> Cost:
+    def worst_case(self, conversation: Conversation, num_answers: int) -> Cost:
         """What to keep back, before the answers exist, for fusing that many (two or more)."""
         return FREE
 

@@ -1,12 +1,11 @@
 """Has the pool's ranker score the answers before a fuser sees them."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 
 from modi.budget.cost import Cost, total
+from modi.core.conversation import Conversation
 from modi.fusion.base import Fused, Fuser, FusionError, FusionJob
-from modi.messages import Message
 from modi.rankers.ranker import Ranker
 
 MIN_WINDOW = 64
@@ -20,9 +19,9 @@ class Ranked(Fuser):
     def __init__(self, ranker: Ranker, fuser: Fuser, nominal_answer_tokens: int) -> None:
         self._ranker, self._fuser, self._answer_tokens = ranker, fuser, nominal_answer_tokens
 
-    def worst_case(self, messages: Sequence[Message], num_answers: int) -> Cost:
-        ranking = self._ranker.typical_cost(messages, num_answers, self._answer_tokens)
-        return total([ranking, self._fuser.worst_case(messages, num_answers)])
+    def worst_case(self, conversation: Conversation, num_answers: int) -> Cost:
+        ranking = self._ranker.typical_cost(conversation, num_answers, self._answer_tokens)
+        return total([ranking, self._fuser.worst_case(conversation, num_answers)])
 
     async def fuse(self, job: FusionJob) -> Fused:
         job.require_time()
@@ -44,9 +43,11 @@ class Ranked(Fuser):
     async def _score(self, job: FusionJob) -> tuple[list[float], int]:
         """Halves the window until the budget pays for both the ranker and the fuser that follows it."""
         ledger, window = job.ledger, self._ranker.window
-        room = ledger.remaining - ledger.limit.weigh(self._fuser.worst_case(job.messages, len(job.answers)))
+        room = ledger.remaining - ledger.limit.weigh(
+            self._fuser.worst_case(job.conversation, len(job.answers))
+        )
         while True:
-            work = await self._ranker.score(job.messages, [answer.text for answer in job.answers], window)
+            work = await self._ranker.score(job.conversation, [answer.text for answer in job.answers], window)
             if ledger.limit.weigh(work.cost) <= max(room, 0) or window // 2 < MIN_WINDOW:
                 break
             window //= 2

@@ -1,11 +1,12 @@
 """Fuser `synthesize`: a pool model reads the answers and writes a better one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from modi.backends import tokens
 from modi.budget.cost import Cost, CostModel
+from modi.core.conversation import Conversation, Text, Turn
 from modi.fusion.base import Fused, Fuser, FusionError, FusionJob
-from modi.messages import Message, text_of
+from modi.providers import tokens
 
 MAX_DRAFTS = 3
 _INSTRUCTION = (
@@ -21,26 +22,28 @@ class Synthesize(Fuser):
     def __init__(self, model: str, cost: CostModel, nominal_answer_tokens: int) -> None:
         self._model, self._cost, self._nominal = model, cost, nominal_answer_tokens
 
-    def worst_case(self, messages: Sequence[Message], num_answers: int) -> Cost:
+    def worst_case(self, conversation: Conversation, num_answers: int) -> Cost:
         """For drafts of the nominal length; longer ones shorten the cap on what it writes."""
         num_drafts = min(num_answers, MAX_DRAFTS)
-        frame = tokens.nominal(merging_prompt(messages, [""] * num_drafts), {}) + tokens.TEMPLATE_TOKENS
+        frame = merging_prompt(conversation, [""] * num_drafts).typical_tokens + tokens.TEMPLATE_TOKENS
         return self._cost.of(frame + num_drafts * self._nominal, self._nominal)
 
     async def fuse(self, job: FusionJob) -> Fused:
         job.require_time()
         drafts = [answer.text for answer in job.answers[:MAX_DRAFTS]]
-        merged = await job.ask(self._model, merging_prompt(job.messages, drafts))
+        merged = await job.ask(self._model, merging_prompt(job.conversation, drafts))
         if job.answers[0].whole and not merged.whole:
             raise FusionError(f"the budget left cut off what {self._model} wrote")
         return Fused(merged.text, "synthesize", f"{self._model} merged {len(drafts)} answers.", merged.whole)
 
 
-def merging_prompt(messages: Sequence[Message], drafts: Sequence[str]) -> list[Message]:
+def merging_prompt(conversation: Conversation, drafts: Sequence[str]) -> Conversation:
     numbered = (f"Draft {number}:\n{draft}" for number, draft in enumerate(drafts, 1))
     task = "\n\n".join([_INSTRUCTION, *numbered])
-    *earlier, last = messages
+    *earlier, last = conversation.turns
     # Many chat templates refuse two user messages in a row.
-    if last["role"] == "user":
-        return [*earlier, {**last, "content": f"{text_of(last)}\n\n---\n{task}"}]
-    return [*messages, {"role": "user", "content": task}]
+    if last.role != "user":
+        return conversation.followed_by(Turn.of_text("user", task))
+    others = [part for part in last.parts if not isinstance(part, Text)]
+    last = replace(last, parts=(*others, Text(f"{last.text}\n\n---\n{task}")))
+    return replace(conversation, turns=(*earlier, last))

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 from modi.bench.cases import Cases, scored_models
-from modi.messages import conversation_text
 from modi.records.record import Record
 from modi.router.manifest import fingerprint
 
@@ -33,4 +32,4 @@ def split(
 
 
 def _fingerprint(record: Record) -> int:
-    return fingerprint(conversation_text(record.conversation))
+    return fingerprint(record.conversation.text)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from modi.answers.answer import Answer
+from modi.core.answer import Answer
 from modi.policies.aim import Aim
 from modi.policies.forecast import Prediction
 from modi.policies.option import Caps, ModelOption
 from modi.policies.playbook import Playbook
+from modi.signals.check import Check
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,8 +22,8 @@ class PolicyInput:
     stages_left: int = 1  # this one included; the request's limit and its deadline both lower it
     all_options: Sequence[ModelOption] = ()  # with those that have answered or are failing
     fusion_price: Callable[[int], float] = lambda num_answers: 0.0  # to keep back for fusing that many
-    self_check_price: Callable[[Answer], float | None] = lambda answer: None  # None: it cannot be had
-    self_checkers: Collection[str] = ()  # models whose answers, once given, could be self-checked
+    check_price: Callable[[Check, Answer], float | None] = lambda check, answer: None  # None: cannot be had
+    checkable: Collection[str] = ()  # models whose answers, once given, could be checked
     min_gain: float = 0.0
     aim: Aim | None = None  # from the request's target, which takes the place of `min_gain`
     playbook: Playbook | None = None
@@ -34,12 +35,12 @@ class Plan:
     """One step, which must fit the budget. An empty plan means stop."""
 
     caps: Caps = field(default_factory=dict)
-    self_checks: Sequence[Answer] = ()  # to put to their own models; that takes no stage
+    checks: Sequence[tuple[Check, Answer]] = ()  # to put to their own models; that takes no stage
     is_last: bool = False  # no step will follow, so a lone call may be streamed
     warnings: Mapping[str, str] = field(default_factory=dict)  # by code
 
     def __bool__(self) -> bool:
-        return bool(self.caps or self.self_checks)
+        return bool(self.caps or self.checks)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from modi.answers.self_check import MAX_TOKENS, QUESTION_TOKENS
 from modi.budget.cost import Cost, CostModel
 from modi.budget.limits import Limit, Price
 from modi.policies.forecast import Forecast
+from modi.signals.self_check import SELF_CHECK
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,9 @@ class ModelOption:
 
     def self_check_cost(self, num_tokens: float) -> Cost:
         """What the self-check of an answer of that length will probably be billed."""
-        return self.cost.of(self.prompt_tokens + num_tokens + QUESTION_TOKENS, MAX_TOKENS)
+        return self.cost.of(
+            self.prompt_tokens + num_tokens + SELF_CHECK.question_tokens, SELF_CHECK.max_tokens
+        )
 
     def worst_case(self, max_tokens: int) -> Cost:
         return self.cost.of(self.max_prompt_tokens, max_tokens + self.margin)

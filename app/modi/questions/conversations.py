@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from modi.core.chat_format import Message, text_of
 from modi.errors import InputError
-from modi.messages import Message, text_of
 from modi.tables import as_text
 
 Values = dict[str, Any]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from modi.core.chat_format import Message
 from modi.errors import InputError
-from modi.messages import Message
 from modi.questions.options import Options
 from modi.tables import SUBTASK_MARK, Table, to_id
 

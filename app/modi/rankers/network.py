@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer
 
-from modi.backends.shape import count_params
 from modi.budget.cost import CostModel
+from modi.core.conversation import Conversation
 from modi.errors import ConfigError
-from modi.messages import Message
+from modi.providers.shape import count_params
 from modi.runtime.checkpoints import best_device, has_fast_bfloat16
 from modi.runtime.control_text import escaper
 
@@ -44,7 +44,7 @@ class RankingNetwork(ABC):
         self.max_batch_size = MAX_GPU_BATCH_SIZE if device.type == "cuda" and self._pad is not None else 1
 
     @abstractmethod
-    def rows(self, messages: Sequence[Message], answers: Sequence[str], window: int) -> list[Row]:
+    def rows(self, conversation: Conversation, answers: Sequence[str], window: int) -> list[Row]:
         """The passes that score these answers, each of at most `window` tokens."""
 
     def scores(self, logits: Sequence[float], num_answers: int) -> list[float]:

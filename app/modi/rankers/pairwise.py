@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers import DebertaV2Model, DebertaV2PreTrainedModel
 
+from modi.core.conversation import Conversation
 from modi.errors import ConfigError
-from modi.messages import Message, instruction_and_input
 from modi.rankers.network import RankingNetwork, Row
 
 # Of the published window, the prompt may take 1,224 tokens.
@@ -61,10 +61,10 @@ class Pairwise(RankingNetwork):
     def suits(config: Any) -> bool:
         return all(hasattr(config, key) for key in _MARKS)
 
-    def rows(self, messages: Sequence[Message], answers: Sequence[str], window: int) -> list[Row]:
+    def rows(self, conversation: Conversation, answers: Sequence[str], window: int) -> list[Row]:
         """Every ordered pair. The two answers share equally what the prompt leaves."""
         source_mark, *answer_marks = _MARKS.values()
-        prompt = "".join(instruction_and_input(messages))
+        prompt = conversation.instructions + conversation.without_instructions.text
         source = self._part(source_mark, prompt, window * SOURCE_TOKENS // WINDOW)
         room = (window - len(source)) // 2
         first, second = ([self._part(mark, answer, room) for answer in answers] for mark in answer_marks)

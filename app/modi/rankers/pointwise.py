@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from transformers import AutoModelForSequenceClassification
 
+from modi.core.conversation import Conversation
 from modi.errors import ConfigError
-from modi.messages import Message, conversation_text, text_of
 from modi.rankers.network import RankingNetwork, Row
 
 
@@ -22,23 +22,23 @@ class Pointwise(RankingNetwork):
         # RoBERTa spends two of its positions on padding.
         self.window = min(max_tokens, self._tokenizer.model_max_length, positions - 2 * (positions % 8 == 2))
 
-    def rows(self, messages: Sequence[Message], answers: Sequence[str], window: int) -> list[Row]:
+    def rows(self, conversation: Conversation, answers: Sequence[str], window: int) -> list[Row]:
         read = self._as_chat if self._tokenizer.chat_template else self._as_pair
-        return [read(messages, self._start_of(answer, window), window) for answer in answers]
+        return [read(conversation, self._start_of(answer, window), window) for answer in answers]
 
-    def _as_pair(self, messages: Sequence[Message], answer: str, window: int) -> Row:
-        prompt = self._last_tokens(conversation_text(messages), answer, window)
+    def _as_pair(self, conversation: Conversation, answer: str, window: int) -> Row:
+        prompt = self._last_tokens(conversation.text, answer, window)
         row = self._tokenizer(prompt, answer, truncation=True, max_length=window, return_attention_mask=False)
         return dict(row)
 
-    def _as_chat(self, messages: Sequence[Message], answer: str, window: int) -> Row:
+    def _as_chat(self, conversation: Conversation, answer: str, window: int) -> Row:
         """A conversation that is too long loses its start, since the score is read at the last token."""
         turns = [
             {
-                "role": each["role"].replace("developer", "system"),
-                "content": self._end_of(text_of(each), window),
+                "role": each.role.replace("developer", "system"),
+                "content": self._end_of(each.text, window),
             }
-            for each in messages
+            for each in conversation.turns
         ]
         chat = [*turns, {"role": "assistant", "content": answer}]
         text = self._tokenizer.apply_chat_template(chat, tokenize=False)

@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from modi.backends import tokens
 from modi.budget.cost import Cost, total
 from modi.config import RankerConfig
-from modi.messages import Message, user_message
+from modi.core.conversation import Conversation
 from modi.router.base import Work
 from modi.runtime.batching import Batcher
 from modi.runtime.checkpoints import download_weights, loading
@@ -32,18 +31,18 @@ class Ranker:
             network.run, network.max_batch_size, lambda row: len(row["input_ids"]).bit_length()
         )
 
-    def typical_cost(self, messages: Sequence[Message], num_answers: int, answer_tokens: int) -> Cost:
+    def typical_cost(self, conversation: Conversation, num_answers: int, answer_tokens: int) -> Cost:
         """Before the answers exist."""
         per_pass = self._network.answers_per_pass
-        num_tokens = min(self.window, tokens.nominal(messages, {}) + per_pass * answer_tokens)
+        num_tokens = min(self.window, conversation.typical_tokens + per_pass * answer_tokens)
         return Cost(*(math.perm(num_answers, per_pass) * each for each in self._cost_model.of(num_tokens)))
 
     async def score(
-        self, messages: Sequence[Message], answers: Sequence[str], window: int
+        self, conversation: Conversation, answers: Sequence[str], window: int
     ) -> Work[list[float]]:
         """The work gives each answer's chance of being the best one, reading `window` tokens a pass."""
         loop = asyncio.get_running_loop()
-        rows = await loop.run_in_executor(self._reader, self._network.rows, messages, answers, window)
+        rows = await loop.run_in_executor(self._reader, self._network.rows, conversation, answers, window)
         cost = total(self._cost_model.of(len(row["input_ids"])) for row in rows)
         return Work(cost, lambda: self._chances(rows, len(answers)))
 
@@ -75,5 +74,5 @@ def _load(config: RankerConfig) -> "RankingNetwork":
         )
         network = kind(config.model, config.max_tokens)
         # A trial finds a model that loads but cannot run, and spares the first request the warming up.
-        network.run(network.rows(user_message("Why?"), ["Because.", "No."], network.window)[:1])
+        network.run(network.rows(Conversation.of_prompt("Why?"), ["Because.", "No."], network.window)[:1])
         return network

@@ -3,23 +3,23 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-from modi.answers.confidence import LOGPROB_OPTIONS, summarize
-from modi.backends import tokens
-from modi.backends.base import BackendError, Call, Transcript
-from modi.backends.tool_calls import assemble
 from modi.budget.cost import FREE, total
 from modi.config import ModelConfig, PoolConfig
+from modi.core.conversation import Conversation
 from modi.errors import InputError
-from modi.messages import Message
 from modi.pool import PoolModel, open_pool
+from modi.providers import tokens
+from modi.providers.base import Call, ProviderError, answer_of
+from modi.providers.transcript import Transcript
 from modi.records.rate_limit import RateLimit
 from modi.records.record import RecordedAnswer
+from modi.signals import logprobs, read_answer
 
 Result = TypeVar("Result")
 
@@ -36,7 +36,7 @@ class AskSettings:
     confidence: bool = False  # ask for log-probabilities, where the model gives them
 
 
-class NoRoomError(BackendError):
+class NoRoomError(ProviderError):
     """The prompt fills the model's context, so asking again cannot help."""
 
 
@@ -55,29 +55,14 @@ class BatchClient:
     def gave_up(self) -> bool:
         return self._num_failures_in_a_row >= MAX_FAILURES_IN_A_ROW or self._rate_limit.is_exhausted
 
-    async def ask(
-        self, messages: Sequence[Message], options: Mapping[str, Any] | None = None
-    ) -> RecordedAnswer:
-        """Tries again after a passing fault, and then raises BackendError."""
+    async def ask(self, conversation: Conversation) -> RecordedAnswer:
+        """Tries again after a passing fault, and then raises ProviderError."""
         wants_confidence = self._settings.confidence and self.member.gives_logprobs
-        options = {
-            **self._settings.options,
-            **(options or {}),
-            **(LOGPROB_OPTIONS if wants_confidence else {}),
-        }
-        transcript, seconds = await self.complete(Call(messages, self._settings.max_tokens, options))
-        text, calls = transcript.answer_text(self.member.config.thinks_first), assemble(transcript.tool_calls)
-        usage = transcript.usage if transcript.usage_is_final else None
-        confidence = None if calls else summarize(text, transcript.logprobs_of(text), self._pattern)
-        return RecordedAnswer(
-            model=self.member.name,
-            text=text,
-            finish_reason=transcript.finish_reason,
-            tool_calls=calls or None,
-            seconds=round(seconds, 3),
-            **(usage._asdict() if usage else {}),
-            **(confidence._asdict() if confidence else {}),
-        )
+        options = {**self._settings.options, **(logprobs.OPTIONS if wants_confidence else {})}
+        call = Call(conversation, self._settings.max_tokens, options)
+        transcript, seconds = await self.complete(call)
+        answer = answer_of(self.member.config, call, transcript)
+        return RecordedAnswer.of(read_answer(answer, self._pattern) if answer.logprobs else answer, seconds)
 
     async def complete(self, call: Call) -> tuple[Transcript, float]:
         """What the call produced within the model's limits, and the seconds that its last try took."""
@@ -85,7 +70,7 @@ class BatchClient:
             call = replace(call, max_tokens=await self._max_tokens(call))
             try:
                 result = await self._with_retries(call)
-            except BackendError as error:
+            except ProviderError as error:
                 self.last_error = str(error)
                 # A worker that refuses one prompt is alive, and may well take the next.
                 self._num_failures_in_a_row += error.retryable or isinstance(error.__cause__, TimeoutError)
@@ -99,11 +84,11 @@ class BatchClient:
         while True:
             await self._rate_limit.wait()
             if self._rate_limit.is_exhausted:
-                raise BackendError(self.last_error or "it is rate limited")
+                raise ProviderError(self.last_error or "it is rate limited")
             sent_at = time.monotonic()
             try:
                 return await self._once(call), time.monotonic() - sent_at
-            except BackendError as error:
+            except ProviderError as error:
                 if error.status == HTTPStatus.TOO_MANY_REQUESTS or (error.retryable and error.retry_after_s):
                     self.last_error = str(error)
                     self._rate_limit.note_refusal(sent_at, error.retry_after_s)
@@ -116,25 +101,25 @@ class BatchClient:
         transcript = Transcript()
         try:
             async with asyncio.timeout(self._settings.timeout_s):
-                await self.member.backend.complete(call, transcript)
+                await self.member.provider.complete(call, transcript)
         except TimeoutError as error:
-            raise BackendError(f"no answer in {self._settings.timeout_s:g} s", retryable=False) from error
+            raise ProviderError(f"no answer in {self._settings.timeout_s:g} s", retryable=False) from error
         finally:
             if transcript.usage:
-                self.spent = total(
-                    [self.spent, self.member.cost.of(*transcript.usage, transcript.cached_tokens)]
-                )
+                self.spent = total([self.spent, self.member.cost.of_usage(transcript.usage)])
         return transcript
 
     async def _max_tokens(self, call: Call) -> int:
-        messages, options, wanted, context = call.messages, call.options, call.max_tokens, self.member.context
-        wanted = min(wanted, self.member.max_output_tokens or wanted)
-        num_prompt_tokens = tokens.upper_bound(messages, options)
+        wanted, context = (
+            min(call.max_tokens, self.member.max_output_tokens or call.max_tokens),
+            self.member.context,
+        )
+        num_prompt_tokens = tokens.upper_bound(call.conversation, call.options)
         if context is None or num_prompt_tokens + wanted <= context:
             return wanted
-        with suppress(BackendError, TimeoutError):
+        with suppress(ProviderError, TimeoutError):
             async with asyncio.timeout(self._settings.timeout_s):
-                counted = await self.member.backend.count_tokens(messages, options)
+                counted = await self.member.provider.count_tokens(call.conversation, call.options)
             num_prompt_tokens = counted or num_prompt_tokens
         if num_prompt_tokens >= context:
             raise NoRoomError(f"the prompt fills the model's context of {context} tokens")

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from modi.backends.base import BackendError
 from modi.config import ModelConfig
+from modi.engine.resolve import abilities_for
 from modi.errors import InputError
+from modi.providers.base import ProviderError
 from modi.records.batch_client import BatchClient, NoRoomError, run_all
 from modi.records.record import Record, RecordedAnswer
 from modi.records.self_checks import SelfChecker
 from modi.records.store import RecordStore
-
-_ABILITIES = ("tools", "response_format")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +42,7 @@ def merged(prompts: Sequence[Record], stored: Mapping[str, Record]) -> list[Reco
     records = []
     for prompt in prompts:
         earlier = stored.get(prompt.id, prompt)
-        if (earlier.conversation, earlier.options) != (prompt.conversation, prompt.options):
+        if earlier.conversation != prompt.conversation:
             raise InputError(
                 f"the records hold another prompt with the id {prompt.id!r}; use a new id or a new file"
             )
@@ -59,7 +58,7 @@ def work_left(
     records: Sequence[Record], models: Sequence[ModelConfig], self_checking: Collection[str] = ()
 ) -> list[Work]:
     """As when serving, a prompt with tools or a response format goes only to models that declare them."""
-    needs = [[name for name in _ABILITIES if name in record.options] for record in records]
+    needs = [abilities_for(record.conversation_to_send()) for record in records]
     for record, names in zip(records, needs, strict=True):
         if not record.candidates and not any(_is_able(model, names) for model in models):
             keys = " and ".join(f"`{name}: true`" for name in names)
@@ -94,7 +93,7 @@ async def collect_from(
 
     async def complete(record: Record) -> None:
         if (answer := record.answer_of(work.model.name)) is None:
-            answer = await client.ask(record.conversation, record.options)
+            answer = await client.ask(record.conversation)
             store.update(record.model_copy(update={"candidates": [answer]}))
             tally.num_answered += 1
             tally.num_cut += answer.finish_reason == "length"
@@ -111,7 +110,7 @@ async def collect_from(
                 await complete(record)
             except NoRoomError:
                 tally.num_too_long += 1
-            except BackendError:
+            except ProviderError:
                 pass
             on_done()
 

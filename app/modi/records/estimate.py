@@ -1,18 +1,18 @@
 """What collecting and judging will cost, before anything is spent."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from modi.answers import self_check
-from modi.backends import tokens
 from modi.budget.cost import Cost, total
 from modi.config import ModelConfig
-from modi.messages import Message
+from modi.core.conversation import Conversation
 from modi.pool import cost_model
+from modi.providers import tokens
 from modi.records.collect import Work
 from modi.records.record import Record
 from modi.records.scorers import Sample
 from modi.records.scorers.judge import judge_prompt
+from modi.signals.self_check import SELF_CHECK
 
 _TYPICAL_VERDICT_TOKENS = 64
 
@@ -29,16 +29,13 @@ class Estimate(NamedTuple):
 
 
 class _Call(NamedTuple):
-    messages: Sequence[Message]
-    options: Mapping[str, Any]
+    prompt: Conversation
     unwritten: Lengths  # an answer that it will quote, and that has yet to be collected
     reply: Lengths
 
 
 def prompts_estimate(model: ModelConfig, records: Sequence[Record], answer: Lengths) -> Estimate:
-    return _estimate(
-        model, [_Call(each.conversation, each.options, Lengths(0, 0), answer) for each in records]
-    )
+    return _estimate(model, [_Call(each.conversation, Lengths(0, 0), answer) for each in records])
 
 
 def answers_estimate(work: Work, answer: Lengths) -> Estimate:
@@ -46,10 +43,10 @@ def answers_estimate(work: Work, answer: Lengths) -> Estimate:
 
 
 def self_checks_estimate(work: Work, answer: Lengths) -> Estimate:
-    verdict, calls = Lengths(self_check.MAX_TOKENS, self_check.MAX_TOKENS), []
+    verdict, calls = Lengths(SELF_CHECK.max_tokens, SELF_CHECK.max_tokens), []
     for record in work.records if work.self_check else ():
         text, unwritten = _answer(record, work.model.name, answer)
-        calls.append(_Call(self_check.self_check_prompt(record.conversation, text), {}, unwritten, verdict))
+        calls.append(_Call(SELF_CHECK.prompt(record.conversation, text), unwritten, verdict))
     return _estimate(work.model, calls)
 
 
@@ -62,7 +59,7 @@ def verdicts_estimate(
             if (known := record.answer_of(model)) is None or known.score is None:
                 text, unwritten = _answer(record, model, answer)
                 prompt = judge_prompt(Sample(record.conversation, text, record.reference))
-                calls.append(_Call(prompt, {}, unwritten, verdict))
+                calls.append(_Call(prompt, unwritten, verdict))
     return _estimate(judge, calls)
 
 
@@ -79,8 +76,8 @@ def _answer(record: Record, model: str, lengths: Lengths) -> tuple[str, Lengths]
 
 def _estimate(model: ModelConfig, calls: Sequence[_Call]) -> Estimate:
     cost, typical, most = cost_model(model), [], []
-    for messages, options, unwritten, reply in calls:
-        typical.append(cost.of(tokens.nominal(messages, options) + unwritten.typical, reply.typical))
-        longest_prompt = tokens.upper_bound(messages, options) + unwritten.most
+    for prompt, unwritten, reply in calls:
+        typical.append(cost.of(prompt.typical_tokens + unwritten.typical, reply.typical))
+        longest_prompt = tokens.upper_bound(prompt) + unwritten.most
         most.append(cost.of(longest_prompt, reply.most + model.token_margin))
     return Estimate(len(calls), total(typical), total(most))

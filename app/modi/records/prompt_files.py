@@ -11,7 +11,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from modi.errors import InputError, explain
-from modi.messages import text_of, user_message
 from modi.questions import ROLES, Question, QuestionFile, read_questions
 from modi.questions.conversations import read_tools
 from modi.records.record import Record
@@ -46,7 +45,7 @@ def read_prompts(
     for record, question in zip(records, file.questions, strict=True):
         if not record.id:
             # Made from the prompt, so that rows can be added and moved between runs.
-            digest = hashlib.sha256(json.dumps(record.conversation).encode()).hexdigest()[:12]
+            digest = hashlib.sha256(json.dumps(record.chat_messages).encode()).hexdigest()[:12]
             repeats[digest] += 1
             record.id = digest if repeats[digest] == 1 else f"{digest}-{repeats[digest]}"
         elif do_restart:
@@ -94,7 +93,8 @@ def _record(question: Question, file: QuestionFile) -> Record:
         opening += question.earlier_turns
         del others["history"]
     if opening and (prompt is None) != (messages is None):
-        turns = user_message(prompt) if prompt else messages if isinstance(messages, list) else [messages]
+        given = {"role": "user", "content": prompt} if prompt else messages
+        turns = given if isinstance(given, list) else [given]
         prompt, messages = None, [*opening, *turns]
     fields: dict[str, Any] = {"id": as_text(name).strip(), "prompt": prompt, "messages": messages}
     others["reference"] = question.reference
@@ -106,7 +106,7 @@ def _record(question: Question, file: QuestionFile) -> Record:
         record = Record.model_validate(json.loads(json.dumps(others, default=str)) | fields)
     except ValidationError as error:
         raise InputError(f"{question.place}: {explain(error)}") from None
-    if not any(text_of(message).strip() for message in record.conversation):
+    if record.conversation.is_blank:
         raise InputError(f"{question.place}: the messages hold no text")
     return record
 

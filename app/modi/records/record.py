@@ -1,8 +1,9 @@
 """Records: prompts with the answers that pool models gave, one JSON object a line."""
 
+import json
 from collections import Counter
 from contextlib import suppress
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -14,16 +15,35 @@ from pydantic import (
     model_validator,
 )
 
-from modi.backends.tool_calls import vote_key
-from modi.backends.transcript import WHOLE, standard_reason
+from modi.core.answer import WHOLE, Answer, Usage, canonical_calls, make_answer, standard_reason
+from modi.core.chat_format import FIELDS, Message, chat_tool_call, read_chat, read_tool_call
+from modi.core.conversation import Conversation, ToolCall, typical_tokens
 from modi.errors import InputError, explain
-from modi.messages import Message, user_message
-from modi.records.call_options import CallOptions
-from modi.request import Messages
+from modi.request import Messages, Sendable
+from modi.signals import logprobs
+from modi.signals.self_check import SELF_CHECK
 from modi.tables import as_text
 
+JsonObject = Annotated[dict[str, Any], Sendable]
+_SIGNALS = (*logprobs.NAMES, SELF_CHECK.name)
 # A reference may be written as the JSON value that it stands for.
 Reference = Annotated[str | None, BeforeValidator(lambda value: None if value is None else as_text(value))]
+
+
+class _ChatFields(BaseModel):
+    tools: list[JsonObject] | None = None
+    tool_choice: Literal["none", "auto", "required"] | JsonObject | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: JsonObject | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _from_a_cell(cls, value: Any) -> Any:
+        """A spreadsheet holds JSON as text."""
+        if isinstance(value, str):
+            with suppress(ValueError, RecursionError):
+                return json.loads(value.strip() or "null")
+        return value
 
 
 class _Open(BaseModel):
@@ -46,6 +66,36 @@ class RecordedAnswer(_Open):
     final_logprob: float | None = None
     self_check: Annotated[float, Field(ge=0, le=1)] | None = None
 
+    @classmethod
+    def of(cls, answer: Answer, seconds: float) -> "RecordedAnswer":
+        counts = answer.usage._asdict() if answer.usage.prompt_tokens else {}
+        return cls(
+            model=answer.model,
+            text=answer.text,
+            finish_reason=answer.finish_reason,
+            tool_calls=list(map(chat_tool_call, answer.tool_calls)) or None,
+            seconds=round(seconds, 3),
+            **{name: counts[name] for name in counts.keys() & cls.model_fields.keys()},
+            **answer.signals,
+        )
+
+    def answer(self, conversation: Conversation) -> Answer:
+        """As serving would have had it, before `signals.read_answer`. A missing count is estimated."""
+        num_tokens = (
+            typical_tokens(self.content) if self.completion_tokens is None else self.completion_tokens
+        )
+        usage = Usage(self.prompt_tokens or conversation.typical_tokens, num_tokens)
+        signals = {name: value for name in _SIGNALS if (value := getattr(self, name)) is not None}
+        return make_answer(
+            self.model,
+            conversation,
+            self.text,
+            self.finish_reason or "stop",
+            usage,
+            self._calls,
+            signals=signals,
+        )
+
     @property
     def is_whole(self) -> bool:
         """Records from other tools often give no finish reason; theirs count as whole."""
@@ -54,10 +104,14 @@ class RecordedAnswer(_Open):
     @property
     def content(self) -> str:
         """What is scored and voted on: the tool calls if it made any, and else its text."""
-        if self.tool_calls:
-            with suppress(KeyError, TypeError):  # records made from logs may hold calls in another form
-                return vote_key(self.tool_calls)
-        return self.text
+        return canonical_calls(calls) if (calls := self._calls) else self.text
+
+    @property
+    def _calls(self) -> tuple[ToolCall, ...]:
+        try:
+            return tuple(map(read_tool_call, self.tool_calls or ()))
+        except (KeyError, TypeError, AttributeError):  # records made from logs may hold calls in another form
+            return ()
 
 
 class Record(_Open):
@@ -92,18 +146,29 @@ class Record(_Open):
         return next((answer for answer in self.candidates if answer.model == model), None)
 
     @property
-    def options(self) -> dict[str, Any]:
-        """What is sent with the prompt, by OpenAI's names."""
-        given = {
-            name: value for name in CallOptions.model_fields if (value := getattr(self, name)) is not None
-        }
-        try:
-            return CallOptions.model_validate(given).as_sent() if given else {}
-        except ValidationError as error:
-            raise InputError(
-                f"prompt {self.id!r}: {explain(error)}; give it in OpenAI's form, or rename it"
-            ) from None
+    def chat_messages(self) -> list[Message]:
+        return (
+            [{"role": "user", "content": self.prompt}]
+            if self.messages is None
+            else list(map(dict, self.messages))
+        )
 
     @property
-    def conversation(self) -> list[Message]:
-        return user_message(self.prompt or "") if self.messages is None else list(map(dict, self.messages))
+    def conversation(self) -> Conversation:
+        """Without its tools and response format if they cannot be read; `conversation_to_send` says why."""
+        try:
+            return self.conversation_to_send()
+        except InputError:
+            return read_chat(self.chat_messages)
+
+    def conversation_to_send(self) -> Conversation:
+        given = {name: value for name in FIELDS if (value := getattr(self, name)) is not None}
+        try:
+            return read_chat(
+                self.chat_messages, _ChatFields.model_validate(given).model_dump() if given else {}
+            )
+        except (InputError, ValidationError) as error:
+            problem = error.message if isinstance(error, InputError) else explain(error)
+            raise InputError(
+                f"prompt {self.id!r}: {problem}; give it in OpenAI's form, or rename it"
+            ) from None

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from modi.backends.base import BackendError
 from modi.config import PoolConfig
+from modi.core.conversation import Conversation
 from modi.errors import InputError, ModiError
-from modi.messages import Message
 from modi.pool import cost_model, size_of
+from modi.providers.base import ProviderError
 from modi.records.batch_client import BatchClient, run_all
 from modi.records.record import Record, RecordedAnswer
 from modi.records.scorers import Sample, Scorer, agreement_baseline, is_built_in
@@ -96,11 +96,11 @@ async def score_records(
     await run_all([work() for _ in range(concurrency)])
 
 
-async def ask_judge(judge: BatchClient, messages: Sequence[Message]) -> str:
+async def ask_judge(judge: BatchClient, prompt: Conversation) -> str:
     """A failed call gives no verdict, and the next run asks again. A judge that stays down ends the run."""
     if judge.gave_up:
         raise ModiError(f"the judge {judge.member.name} keeps failing: {judge.last_error}")
     try:
-        return (await judge.ask(messages)).text
-    except BackendError:
+        return (await judge.ask(prompt)).text
+    except ProviderError:
         return ""

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from modi.answers.answer import Answer
 from modi.budget.cost import Cost, Unit
-from modi.messages import Message
+from modi.core.answer import Answer
+from modi.core.conversation import Conversation
 from modi.policies.forecast import Forecast, Prediction
 from modi.policies.playbook import Playbook
 
@@ -31,7 +31,7 @@ class Scorer(Protocol):
     reads_confidence: bool  # if so, workers are asked for log-probabilities
 
     def score(
-        self, messages: Sequence[Message], prediction: Prediction, answers: Sequence[Answer]
+        self, conversation: Conversation, prediction: Prediction, answers: Sequence[Answer]
     ) -> Work[Scores] | None:
         """For all the answers so far, after each step; None if it has nothing to go by."""
 
@@ -41,7 +41,7 @@ class Predictor(Scorer, Protocol):
     warnings: list[str]  # for every reply, such as pool models that the router does not know
     playbooks: Mapping[Unit, Playbook]  # none in a router of format 1
 
-    def predict(self, messages: Sequence[Message]) -> Work[Prediction]:
+    def predict(self, conversation: Conversation) -> Work[Prediction]:
         """A forecast for every pool model."""
 
     def describe(self) -> Mapping[str, Any]:

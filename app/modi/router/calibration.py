@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modi.answers.answer import Answer
+from modi.core.answer import Answer
 
 # As a record's candidate names them. Each is read in the light of those before it, so any may be missing.
 SIGNALS = ("mean_logprob", "final_logprob", "min_logprob", "self_check")
@@ -17,8 +17,7 @@ MIN_DOUBT = 1e-7
 
 
 def signals_of(answer: Answer) -> list[float | None]:
-    logprobs = [getattr(answer.confidence, name, None) for name in SIGNALS[:SELF_CHECK]]
-    return [*logprobs, answer.self_check]
+    return list(map(answer.signals.get, SIGNALS))
 
 
 def sureness(signals: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
-from modi.backends.shape import count_params
 from modi.budget.cost import CostModel
+from modi.providers.shape import count_params
 from modi.router.onnx_bert import OnnxBert
 from modi.router.window import Window
 from modi.runtime.checkpoints import best_device, download_weights, has_fast_bfloat16, loading

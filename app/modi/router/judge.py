@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from modi.answers.answer import Answer
+from modi.core.answer import Answer
 from modi.policies.forecast import Forecast
 from modi.router.answer_scorer import Panel, logit, sides_of
 from modi.router.calibration import signals_of

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from modi.answers.answer import Answer
-from modi.messages import Message
+from modi.core.answer import Answer
+from modi.core.conversation import Conversation
 from modi.policies.forecast import Prediction
 from modi.router.base import Scorer, Scores, Work
 
@@ -15,10 +15,10 @@ class LatestAnswerScorer:
     reads_confidence: bool = False
 
     def score(
-        self, messages: Sequence[Message], prediction: Prediction, answers: Sequence[Answer]
+        self, conversation: Conversation, prediction: Prediction, answers: Sequence[Answer]
     ) -> Work[Scores] | None:
-        latest = [replace(answer, confidence=None) for answer in answers if answer.whole][-1:]
-        work = self.scorer.score(messages, prediction, latest) if latest else None
+        latest = [replace(answer, signals={}) for answer in answers if answer.whole][-1:]
+        work = self.scorer.score(conversation, prediction, latest) if latest else None
         if work is None:
             return None
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from modi.answers.answer import Answer
 from modi.budget.cost import Cost
 from modi.config import Prices
-from modi.messages import Message, conversation_text
+from modi.core.answer import Answer
+from modi.core.conversation import Conversation
 from modi.policies.forecast import Forecast, Length, Prediction
 from modi.router.base import Scores, Work
 from modi.router.features import Reading, prompt_stats, read_answer
@@ -64,8 +64,8 @@ class Router:
                 "what it learned of it is not used. Collect its answers anew, and train again."
             )
 
-    def predict(self, messages: Sequence[Message]) -> Work[Prediction]:
-        prompt, model = conversation_text(messages), self.trained.prompt_model
+    def predict(self, conversation: Conversation) -> Work[Prediction]:
+        prompt, model = conversation.text, self.trained.prompt_model
         ids = model.encoder.tokenize(prompt) if model else []
         flops = self._head_flops + (model.encoder.cost_model.of(len(ids)).flops if model else 0.0)
         usd = len(ids) * self._prices.input / 1e6 if self._prices else 0.0
@@ -97,7 +97,7 @@ class Router:
         return list(np.stack(self.trained.forecaster(features), axis=-1))
 
     def score(
-        self, messages: Sequence[Message], prediction: Prediction, answers: Sequence[Answer]
+        self, conversation: Conversation, prediction: Prediction, answers: Sequence[Answer]
     ) -> Work[Scores] | None:
         if not isinstance(prediction, _RouterPrediction):
             return None
@@ -114,7 +114,7 @@ class Router:
             )
         for name, answer in whole.items():
             if name not in prediction.readings:
-                prediction.readings[name] = read_answer(prediction.prompt, name, answer.text, answer.final)
+                prediction.readings[name] = read_answer(prediction.prompt, name, answer.content, answer.final)
                 await asyncio.sleep(0)  # reading takes a fraction of a millisecond, and there may be many
         qualities, shifts = self._judge(forecasts, whole, prediction.readings)
         rows = list(zip(self._priors, qualities.tolist(), shifts.tolist(), strict=True))

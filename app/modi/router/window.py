@@ -6,7 +6,7 @@ from modi.runtime.control_text import escaper
 
 MAX_CHARS_PER_TOKEN = 12  # text beyond this much of either end is never tokenized
 HISTORY_SHARE = 1 / 8
-# As `conversation_text` writes a conversation. Training and serving both hand over that text.
+# As `Conversation.text` writes a conversation. Training and serving both hand over that text.
 _FIRST_TURNS = ("system: ", "developer: ", "user: ", "assistant: ")
 _USER_TURN = "\n\nuser: "
 

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
 from modi.engine.listener import Listener
-from modi.engine.resolved import ResolvedRequest
+from modi.engine.resolve import ResolvedRequest
 from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
 from modi.errors import ModiError

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from modi.answers.final import stated_answer
+from modi.core.chat_format import read_chat
 from modi.errors import InputError
 from modi.prompteval.files.run_log import Answer
 from modi.questions.options import label
@@ -49,8 +50,8 @@ class Marker:
             reference = (
                 question.options[question.answer] if question.is_answered_by_text else labels[question.answer]
             )
-        messages = study.messages((answer.prompt, answer.question))
-        [score] = await self.scorer.score([Sample(messages, answer.answer, reference)])
+        conversation = read_chat(study.messages((answer.prompt, answer.question)))
+        [score] = await self.scorer.score([Sample(conversation, answer.answer, reference)])
         if score is not None and not 0 <= score <= 1:
             raise InputError(f"scorer {self.scorer.metric} gave {score:g}; scores must lie from 0 to 1")
         answer.score = score

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from modi.core.chat_format import text_of
 from modi.errors import InputError
-from modi.messages import text_of
 from modi.prompteval.files.run_log import Description, RunLog
 from modi.prompteval.files.templates import read_templates
 from modi.prompteval.requests import Id

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 
-from modi.backends.base import BackendError
+from modi.core.chat_format import read_chat
 from modi.errors import NoAnswerError
 from modi.prompteval import Comparison, compare
 from modi.prompteval.files.run_log import Answer, Failure
 from modi.prompteval.planning import search_round_size
 from modi.prompteval.stopping import cells_to_width, widest
+from modi.providers.base import ProviderError
 from modi.records.batch_client import BatchClient, run_all
 from modi.studies.marking import Marker
 from modi.studies.study import Cell, Study
@@ -78,7 +79,7 @@ class Runner:
             while not client.gave_up and (cell := next(queue, None)):
                 try:
                     answer = log.answers.get(cell) or await self._ask(client, cell)
-                except BackendError as error:
+                except ProviderError as error:
                     self.failures[model][cell] = str(error)
                     log.add(Failure(prompt=cell[0], question=cell[1], error=str(error)))
                 else:
@@ -93,7 +94,7 @@ class Runner:
             )
 
     async def _ask(self, client: BatchClient, cell: Cell) -> Answer:
-        said = await client.ask(self.study.messages(cell))
+        said = await client.ask(read_chat(self.study.messages(cell)))
         facts = said.model_dump(include={"finish_reason", "prompt_tokens", "completion_tokens"})
         return Answer(prompt=cell[0], question=cell[1], answer=said.text, **facts)
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from modi.budget.cost import Cost
 from modi.config import ModelConfig, PoolConfig
+from modi.core.chat_format import Message
+from modi.core.conversation import Conversation
 from modi.errors import InputError
-from modi.messages import Message
 from modi.prompteval.estimates import check_options
 from modi.prompteval.files.run_log import Description, RunLog
 from modi.prompteval.matrix import to_matrix
@@ -96,8 +97,8 @@ class Setup:
                 self.clients += [BatchClient(members[self.judge], judging)] if self.judge else []
                 yield dict(zip(self.models, self.clients, strict=False))
 
-    async def _ask_judge(self, messages: Sequence[Message]) -> str:
-        return await ask_judge(self.clients[-1], messages)
+    async def _ask_judge(self, prompt: Conversation) -> str:
+        return await ask_judge(self.clients[-1], prompt)
 
     def _description(self, study: Study, model: str) -> Description:
         names = {"model": model, "served_model": self.models[model].model_id, "judge": self.judge}

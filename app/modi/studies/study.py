@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from modi.messages import Message, user_message
+from modi.core.chat_format import Message
 from modi.prompteval import EstimateRequest, Observation, PlanRequest, plan
 from modi.prompteval.files.run_log import RunLog
 from modi.prompteval.ids import ORIGINAL
@@ -36,7 +36,7 @@ class Study:
         opening = [{"role": "system", "content": system}] if system else []
         earlier = [] if "history" in template.used else question.history
         history = [turn for turn in earlier if not (system and turn["role"] == "system")]
-        return [*opening, *history, *user_message(template.fill(question))]
+        return [*opening, *history, {"role": "user", "content": template.fill(question)}]
 
     def observations(self, model: str) -> list[Observation]:
         return self.logs[model].observations(self.material.templates, self.material.questions)

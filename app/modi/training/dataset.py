@@ -10,7 +10,6 @@ from re import Pattern
 import numpy as np
 
 from modi.errors import InputError
-from modi.messages import conversation_text
 from modi.records.record import Record
 from modi.router.manifest import Scale
 from modi.training.readings import Readings, completion_tokens, read_answers
@@ -80,7 +79,7 @@ def build_dataset(
             sample.append(entry)
         elif (slot := chance.randrange(len(prompts) + 1)) < max_sampled:
             sample[slot] = entry
-        prompts.append(conversation_text(record.conversation))
+        prompts.append(record.conversation.text)
         labels.append(row)
         metrics.update([record.metric] if record.metric else [])
     if len(prompts) < MIN_RECORDS:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modi.answers.self_check import MAX_TOKENS, QUESTION_TOKENS
 from modi.budget.cost import CostModel, Unit
 from modi.policies.playbook import dearness
+from modi.signals.self_check import SELF_CHECK
 
 
 class Prices(NamedTuple):
@@ -30,7 +30,9 @@ def prices_of(
         return np.column_stack([getattr(each, unit) for each in by_model])
 
     def steps(written: np.ndarray) -> np.ndarray:
-        checks = cost(prompt + written + QUESTION_TOKENS, np.full(written.shape, MAX_TOKENS))
+        checks = cost(
+            prompt + written + SELF_CHECK.question_tokens, np.full(written.shape, SELF_CHECK.max_tokens)
+        )
         return np.hstack([cost(prompt, written), np.where(has_check, checks, np.nan)])
 
     billed, weighed, own = steps(answer), steps(expected), cost(nominal, expected)[:, :1]

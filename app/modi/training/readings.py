@@ -8,8 +8,7 @@ from re import Pattern
 import numpy as np
 
 from modi.answers.final import final_answer
-from modi.backends import tokens
-from modi.messages import conversation_text, user_message
+from modi.core.conversation import typical_tokens
 from modi.records.record import Record, RecordedAnswer
 from modi.router.answer_scorer import NO_SIDE, sides_of
 from modi.router.calibration import SIGNALS
@@ -45,7 +44,7 @@ class Readings:
 
 def completion_tokens(answer: RecordedAnswer) -> int:
     if answer.completion_tokens is None:
-        return tokens.nominal(user_message(answer.content), {})
+        return typical_tokens(answer.content)
     return answer.completion_tokens
 
 
@@ -61,7 +60,7 @@ def read_answers(
     overlaps, words = np.zeros((*shape, len(models)), dtype=np.float32), []
     signals, counts = np.full((*shape, len(SIGNALS)), np.nan), np.zeros((*shape, 3))
     for index, (_, record) in enumerate(sample):
-        prompt, nominal = conversation_text(record.conversation), tokens.nominal(record.conversation, {})
+        prompt, nominal = record.conversation.text, record.conversation.typical_tokens
         scored = {answer.model: answer for answer in record.candidates if answer.score is not None}
         answers = {column: scored[model] for column, model in enumerate(models) if model in scored}
         finals = {column: _final(answer, pattern) for column, answer in answers.items()}

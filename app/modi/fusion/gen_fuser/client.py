@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import aiohttp
 from pydantic import BaseModel, ValidationError
 
-from modi.backends import transport
 from modi.errors import ModiError
 from modi.fusion.base import FusionError
 from modi.fusion.gen_fuser.protocol import FuseReply, FuseRequest, FuserInfo, FuserRunner, FuserSize
+from modi.providers import transport
 
 Reply = TypeVar("Reply", bound=BaseModel)
 INFO_TIMEOUT_S = 3.0

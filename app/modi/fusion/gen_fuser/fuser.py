@@ -2,11 +2,11 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
-from modi.backends.shape import read_config
 from modi.budget.cost import Cost, CostModel, Seq2SeqCostModel
 from modi.config import DEFAULT_FUSER, FuserConfig, Prices
+from modi.core.conversation import Conversation, typical_tokens
 from modi.errors import ModiError
 from modi.fusion.base import Fused, Fuser, FusionError, FusionJob
 from modi.fusion.gen_fuser.client import FuserClient
@@ -19,8 +19,8 @@ from modi.fusion.gen_fuser.protocol import (
     FuserRunner,
     FuserSize,
 )
-from modi.fusion.gen_fuser.t5_compat import num_typical_tokens, survives_t5
-from modi.messages import Message, instruction_and_input
+from modi.fusion.gen_fuser.t5_compat import survives_t5
+from modi.providers.shape import read_config
 from modi.runtime import threads
 from modi.runtime.checkpoints import loading
 
@@ -57,14 +57,14 @@ class GenFuser(Fuser):
         if self._runner:
             await self._runner.close()
 
-    def worst_case(self, messages: Sequence[Message], num_answers: int) -> Cost:
+    def worst_case(self, conversation: Conversation, num_answers: int) -> Cost:
         answer_tokens = [MAX_ANSWER_TOKENS] * min(num_answers, self._config.top_k)
-        input_tokens = _input_tokens(map(num_typical_tokens, _prompt_fields(messages)), answer_tokens)
+        input_tokens = _input_tokens(map(typical_tokens, _prompt_fields(conversation)), answer_tokens)
         return self._planned.of(input_tokens, MAX_ANSWER_TOKENS, NUM_BEAMS)
 
     def suits(self, job: FusionJob) -> bool:
         answers = job.answers[: self._config.top_k]
-        return answers[0].whole and survives_t5(job.messages, [answer.text for answer in answers])
+        return answers[0].whole and survives_t5(job.conversation, [answer.text for answer in answers])
 
     async def fuse(self, job: FusionJob) -> Fused:
         assert self._runner, "start() comes first"
@@ -97,7 +97,7 @@ class GenFuser(Fuser):
 
     def _affordable_request(self, job: FusionJob, size: FuserSize) -> FuseRequest:
         """The most beams that leave room for a typical input, and as much input as is then paid for."""
-        instruction, input_text = prompt = _prompt_fields(job.messages)
+        instruction, input_text = prompt = _prompt_fields(job.conversation)
         candidates = [answer.text[:_MAX_CHARS] for answer in job.answers[: self._config.top_k]]
         max_output_tokens = min(MAX_ANSWER_TOKENS, job.max_tokens or MAX_ANSWER_TOKENS)
         cost, ledger = self._cost_model(size), job.ledger
@@ -112,7 +112,7 @@ class GenFuser(Fuser):
                 key=lambda num_tokens: ledger.limit.weigh(cost.of(num_tokens, max_output_tokens, num_beams)),
             )
 
-        typical = measured(num_typical_tokens)
+        typical = measured(typical_tokens)
         num_beams = next((n for n in range(NUM_BEAMS, 0, -1) if max_input_tokens(n) >= typical), None)
         if num_beams is None:
             raise FusionError("the budget left does not pay for GEN-FUSER")
@@ -140,9 +140,9 @@ def _load(model_id: str) -> FuserRunner:
     return FuserModel(model_id)
 
 
-def _prompt_fields(messages: Sequence[Message]) -> tuple[str, str]:
-    instruction, input_text = instruction_and_input(messages)
-    return _ends_of(instruction), _ends_of(input_text)
+def _prompt_fields(conversation: Conversation) -> tuple[str, str]:
+    """LLM-Blender's instruction and input."""
+    return _ends_of(conversation.instructions), _ends_of(conversation.without_instructions.text)
 
 
 def _ends_of(text: str) -> str:

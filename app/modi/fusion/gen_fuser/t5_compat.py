@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from modi.backends import tokens
-from modi.messages import Message, conversation_text, user_message
+from modi.core.conversation import Conversation, typical_tokens
 
 # In typical tokens. T5 needs about a tenth more, reads 128 an answer, and shares 1024 with the prompt.
 _MAX_ANSWER_TOKENS = 108
@@ -17,16 +16,12 @@ _LAYOUT_OR_CODE = re.compile(r"[\t\r\n]|   |[\[\]|=_*#>@]|\w\(|;$|(?:^| )(?:--?|
 _SQL = re.compile(r"\b(?:SELECT|INSERT INTO|UPDATE|DELETE FROM|CREATE TABLE)\b")
 
 
-def survives_t5(messages: Sequence[Message], answers: Sequence[str]) -> bool:
+def survives_t5(conversation: Conversation, answers: Sequence[str]) -> bool:
     """True for short prose in T5's alphabet, in reply to a prompt that T5 can read whole."""
-    prompt = conversation_text(messages)
-    if num_typical_tokens(prompt) > _MAX_PROMPT_TOKENS or _DROPPED.search(prompt):
+    prompt = conversation.text
+    if typical_tokens(prompt) > _MAX_PROMPT_TOKENS or _DROPPED.search(prompt):
         return False
-    return all(num_typical_tokens(answer) <= _MAX_ANSWER_TOKENS and _is_prose(answer) for answer in answers)
-
-
-def num_typical_tokens(text: str) -> int:
-    return tokens.nominal(user_message(text), {})
+    return all(typical_tokens(answer) <= _MAX_ANSWER_TOKENS and _is_prose(answer) for answer in answers)
 
 
 def _is_prose(answer: str) -> bool:

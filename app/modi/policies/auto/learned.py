@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from modi.answers.answer import Answer
+from modi.core.answer import Answer
 from modi.policies.auto.cascades import NO_STEP, state_features
 from modi.policies.auto.fit import chances_of_fit
 from modi.policies.base import PolicyInput
 from modi.policies.option import ModelOption
 from modi.policies.playbook import Playbook
+from modi.signals.self_check import SELF_CHECK
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ class Learned:
         self._answers = {
             index[each.model]: each for each in given.answers if each.whole and each.model in index
         }
-        checked = [step + size for step, each in self._answers.items() if each.self_check is not None]
+        checked = [step + size for step, each in self._answers.items() if SELF_CHECK.name in each.signals]
         self._among = playbook.cascades.following(frozenset([*self._answers, *checked]))
         self._steps = playbook.cascades.steps[self._among]
         self._prices = self._step_prices()
@@ -90,12 +91,12 @@ class Learned:
         for step, option in self._options.items():
             if option.min_price <= given.budget:
                 prices[step] = self._price(option, option.forecast.length.mean)
-                if step + size in wanted and option.model in given.self_checkers:
+                if step + size in wanted and option.model in given.checkable:
                     prices[step + size] = option.limit.weigh(option.self_check_cost(option.expected_tokens))
         for step, answer in self._answers.items():
             # With no score, nothing would read the self-check either.
             if step + size in wanted and answer.score is not None:
-                prices[step + size] = given.self_check_price(answer)
+                prices[step + size] = given.check_price(SELF_CHECK, answer)
         return prices
 
     def _price(self, option: ModelOption, mean_length: float) -> float:

@@ -12,6 +12,7 @@ from modi.policies.auto.one_step import best_calls
 from modi.policies.base import Plan, Policy, PolicyInput
 from modi.policies.option import Caps
 from modi.policies.single import plan_alone, plan_single
+from modi.signals.self_check import SELF_CHECK
 
 # An answer longer than this quantile of its forecast is rarely worth the calls that it would crowd out.
 PATIENCE = 0.995
@@ -35,7 +36,7 @@ def plan_auto(given: PolicyInput) -> Plan:
     if leading and best.worth <= 0:
         return Plan()
     if best.self_checks:
-        return Plan(self_checks=best.self_checks)
+        return Plan(checks=[(SELF_CHECK, answer) for answer in best.self_checks])
     is_last = bool(given.aim) and not (leading or best.later)
     return Plan(_caps(best, budgets[len(best.now + best.later) > 1]), is_last=is_last) or plan_single(given)
 

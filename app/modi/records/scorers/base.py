@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from modi.core.conversation import Conversation
 from modi.errors import InputError
-from modi.messages import Message
 from modi.records.record import Record
 
-Judge = Callable[[Sequence[Message]], Awaitable[str]]
+Judge = Callable[[Conversation], Awaitable[str]]
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    messages: Sequence[Message]
+    conversation: Conversation
     text: str
     reference: str | None = None
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import SupportsFloat
 
 from modi.errors import InputError
-from modi.messages import conversation_text
 from modi.records.scorers.base import Sample, Scorer
 
 
@@ -38,7 +37,7 @@ class FunctionScorer(Scorer):
         return [await self._call(sample) for sample in samples]
 
     async def _call(self, sample: Sample) -> float | None:
-        arguments = sample.text, sample.reference, conversation_text(sample.messages)
+        arguments = sample.text, sample.reference, sample.conversation.text
         try:
             async with self._turn:
                 result = await asyncio.to_thread(self._function, *arguments)

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from modi.messages import Message, conversation_text, user_message
+from modi.core.conversation import Conversation
 from modi.records.scorers.base import Judge, Sample, Scorer
 
 _INSTRUCTIONS = """\
@@ -23,11 +23,13 @@ _RATING = re.compile(
 )
 
 
-def judge_prompt(sample: Sample) -> list[Message]:
-    material = {"prompt": conversation_text(sample.messages), "answer": sample.text}
+def judge_prompt(sample: Sample) -> Conversation:
+    material = {"prompt": sample.conversation.full_text, "answer": sample.text}
     if sample.reference:
         material["reference"] = sample.reference
-    return user_message(_INSTRUCTIONS.format(material=json.dumps(material, ensure_ascii=False, indent=1)))
+    return Conversation.of_prompt(
+        _INSTRUCTIONS.format(material=json.dumps(material, ensure_ascii=False, indent=1))
+    )
 
 
 class JudgeScorer(Scorer):

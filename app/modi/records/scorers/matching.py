@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any
 
 from modi.answers.equivalence import label_key, matches_reference
+from modi.core.chat_format import text_of
 from modi.errors import InputError
-from modi.messages import text_of
 from modi.records.scorers.base import Sample, Scorer
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: a token is a character

@@ -12,12 +12,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel
 
 from modi import __version__
-from modi.backends.base import Health
-from modi.backends.remote import RemoteBackend
 from modi.config import KeyConfig, ModelPrices
 from modi.errors import NotReadyError
 from modi.policies.registry import POLICIES
 from modi.pool import Pool, PoolModel
+from modi.providers.base import Health
+from modi.providers.remote import RemoteProvider
 from modi.reply import Spend
 from modi.request import Budget, FuserName, PolicyName, Target
 from modi.server.context import ensemble_of, record_of
@@ -146,13 +146,13 @@ def _status_of(pool: Pool, key: KeyConfig | None, recent: Collection[RecentReque
 
 
 def _model_status(member: PoolModel, calls: Sequence[RecentCall], key: KeyConfig | None) -> ModelStatus:
-    backend = member.backend
-    if isinstance(backend, RemoteBackend):
-        healthy = [each.breaker.healthy for each in backend.replicas]
-        problem = next((each.breaker.problem for each in backend.replicas if not each.breaker.healthy), None)
+    provider = member.provider
+    if isinstance(provider, RemoteProvider):
+        healthy = [each.breaker.healthy for each in provider.replicas]
+        problem = next((each.breaker.problem for each in provider.replicas if not each.breaker.healthy), None)
     else:
-        healthy = [backend.ready]
-        problem = "it did not load; the service's log says why" if backend.health == "failing" else None
+        healthy = [provider.ready]
+        problem = "it did not load; the service's log says why" if provider.health == "failing" else None
     if problem and key and not key.admin:
         problem = problem.partition(": ")[0]  # the worker's own words may quote another key's prompt
     used = _total(call.used for call in calls)
@@ -163,7 +163,7 @@ def _model_status(member: PoolModel, calls: Sequence[RecentCall], key: KeyConfig
         usd_per_million=member.config.usd_per_million,
         prior_quality=member.prior_quality,
         in_process=not member.config.url,
-        health=backend.health,
+        health=provider.health,
         problem=problem,
         replicas=len(healthy),
         healthy_replicas=sum(healthy),

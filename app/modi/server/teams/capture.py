@@ -11,18 +11,16 @@ from typing import Any, cast
 
 from pydantic import SecretStr
 
-from modi.answers.confidence import LOGPROB_OPTIONS
 from modi.budget.quotas import DAY_S
 from modi.config import CaptureConfig, KeyConfig
 from modi.config.keys import ANONYMOUS, CAPTURE
+from modi.core.chat_format import chat_fields, chat_messages
 from modi.engine.caller import Caller
-from modi.engine.resolve import resolve
-from modi.engine.resolved import ResolvedRequest
+from modi.engine.resolve import ResolvedRequest, resolve
 from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
 from modi.errors import ModiError, NoAnswerError, PromptTooLongError
 from modi.policies.playbook import LOSS_PER_DISAGREEMENT
-from modi.records.call_options import CallOptions
 from modi.records.files import record_line
 from modi.records.record import Record, RecordedAnswer
 from modi.reply import Reply
@@ -32,6 +30,7 @@ from modi.server.store.database import Database
 from modi.server.teams.recorded_answers import whole_answers
 from modi.server.teams.verdict import agrees
 from modi.server.telemetry.request_record import RequestRecord
+from modi.signals import logprobs
 
 MAX_AT_ONCE = 16
 # What identifies the end user is not sent to models that they did not meet.
@@ -80,13 +79,12 @@ class Capturer:
             if baseline.name not in answers:
                 return
         served = RecordedAnswer(model=reply.model or "", text=reply.text, tool_calls=reply.tool_calls)
-        options = {name: request.model_options.get(name) for name in CallOptions.model_fields}
         record = Record.model_construct(
             id=request.record_id,
-            messages=cast(Any, request.messages),
+            messages=cast(Any, chat_messages(request.conversation)),
             source=request.key_name,
             candidates=list(answers.values()),
-            **options,
+            **chat_fields(request.conversation),
         )
         pattern = request.pool.config.answer_pattern
         row = {
@@ -106,18 +104,16 @@ class Capturer:
         """Through the engine, so that it is held against capture's quotas and billed like any request."""
         pool, started = self._ensemble.pool, time.perf_counter()
         member = pool.members.get(model)
-        if member is None or not member.backend.admits(CAPTURE):
+        if member is None or not member.provider.admits(CAPTURE):
             return {}
         key = KeyConfig(name=CAPTURE, key=SecretStr("-"), quotas=settings.quotas)
         options = {name: value for name, value in served.model_options.items() if name not in _PERSONAL}
-        options |= LOGPROB_OPTIONS if member.gives_logprobs else {}
+        options |= logprobs.OPTIONS if member.gives_logprobs else {}
         max_tokens = served.max_tokens or pool.config.max_answer_tokens
-        request = GenerateRequest.model_construct(
-            messages=cast(Any, served.messages), models=[model], max_tokens=max_tokens
-        )
+        request = GenerateRequest.model_construct(models=[model], max_tokens=max_tokens)
         record = RequestRecord(served.id, key)
         try:
-            resolved = resolve(request, Caller(served.id, key, options), pool)
+            resolved = resolve(request, Caller(served.id, key, options), pool, served.conversation)
             # The pool's default budget is for clients, and would only cut the answer.
             await self._ensemble.answer(replace(resolved, budget=None, returns_logprobs=False), record)
         except (NoAnswerError, PromptTooLongError):

@@ -18,18 +18,17 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from modi.backends.refusals import MAX_TURNING_AWAY_S
 from modi.budget.cost import Cost, CostModel, Unit, total
 from modi.budget.limits import Limit
 from modi.budget.quotas import ROUNDING_ALLOWANCE, Account, Amounts, Need, QuotaUnit, Standing, Window, end_of
 from modi.config import PoolConfig, Quota
 from modi.engine import limits
-from modi.engine.books import Books
-from modi.engine.options import uncapped_thinking
-from modi.engine.quote import Quote
-from modi.engine.resolved import ResolvedRequest
+from modi.engine.quote import Quote, uncapped_thinking
+from modi.engine.resolve import ResolvedRequest
 from modi.engine.state import RequestState
+from modi.ensemble import AccountingHooks
 from modi.errors import DatabaseUnavailableError, ModiError, QuotaBusyError, QuotaExceededError
+from modi.providers.refusals import MAX_TURNING_AWAY_S
 from modi.reply import Bill
 from modi.server.store import quota_shares
 from modi.server.store.database import Database
@@ -156,7 +155,7 @@ def used_by(request: ResolvedRequest, bill: Bill | None) -> Amounts:
             call.status == "failed" and not call.completion_tokens and call.seconds < MAX_TURNING_AWAY_S
         )
         member = request.pool.members[call.model]
-        if call.estimated and member.backend.dialect.hosted and not failed_at_once:
+        if call.estimated and member.provider.dialect.hosted and not failed_at_once:
             usd += call.cost.usd - call.used.usd
             flops += call.cost.flops - call.used.flops
             tokens += max(0, call.max_tokens + uncapped_thinking(member) - call.completion_tokens)
@@ -449,7 +448,7 @@ class QuotaKeeper:
                 del queue.accounts[window], self._written[window]
 
 
-class QuotaAccounting(Books):
+class QuotaAccounting(AccountingHooks):
     """The engine's accounting hooks: they hold and settle each request's quotas."""
 
     def __init__(self, keeper: QuotaKeeper) -> None:

@@ -2,6 +2,8 @@
 
 from modi.engine.state import RequestState
 from modi.records.record import RecordedAnswer
+from modi.runtime.bulk import off_loop_if_large
+from modi.signals import read_answer
 
 
 async def whole_answers(state: RequestState) -> dict[str, RecordedAnswer]:
@@ -13,16 +15,10 @@ async def whole_answers(state: RequestState) -> dict[str, RecordedAnswer]:
             continue
         ran_to_length = candidate.status == "truncated" and candidate.max_tokens == call.option.max_tokens
         if candidate.status in ("ok", "refused") or ran_to_length:
-            confidence = (await call.read_answer(state.request.pool.config.answer_pattern)).confidence
-            answers[call.model] = RecordedAnswer(
-                model=call.model,
-                text=candidate.text,
-                tool_calls=candidate.tool_calls,
-                finish_reason="length" if ran_to_length else "stop",
-                prompt_tokens=candidate.prompt_tokens,
-                completion_tokens=candidate.completion_tokens,
-                seconds=round(candidate.seconds, 3),
-                self_check=candidate.self_check,
-                **(confidence._asdict() if confidence else {}),
+            answer, pattern = (
+                state.answers.get(call.model, call.answer),
+                state.request.pool.config.answer_pattern,
             )
+            answer = await off_loop_if_large(len(answer.text), read_answer, answer, pattern)
+            answers[call.model] = RecordedAnswer.of(answer, candidate.seconds)
     return answers

@@ -54,7 +54,7 @@ class Teams(Collector):
         storage = live.config.storage
         self._keeper = QuotaKeeper(database, storage.hold_expiry_s)
         self._recorder = Recorder(database, _spool_of(live.config, database), storage.max_buffered_records)
-        live.ensemble.books = QuotaAccounting(self._keeper)
+        live.ensemble.accounting = QuotaAccounting(self._keeper)
         self.reports = Reports(database, self._flush)
         self._capturer = Capturer(live.ensemble, database, self._on_capture_bill)
         self._scratch = tempfile.TemporaryDirectory(prefix="modi-routers-")

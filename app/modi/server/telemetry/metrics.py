@@ -13,12 +13,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from modi import __version__
-from modi.backends.remote import RemoteBackend
 from modi.config.keys import ANONYMOUS
+from modi.core.answer import Status
 from modi.engine.state import RequestState
 from modi.live_pool import LivePool
 from modi.pool import Pool
-from modi.reply import Bill, Candidate, Reply, Spend, Status
+from modi.providers.remote import RemoteProvider
+from modi.reply import Bill, Candidate, Reply, Spend
 from modi.server.telemetry.request_record import RequestRecord
 
 ROUTES = (
@@ -152,12 +153,12 @@ class Metrics(Collector):
         healthy = gauge("modi_worker_healthy", "1 if the worker can be given work.", labels=labels)
         busy = gauge("modi_worker_calls_in_flight", "Open calls to the worker.", labels=labels)
         for name, member in pool.members.items():
-            if isinstance(member.backend, RemoteBackend):
-                for replica in member.backend.replicas:
+            if isinstance(member.provider, RemoteProvider):
+                for replica in member.provider.replicas:
                     healthy.add_metric([name, replica.url], replica.breaker.healthy)
                     busy.add_metric([name, replica.url], replica.num_in_flight)
             else:
-                healthy.add_metric([name, "in-process"], member.backend.ready)
+                healthy.add_metric([name, "in-process"], member.provider.ready)
         info = gauge("modi_info", "Always 1.", labels=["version", "baseline_model", "predictor"])
         info.add_metric([__version__, pool.baseline.name, "router" if pool.predictor else "priors"], 1)
         reloads = CounterMetricFamily(

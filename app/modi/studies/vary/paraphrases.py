@@ -2,10 +2,10 @@
 
 import re
 
-from modi.backends.base import BackendError
 from modi.config import PoolConfig
+from modi.core.conversation import Conversation
 from modi.errors import NoAnswerError
-from modi.messages import user_message
+from modi.providers.base import ProviderError
 from modi.records.batch_client import AskSettings, BatchClient, open_clients
 from modi.studies.vary.parts import FIELD
 
@@ -24,7 +24,7 @@ in. Reply with the new template alone, between the same tags.
 async def paraphrase(template: str, count: int, pool: PoolConfig, model: str, seed: int) -> list[str]:
     """At least one, and `count` at most."""
     placeholders = sorted(re.findall(FIELD, template))
-    request = user_message(_REQUEST.format(placeholders=", ".join(placeholders), template=template))
+    request = Conversation.of_prompt(_REQUEST.format(placeholders=", ".join(placeholders), template=template))
     found: dict[str, str] = {_words(template): template}
     cause = "each changed the placeholders, was cut off, or had the same words"
     async with open_clients(pool, [model], AskSettings()) as [opened]:
@@ -33,7 +33,7 @@ async def paraphrase(template: str, count: int, pool: PoolConfig, model: str, se
             client = BatchClient(opened.member, AskSettings(max_tokens=200 + len(template), options=options))
             try:
                 answer = await client.ask(request)
-            except BackendError as error:
+            except ProviderError as error:
                 cause = str(error)
                 break
             text = _template_in(answer.text)

@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
-from modi.backends.concessions import TUNING
 from modi.errors import InputError
+from modi.providers.concessions import TUNING
 
 _MULTIPLIES = "it multiplies the work past the cap; make a request for each answer"
 _OWN_CAP = "modi sets the cap; give max_tokens"

@@ -1,15 +1,16 @@
 """OpenAI's chat request, and its translation into the engine's."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from modi.config import ENSEMBLE_NAME
+from modi.core.chat_format import read_chat, with_fields
+from modi.core.conversation import Conversation
 from modi.engine.caller import Caller
-from modi.engine.resolve import resolve
-from modi.engine.resolved import ResolvedRequest
+from modi.engine.resolve import ResolvedRequest, resolve
 from modi.errors import InputError, describe, explain
-from modi.messages import text_of
 from modi.pool import Pool
 from modi.request import GenerateRequest, Integer, Messages, Number, Options, Sendable
 from modi.server.routes.chat.fields import model_options
@@ -83,11 +84,15 @@ class ChatRequest(ClientRequest):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if not any(text_of(dict(message)).strip() for message in self.messages):
+        if self.conversation.is_blank:
             raise ValueError("messages hold no text")
         if not self.tools and self.tool_choice not in (None, "none", "auto"):
             raise ValueError("tool_choice needs tools")
         return self
+
+    @cached_property
+    def conversation(self) -> Conversation:
+        return read_chat(self.messages)
 
     def for_engine(self, pool: Pool, record: RequestRecord) -> ResolvedRequest:
         fields = {name: getattr(self, name) for name in _OPTION_NAMES}
@@ -103,9 +108,6 @@ class ChatRequest(ClientRequest):
             fields["preset"] = self.model
         elif self.model != ENSEMBLE_NAME:
             raise model_not_found(self.model, pool, record.key)
-        for index, tool in enumerate(self.tools or ()):
-            if tool.get("type", "function") != "function":
-                raise only_functions(index, tool["type"])
         given = {
             name: self.__dict__[name]
             for name in sorted(self.model_fields_set - _FOR_MODI)
@@ -113,7 +115,8 @@ class ChatRequest(ClientRequest):
         }
         options = model_options(given | (self.model_extra or {}), is_named)
         caller = Caller(record.request_id, record.key, options, is_named)
-        return resolve(GenerateRequest.model_construct(messages=self.messages, **fields), caller, pool)
+        conversation = with_fields(self.conversation, options)
+        return resolve(GenerateRequest.model_construct(**fields), caller, pool, conversation)
 
 
 def only_functions(index: int, kind: object) -> InputError:

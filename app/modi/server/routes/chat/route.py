@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from fastapi import APIRouter, Request, Response
 
-from modi.backends.logprobs import PackedLogprobs, Token
+from modi.providers.transcript import PackedLogprobs, Token
 from modi.reply import Reply
 from modi.runtime.bulk import off_loop_if_large
 from modi.server.context import ensemble_of, record_of

@@ -1,26 +1,10 @@
 """Builds chat messages from the items and blocks of the other APIs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from modi.errors import InputError
-from modi.messages import Message
+from modi.core.chat_format import Message
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-
-
-@contextmanager
-def reading(where: str) -> Iterator[None]:
-    """Name the place in the request of whatever goes wrong inside."""
-    try:
-        yield
-    except KeyError as error:
-        raise InputError(f"{where}: it needs `{error.args[0]}`", param=where) from None
-    except (TypeError, AttributeError):
-        raise InputError(f"{where}: a value in it has the wrong type", param=where) from None
-    except ValueError as error:
-        raise InputError(f"{where}: {error}", param=where) from None
 
 
 def text_in(content: Any) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import orjson
 
-from modi.backends import tool_calls
+from modi.providers import tool_calls
 from modi.reply import Reply
 from modi.server.routes.chat.answer import Tokens
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 import orjson
 from pydantic import Field
 
+from modi.core.chat_format import Message, reading
 from modi.errors import InputError
-from modi.messages import Message
 from modi.request import MAX_MESSAGES, Sendable, StopText
 from modi.server.routes.chat.request import ChatRequest, ClientRequest, JsonObject, only_functions
-from modi.server.routes.chat.turns import Turns, function_choice, function_tool, reading, text_in
+from modi.server.routes.chat.turns import Turns, function_choice, function_tool, text_in
 
 Objects = Annotated[list[JsonObject], Field(max_length=MAX_MESSAGES, fail_fast=True)]
 # These steer Anthropic's own caching, placement and accounts.

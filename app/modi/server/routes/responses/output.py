@@ -4,7 +4,7 @@ import secrets
 import time
 from typing import Any
 
-from modi.backends.logprobs import PackedLogprobs, Token
+from modi.providers.transcript import PackedLogprobs, Token
 from modi.reply import Reply
 from modi.server.routes.chat.answer import Tokens, bill_of
 from modi.server.routes.responses.request import ResponsesRequest

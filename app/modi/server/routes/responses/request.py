@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from modi.core.chat_format import Message, reading
 from modi.errors import InputError
-from modi.messages import Message
 from modi.request import Sendable
 from modi.server.routes.chat.request import ChatRequest, ClientRequest, JsonObject, MaxTokens, only_functions
-from modi.server.routes.chat.turns import Turns, function_choice, function_tool, reading, text_in
+from modi.server.routes.chat.turns import Turns, function_choice, function_tool, text_in
 
 MAX_ITEMS = 8192
 _STATELESS = "modi stores no responses, so send the whole conversation in `input`"

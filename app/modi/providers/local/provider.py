@@ -1,0 +1,161 @@
+"""The provider: loads a model, and feeds its batch from the event loop."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from modi.config import ModelConfig
+from modi.core.answer import Usage
+from modi.core.chat_format import chat_messages
+from modi.core.conversation import Conversation
+from modi.errors import ConfigError
+from modi.providers.base import Call, Health, Provider, ProviderError
+from modi.providers.transcript import Transcript
+from modi.runtime import threads
+from modi.runtime.checkpoints import download_weights, is_downloaded, loading
+
+if TYPE_CHECKING:
+    from modi.providers.local.generation import Generation
+    from modi.providers.local.model import ChatModel
+
+logger = logging.getLogger(__name__)
+
+
+class LocalProvider(Provider):
+    """`load_in_background` is for a service. A one-shot command prepares only the models that it asks."""
+
+    def __init__(self, config: ModelConfig, *, load_in_background: bool) -> None:
+        self._config, self._is_service = config, load_in_background
+        self._model: ChatModel | None = None
+        self._preparation: Iterator[None] = iter(())
+        self._load_error: str | None = None
+        self._calls: dict[Generation, tuple[Transcript, asyncio.Future[None]]] = {}
+        self._task: asyncio.Task[None] | None = None  # loads the model, and later steps its batch
+
+    @property
+    def health(self) -> Health:
+        return "healthy" if self._model else "failing" if self._load_error else "loading"
+
+    async def start(self) -> None:
+        if self._config.background and self._is_service:
+            self._task = asyncio.create_task(self._load_or_log())
+        else:
+            await self._load()
+
+    async def close(self) -> None:
+        self._model, self._load_error = None, "the model has been shut down"
+        self._fail(list(self._calls), self._load_error)
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def count_tokens(self, conversation: Conversation, options: Mapping[str, Any]) -> int | None:
+        if self._model is None:
+            return None
+        messages, options = chat_messages(conversation), {**self._config.extra_body, **options}
+        try:
+            return len(await asyncio.to_thread(self._model.encoder.encode, messages, options))
+        except ProviderError:
+            return None
+
+    async def complete(self, call: Call, transcript: Transcript) -> None:
+        if (model := self._model) is None:
+            raise ProviderError(self._load_error or "the model is still loading")
+        options = {**self._config.extra_body, **call.fields}
+        generation = await asyncio.to_thread(model.begin, call.messages, call.max_tokens, options)
+        finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._calls[generation] = transcript, finished
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._generate(model))
+        try:
+            await finished
+        finally:
+            del self._calls[generation]
+
+    async def _load(self) -> None:
+        model_id = self._config.model_id
+        if not is_downloaded(model_id):
+            logger.warning("Downloading %s. This happens once.", model_id)
+            await _in_daemon_thread(lambda: download_weights(model_id))
+        model = await threads.load(_load_model, model_id)
+        self._preparation = model.preparation(self._config.extra_body)
+        if self._is_service:
+            try:
+                await self._prepare()
+            except Exception as error:
+                raise ConfigError(f"{model_id!r} loads, but does not run: {error}") from error
+        self._model, self.context = model, model.context
+
+    async def _load_or_log(self) -> None:
+        try:
+            await self._load()
+            logger.info("%s has loaded and joins the pool.", self._config.name)
+        except ConfigError as error:
+            self._load_error = error.message
+            logger.error("%s stays out of the pool until a restart: %s", self._config.name, error.message)
+
+    async def _prepare(self) -> None:
+        while await threads.step(lambda: next(self._preparation, "done")) != "done":
+            pass
+
+    async def _generate(self, model: "ChatModel") -> None:
+        from modi.providers.local.batch import Batch
+
+        batch = Batch(model)
+        while wanted := [each for each, (_, finished) in self._calls.items() if not finished.done()]:
+            admitted = batch.admit(wanted)
+            try:
+                await self._prepare()
+                for generation in self._calls.keys() & admitted:
+                    self._calls[generation][0].sent = True
+                await threads.step(batch.step, admitted)
+                for generation in admitted:
+                    self._publish(generation)
+            except Exception as error:  # out of memory, most often
+                logger.exception("%s failed to generate.", self._config.name)
+                self._fail(admitted, f"generation failed: {error}")
+                batch = Batch(model)
+
+    def _publish(self, generation: "Generation") -> None:
+        transcript, finished = self._calls.get(generation, (None, None))
+        if transcript is None or finished is None or finished.done():
+            return
+        transcript.began = True
+        transcript.first_token_logprobs = generation.first_token_logprobs
+        text, logprobs = generation.take_text()
+        if text:
+            transcript.add_text(text, logprobs)
+        transcript.usage = Usage(generation.num_prompt_tokens, generation.num_new_tokens)
+        if generation.finish_reason:
+            transcript.finish_reason, transcript.usage_is_final = generation.finish_reason, True
+            finished.set_result(None)
+
+    def _fail(self, generations: Sequence["Generation"], message: str) -> None:
+        for generation in self._calls.keys() & generations:
+            if not (finished := self._calls[generation][1]).done():
+                finished.set_exception(ProviderError(message))
+
+
+def _load_model(model_id: str) -> "ChatModel":
+    with loading(model_id):
+        from modi.providers.local.model import ChatModel
+
+        return ChatModel(model_id)
+
+
+async def _in_daemon_thread(work: Callable[[], object]) -> None:
+    """Unlike `asyncio.to_thread`, lets the process exit while `work` still runs."""
+    done: Future[object] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="modi-download", daemon=True).start()
+    await asyncio.wrap_future(done)

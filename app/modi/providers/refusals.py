@@ -1,0 +1,116 @@
+"""Reads a worker's errors, whether they come as a status or inside a stream."""
+
+import email.utils
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from modi.providers.base import ProviderError
+
+MAX_ERROR_LENGTH = 500
+# A server that is full says so at once. Later than this, the same status may be a proxy that gave up.
+MAX_TURNING_AWAY_S = 1.0
+_TGI_STATUSES = {"validation": 422, "template_error": 422, "overloaded": 429}
+_NO_CREDIT_CODES = (
+    *("insufficient_quota", "insufficient_balance", "exceeded_current_quota_error"),
+    *("billing_error", "billing_hard_limit_reached", "billing_not_active", "Arrearage"),
+)
+# Matched at the start only, since the rest of a message may quote the client. "You exceeded your current
+# quota" is not here: Gemini says that of a rate limit.
+_NO_CREDIT_MESSAGE = re.compile(
+    r"your credit balance is too low|insufficient (account )?(balance|credit|funds)"
+    r"|your (newly created )?team (\S+ )?(has either used all available credits|doesn't have any credits)"
+    r"|your prepayment credits are depleted",
+    re.IGNORECASE,
+)
+_STATED_LIMIT = re.compile(
+    r"(?:at most|up to|less than or equal to|<=|\d >|\[1,|between 1 and"
+    r"|(?:maximum|limit)(?: value)? (?:is|of)) `?(\d{1,3}(?:,\d{3})+|\d{3,7})(?![\w-]|[.,]\d)"
+)
+# A limit that is stated beside these words may hold for one prompt only.
+_OF_THE_PROMPT = re.compile(r"prompt|input|messages|context length|remaining|per min", re.IGNORECASE)
+_WORD = re.compile(r"[\w.\[\]-]{1,120}")
+
+
+def refusal(status: int, body: dict[str, Any], headers: Mapping[str, str] | None = None) -> ProviderError:
+    if status == 402 or _lacks_credit(body):
+        return _no_credit(f"HTTP {status}")
+    # The text of a 401 or 403 may quote a part of the key.
+    if status in (401, 403):
+        return ProviderError(f"HTTP {status}: the worker refused the api_key", status=status)
+    error = _described(f"HTTP {status}", status, body)
+    error.retry_after_s = _retry_after_s(headers or {})
+    return error
+
+
+def error_in_stream(chunk: dict[str, Any]) -> ProviderError:
+    if _lacks_credit(chunk):
+        return _no_credit("error inside the stream")
+    detail = _detail(chunk)
+    given = (
+        detail.get("http_status_code"),
+        detail.get("code"),
+        _TGI_STATUSES.get(str(chunk.get("error_type"))),
+    )
+    status = next((each for each in given if type(each) is int and 400 <= each < 500), None)
+    return _described("error inside the stream", status, chunk)
+
+
+def may_follow_work(status: int, seconds: float) -> bool:
+    """Whether the model may have generated before this error status came."""
+    if status in (429, 501, 503, 529):
+        return status == 503 and seconds > MAX_TURNING_AWAY_S
+    return status >= 500 or status in (408, 499)
+
+
+def stated_limit(error: ProviderError) -> int | None:
+    """The most tokens that a refusal says the model may be asked for; None unless it plainly says so."""
+    limits = {int(each.replace(",", "")) for each in _STATED_LIMIT.findall(str(error))}
+    return limits.pop() if len(limits) == 1 and not _OF_THE_PROMPT.search(str(error)) else None
+
+
+def redact(error: ProviderError, secrets: list[str]) -> None:
+    """Make a worker's words fit to pass on."""
+    message = str(error)
+    for secret in secrets:
+        message = message.replace(secret, "[hidden]")
+        error.param, error.code = (
+            None if secret in (each or "") else each for each in (error.param, error.code)
+        )
+    error.args = (message[:MAX_ERROR_LENGTH],)
+
+
+def _lacks_credit(body: dict[str, Any]) -> bool:
+    detail = _detail(body)
+    is_coded = detail.get("code") in _NO_CREDIT_CODES or detail.get("type") in _NO_CREDIT_CODES
+    return is_coded or bool(_NO_CREDIT_MESSAGE.match(str(detail.get("message") or detail.get("error"))))
+
+
+def _no_credit(where: str) -> ProviderError:
+    """Providers send it as a 400, 402, 403 or 429. Here it is always a 402."""
+    return ProviderError(f"{where}: its account is out of credit; add some with the provider", status=402)
+
+
+def _described(where: str, status: int | None, body: dict[str, Any]) -> ProviderError:
+    detail = _detail(body)
+    message = detail.get("message") or detail.get("detail") or detail.get("error") or "no reason given"
+    error = ProviderError(f"{where}: {message}", retryable=status not in (400, 413, 422), status=status)
+    error.param, error.code = _word(detail.get("param")), _word(detail.get("code"))
+    return error
+
+
+def _detail(body: dict[str, Any]) -> dict[str, Any]:
+    return body["error"] if isinstance(body.get("error"), dict) else body
+
+
+def _word(value: Any) -> str | None:
+    return value if isinstance(value, str) and _WORD.fullmatch(value) else None
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float | None:
+    for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if headers.get(name, "").replace(".", "", 1).isdecimal():
+            return float(headers[name]) / scale
+    date = email.utils.parsedate_tz(headers.get("retry-after"))
+    return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else None

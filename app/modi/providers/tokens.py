@@ -1,0 +1,107 @@
+"""How long a prompt can be when no tokenizer is asked."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import orjson
+
+from modi.core.chat_format import Message, chat_fields, chat_messages
+from modi.core.conversation import TOKENS_PER_TURN, Conversation, Text, Tool, ToolCall, Turn
+
+# What a chat template may add: a default system prompt, marks around each message, a preamble for tools.
+TEMPLATE_TOKENS = 96
+TOOL_PREAMBLE_TOKENS = 256
+
+# OpenAI's adds no system prompt.
+OPENAI_TEMPLATE_TOKENS = 16
+OPENAI_TOOL_PREAMBLE_TOKENS = 96
+# Other providers may explain tools or a format at greater length; Claude's takes several hundred tokens.
+HOSTED_PREAMBLE_TOKENS = 768
+# Reserved for thinking that no cap holds, where neither a context nor a budget is given.
+LONGEST_THINKING = 262_144
+
+# Whose template it is: an open model's, OpenAI's, or another provider's.
+Bound = Literal["bytes", "openai", "hosted"]
+
+STANDARD_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
+
+# Of the fields that hold text, those that no model reads.
+_UNREAD = frozenset(
+    {"stop", "user", "metadata", "logit_bias", "prediction", "tool_choice", "service_tier", "verbosity"}
+    | {"reasoning_effort", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"}
+)
+_COUNTED = ("tools", "response_format", "chat_template_kwargs")
+_ASCII_BYTES = bytes(range(128))
+_MAX_JSON_DEPTH = 1024
+
+
+def upper_bound(
+    conversation: Conversation, options: Mapping[str, Any] | None = None, kind: Bound = "bytes"
+) -> int:
+    """A token for each UTF-8 byte, which no tokenizer passes, and what that kind of server may add."""
+    messages = chat_messages(conversation)
+    structures = list(_structures(messages, {**(options or {}), **chat_fields(conversation)}))
+    bound = sum(len(turn.text.encode()) + TOKENS_PER_TURN for turn in conversation.turns)
+    if kind == "openai":
+        bound += OPENAI_TEMPLATE_TOKENS + OPENAI_TOOL_PREAMBLE_TOKENS * bool(structures)
+        return bound + sum(len(orjson.dumps(each)) for each in structures)
+    bound += TEMPLATE_TOKENS + TOOL_PREAMBLE_TOKENS * bool(conversation.tools)
+    bound += HOSTED_PREAMBLE_TOKENS * (kind == "hosted" and conversation.is_structured)
+    calls = [call for turn in conversation.turns for call in turn.parts_of(ToolCall)]
+    return (
+        bound
+        + sum(map(_most_rendered_bytes, structures))
+        + sum(_most_parsed_bytes(c.arguments) for c in calls)
+    )
+
+
+def beyond_a_count(messages: Sequence[Message], options: Mapping[str, Any], thinking_key: str | None) -> int:
+    """The most that is added by fields and message keys which a template may read but a count may not."""
+    counted_keys = (*STANDARD_KEYS, thinking_key)
+    keys = [
+        {key: value for key, value in each.items() if value and key not in counted_keys} for each in messages
+    ]
+    fields = {name: value for name, value in options.items() if name not in _COUNTED}
+    return sum(map(_most_rendered_bytes, _structures(keys, fields)))
+
+
+def predicted(options: Mapping[str, Any]) -> int:
+    """The most that a `prediction` adds to the bill: its rejected tokens count as written."""
+    return len(orjson.dumps(options["prediction"])) if "prediction" in options else 0
+
+
+def surely_read(conversation: Conversation) -> Conversation:
+    """The conversation without what a chat template may pass over."""
+    turns = [
+        Turn(turn.role, (Text(turn.text), *(ToolCall("", "", c.arguments) for c in turn.parts_of(ToolCall))))
+        for turn in conversation.turns
+    ]
+    tools = [Tool(tool.name, tool.parameters, tool.description) for tool in conversation.tools]
+    return Conversation(tuple(turns), tuple(tools))
+
+
+def _structures(messages: Sequence[Message], options: Mapping[str, Any]) -> Iterator[Any]:
+    for message in messages:
+        if extra := {key: value for key, value in message.items() if key not in ("role", "content")}:
+            yield extra
+    for name, value in options.items():
+        if name not in _UNREAD and isinstance(value, str | list | dict):
+            yield value
+
+
+def _most_rendered_bytes(value: Any) -> int:
+    """A template may indent JSON by four spaces, and escape markup and all that is not ASCII."""
+    compact, indented = orjson.dumps(value), orjson.dumps(value, option=orjson.OPT_INDENT_2)
+    num_foreign = len(compact.translate(None, _ASCII_BYTES))
+    num_markup = len(compact) - len(compact.translate(None, b"<>&'"))
+    return 2 * len(indented) - len(compact) + 2 * num_foreign + 5 * num_markup
+
+
+def _most_parsed_bytes(arguments: str) -> int:
+    """What rendering adds to a tool call's arguments, which a worker parses first."""
+    try:
+        return max(0, _most_rendered_bytes(orjson.loads(arguments)) - len(arguments))
+    except orjson.JSONDecodeError:
+        return 0
+    except orjson.JSONEncodeError:  # too deep to write out, so every character may get a deep line
+        return 4 * min(len(arguments), _MAX_JSON_DEPTH) * len(arguments)

@@ -1,0 +1,2 @@
+def user_message(text):
+    return [{"role": "user", "content": text}]
