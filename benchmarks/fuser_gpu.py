@@ -127,7 +127,7 @@ async def bartscore(folder: str) -> None:
 
     async def run(index: int) -> int:
         (score,) = await scorer.score(
-            [Sample(Conversation(()), words(128, index), words(64 + index % 8, index))]
+            [Sample(Conversation.of_prompt(""), words(128, index), words(64 + index % 8, index))]
         )
         assert score is not None and -math.inf < score < 0, score
         return 64 + index % 8

@@ -2,7 +2,7 @@
 
 import pytest
 
-from modi.core.chat_format import user_message
+from modi.core.conversation import Conversation
 from modi.records.scorers.base import Sample
 from modi.records.scorers.matching import FinalAnswerMatch, JsonFieldF1
 
@@ -87,7 +87,7 @@ def test_a_wrong_or_hedged_answer_scores_zero(text, reference):
 async def test_the_prompt_tells_a_version_from_an_amount():
     prompts = "Which version added it?", "What does it cost?"
     assert await FinalAnswerMatch().score(
-        [Sample(user_message(each), "3.1", "3.10") for each in prompts]
+        [Sample(Conversation.of_prompt(each), "3.1", "3.10") for each in prompts]
     ) == [0, 1]
 
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from modi.core.chat_format import chat_fields
 from modi.errors import InputError
 from modi.records.prompt_files import read_prompts
 from modi.records.record import RecordedAnswer
@@ -92,7 +93,7 @@ def record_in(tmp_path, line):
 )
 def test_a_closing_call_is_the_reference_and_the_same_call_scores_one(tmp_path, line):
     record = record_in(tmp_path, line)
-    assert (record.conversation, record.options) == ([ASK], {"tools": TOOLS})
+    assert (record.chat_messages, chat_fields(record.conversation)) == ([ASK], {"tools": TOOLS})
     other = CALL | {"function": {"name": "weather", "arguments": '{"days": 1, "city": "oslo"}'}}
     answers = [RecordedAnswer(model="m", text="", tool_calls=[call]).content for call in (CALL, other)]
     assert [FinalAnswerMatch().match(answer, record.reference) for answer in answers] == [1, 0]
@@ -120,18 +121,21 @@ def test_earlier_calls_are_tied_to_their_results(tmp_path, turns):
     record = record_in(
         tmp_path, {"messages": turns, "functions": [WEATHER], "function_call": {"name": "weather"}}
     )
-    _, calling, result = record.conversation
+    _, calling, result = record.chat_messages
     [call] = calling["tool_calls"]
     assert json.loads(call["function"]["arguments"]) == BARE_CALL["arguments"]
     assert (result["role"], result["content"], result["tool_call_id"]) == ("tool", "Rain", call["id"])
-    assert record.options["tool_choice"] == {"type": "function", "function": {"name": "weather"}}
+    assert chat_fields(record.conversation)["tool_choice"] == {
+        "type": "function",
+        "function": {"name": "weather"},
+    }
     assert record.reference == "Yes."
 
 
 def test_one_observation_may_answer_parallel_calls(tmp_path):
     calling = {"from": "function_call", "value": json.dumps([BARE_CALL, BARE_CALL])}
     turns = [HUMAN, calling, {"from": "observation", "value": '["Rain", "Sun"]'}]
-    _, calling, *results = record_in(tmp_path, {"conversations": turns, "tools": TOOLS}).conversation
+    _, calling, *results = record_in(tmp_path, {"conversations": turns, "tools": TOOLS}).chat_messages
     assert [each["tool_call_id"] for each in results] == [call["id"] for call in calling["tool_calls"]]
     assert [each["content"] for each in results] == ["Rain", "Sun"]
 
@@ -140,7 +144,7 @@ def test_one_observation_may_answer_parallel_calls(tmp_path):
 def test_alpacas_history_is_sent(tmp_path, written):
     line = {"system": "Be brief.", "instruction": "Add", "input": "2", "output": "5"}
     record = record_in(tmp_path, line | {"history": written([["Pick a number.", "3"]])})
-    assert [(turn["role"], turn["content"]) for turn in record.conversation] == [
+    assert [(turn["role"], turn["content"]) for turn in record.chat_messages] == [
         ("system", "Be brief."),
         ("user", "Pick a number."),
         ("assistant", "3"),

@@ -10,7 +10,6 @@ from itertools import islice
 from typing import Any
 
 from modi.answers.equivalence import label_key, matches_reference
-from modi.core.chat_format import text_of
 from modi.errors import InputError
 from modi.records.scorers.base import Sample, Scorer
 
@@ -39,9 +38,7 @@ class FinalAnswerMatch(Scorer):
 
     async def score(self, samples: Sequence[Sample]) -> list[float | None]:
         return [
-            self.match(
-                each.text, self.check_reference(each.reference), " ".join(map(text_of, each.messages[-1:]))
-            )
+            self.match(each.text, self.check_reference(each.reference), each.conversation.turns[-1].text)
             for each in samples
         ]
 
