@@ -83,6 +83,15 @@ Mg                   mg
 5 Mb                 5 MB
 5 Mb                 5 mb
 5 Cal                5 cal
+5 Mbit               5 mbit
+5k                   5K
+$5                   €5
+'5'                  5
+- 5                  -5
+v1.10                v1.1
+a == b               a = b
+A (positive)         A (negative)
+\(foo\)              foo
 5 mM                 5 mm
 5 Mbps               5 MBps
 US                   us
@@ -102,6 +111,7 @@ at most 3                    3
 about 3                      exactly 3
 20% increase                 20% decrease
 """
+SAME_VALUE = ("6/8", "+44", "$1", "- 5")  # for a scorer, which compares numbers
 FRAMES = [
     "{}",
     "The answer is {}",
@@ -121,7 +131,7 @@ def test_case_signs_and_spaces_count_outside_ordinary_words(line):
     framed += [(json.dumps({key: one}), json.dumps({key: other})) for key in ("answer", "command")]
     assert not [pair for pair in framed if final_answer(pair[0]) == final_answer(pair[1]) is not None]
     stated = stated_answer(one), stated_answer(other)
-    assert not (all(stated) and equivalent(*stated)) or one in ("6/8", "+44", "$1")  # these have one value
+    assert not (all(stated) and equivalent(*stated)) or one in SAME_VALUE
 
 
 @pytest.mark.parametrize(

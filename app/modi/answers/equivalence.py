@@ -46,16 +46,19 @@ def equivalent(answer: Stated, reference: Stated, may_be_version: bool = True) -
         return True
     one, other = map(_quantity, spellings)
     if one and other:
-        is_amount = "$" in answer.text + reference.text or unit_named(one.unit) or unit_named(other.unit)
+        has_dollars = "$" in without_markup(answer.text) + without_markup(reference.text)
+        if has_dollars and {one.unit, other.unit} & {"€", "£", "¥"}:
+            return False
+        is_amount = has_dollars or unit_named(one.unit) or unit_named(other.unit)
         if may_be_version and not is_amount and any(map(VERSION.fullmatch, (one.number, other.number))):
             return False
         return _same_quantity(one, other) or _same_quantity(other, one)
     if any(quantity and quantity.unit and not _may_be_a_variable(quantity) for quantity in (one, other)):
         return False
     texts = answer.text, reference.text
-    # math-verify ignores the case of a variable.
-    if spellings[0].lower() == spellings[1].lower():
-        return False
+    unshared = set(spellings[0]) ^ set(spellings[1])
+    if any(letter.isupper() and letter.lower() in unshared for letter in unshared):
+        return False  # math-verify would ignore the case of a variable
     return all(map(is_mathematics, texts)) and same_value(*texts)
 
 
@@ -223,9 +226,14 @@ _MAX_CHARS = 200
 _NAMES = re.compile(
     r"\\begin\{\w+\}(?:\{[lcr]+\})?|\\end\{\w+\}|\\\\|\\[a-zA-Z]{2,}|sqrt|sin|cos|tan|log|ln|exp|pi"
 )
-_WORD = re.compile(r"[^\W\d_]{3}|(?<![\w)}])[^\W\d_]{2}(?![\w(^])|\d ?(?:st|nd|rd|th)\b|['\"`]|\$\D|\\\w\b")
+_WORD = re.compile(
+    r"[^\W\d_]{3}|(?<![\w)}])[^\W\d_]{2}(?![\w(^])|\d ?(?:st|nd|rd|th)\b"
+    r"|['\"`]|\$\D|\\\w\b|==|\bv\d"  # code
+)
 # math-verify would work out a range, a score, a date, a time or a code, and ignore the order of a ranking.
-_NOT_ARITHMETIC = re.compile(r"\d+(?:[-–:]\d+)+|\d+(?:[./]\d+){2,}|0\d+|\d+(?:, ?\d+){2,}|\d+,\d+|\[.*\]")
+_NOT_ARITHMETIC = re.compile(
+    r"\d+(?:[-–:]\d+)+|\d+(?:[./]\d+){2,}|0\d[\d/]*|\d+(?:, ?\d+){2,}|\d+,\d+|\[.*\]"
+)
 _EXPLOSIVE = re.compile(r"\^\(?-?\d{5}|\^\([^()]*[!^]|\^\w+ ?[!^]|\d{4}\)?!|!\)?[!^]|\)\^.*\)\^.*\)\^")
 _PLAIN_ROOT = re.compile(r"(?<!\\)sqrt\(([^()]*)\)")
 

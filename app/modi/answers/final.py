@@ -71,7 +71,7 @@ _FIRST = re.compile(
     r"""(?: \((?P<a>[A-Z])\)(?![(^]|\ ?[+*/=]) | \((?P<b>[a-z])\)(?=[.,:]|$|\ [\w$]) | \[(?P<c>[A-Z])\](?!\S)
           | (?P<d>[A-Z])(?: \.?$ | [.):]\s | \)$ | \ is\ (?:the\ )?(?:correct|right|best)\b
                           | ,?\ (?:because|since)\  | ,\ (?:which|as|the|i\.e\.)\W )
-          | (?P<e>[A-J])\ (?:\(|[-–—]\ [^\W\d]{4}) )""",
+          | (?P<e>[A-J])\ (?!\W+(?:posi|nega)tive\W*$)(?:\(|[-–—]\ [^\W\d]{4}) )""",
     re.VERBOSE | re.MULTILINE,
 )
 _MARKER = re.compile(
@@ -331,7 +331,8 @@ _NOT_A_TITLE = "".join(rf"(?<!\b{title})" for title in _TITLES.split())
 _SENTENCE_END = re.compile(
     rf"(?:{_NOT_A_TITLE}(?<![ .])\.|(?<=[!?]))[*_]{{0,2}} +(?=[A-ZА-ЯÀ-Ý][\w']*,? [a-zа-яà-ÿ\d$])"
     rf"|(?:(?<![ .])\.|(?<=[!?]))[*_]{{0,2}} +(?={SENTENCE_OPENERS})|。|です|である|입니다"
-    r"|,? (?:because|since|weil|porque|parce que|потому что) |, (?:which|as|da|denn|car|ya que|так как) "
+    r"|,? (?:because|since(?! \d{4}\b)|weil|porque|parce que|потому что) "
+    r"|, (?:which|as|da|denn|car|ya que|так как) "
     r"| (?:as|[-–—]) (?:it|this|that|they|there|we|shown|explained|calculated)\b"
 )
 _DISPLAY = r"\\\[(.+?)\\\]|\$\$(.+?)\$\$|```\w*\n(.+?)```"

@@ -53,18 +53,22 @@ def normalize(answer: str) -> str:
         mark, inner = quoted.groups()
         if mark == '"' and (words := _ordinary_words(_without_full_stop(inner))):
             return words
-        if mark[0] != "`":  # in a shell, the kind of quotes counts
-            return text if "$" in inner else f"'{inner}'" if inner != inner.strip() else inner
-        return _list_literal(inner) or inner
+        if mark[0] == "`":
+            return _list_literal(inner) or inner
+        if "$" in inner:  # in a shell, the kind of quotes counts
+            return text
+        return f"'{inner}'" if inner != inner.strip() or (mark == "'" and inner.isdigit()) else inner
     if literal := _list_literal(text):
         return literal
     bare = _without_full_stop(without_markup(text).strip())
+    if re.match(r"- \d", bare):  # a minus, or a bullet
+        return bare
     text = _without_full_stop(" ".join(plain(text).split()))
     if pair := _NUMBER_PAIR.fullmatch(text):
         return f"{pair[1]}, {pair[2]}"  # the space sets it apart from a decimal comma
     if quantity := quantity_in(text):
         number, unit = quantity
-        is_symbol = len(unit) < 4 or unit_named(unit)
+        is_symbol = " " not in unit and not re.fullmatch(_MONTH, unit)  # `Mbit` is not `mbit`
         return f"{number} {unit if is_symbol else _ordinary_words(unit) or unit}".strip()
     is_formula = _OPERATOR.search(bare) and not _NOT_A_FORMULA.search(_FUNCTIONS.sub("f", bare))
     if is_formula or (_LATEX.search(bare) and not re.match(r"\w:\\", bare)):
@@ -114,7 +118,7 @@ _THIN_THOUSANDS = re.compile(r"(?<=\d)(?:\\,|,\\! ?|[\u00a0\u2009\u202f])(?=\d{3
 _BOLD = re.compile(r"(?<![\w)/*])\*\*(?![\s/*])(.{1,400}?)(?<![\s/(])\*\*(?![\w(/])")
 _MATH_MODE = re.compile(
     r"(?<![\w\\$])(\$\$?)(?![$?!@#])((?:\\.|[^$\\]){1,400})\1(?![\w{(?!@#$])"
-    r"|(?<![^\s(])\\[(\[](.{1,400}?)\\[)\]](?![^\s.,;)])",
+    r"|(?<![^\s(])\\[(\[](?![a-z]{3,20}\\[)\]]|\\\w\b)(.{1,400}?)\\[)\]](?![^\s.,;)])",
     re.DOTALL,
 )
 _SIZING = re.compile(r"\\!|\\(?:left|right|displaystyle)(?![a-z])")
@@ -184,7 +188,7 @@ _COUNTING = """zero one two three four five six seven eight nine ten eleven twel
     sixteen seventeen eighteen nineteen twenty"""
 _NUMBER_WORDS = _COUNTING.split()
 _QUANTITY = re.compile(
-    r"""(?P<lead>(?:x\ ?=\ ?)?(?:(?i:about|approximately|approx\.?|roughly|around
+    r"""(?:x\ ?=\ ?)?(?P<about>(?:(?i:about|approximately|approx\.?|roughly|around
         |etwa|ungefähr|aproximadamente|environ|примерно|около)\ |[≈约約]\ ?)?)
     (?P<sign>[-–+]?)\ ?(?P<currency>[$€£¥]?)\ ?
     (?: (?:(?P<whole>[1-9]\d{0,29})\ )?(?P<fraction>(?:0|[1-9]\d{0,29})\ ?/\ ?[1-9]\d{0,29})
@@ -216,7 +220,7 @@ def quantity_in(text: str) -> Quantity | None:
         return None
     digits = (match["fraction"] or match["decimal"] or f"0.{match['tenths']}").replace(" ", "")
     value = (int(match["whole"] or 0) + Fraction(digits.replace(",", ""))) * SCALES.get(match["scale"], 1)
-    is_amount = any(match.group("lead", "currency", "whole", "tenths", "scale")) or (
+    is_amount = any(match.group("about", "currency", "whole", "tenths", "scale")) or (
         written and unit is not None
     )
     # The version 3.10 is not 3.1, and the date or time signature 6/8 is not 3/4.
@@ -295,6 +299,7 @@ def unit_named(name: str) -> str | None:
     return name if _PREFIXED.fullmatch(name) else _UNITS.get(name)
 
 
+_MONTH = r"(?:Jan|Febr)uary|March|April|May|June|July|August|(?:Septem|Octo|Novem|Decem)ber"
 # Words beside a number that change what it says.
 QUALIFIER_BEFORE = (
     r"at (?:least|most)|(?:more|less|fewer|greater|smaller) than|up to|not|minus|negative"
@@ -304,7 +309,7 @@ QUALIFIER_AFTER = (
     r"below|above|under(?:ground|water)|or (?:more|less|\w+er)|at (?:least|most)|ago|[ap]\.?m|BCE?|AD"
     r"|(?:north|south|east|west)\w*|(?:in|de)crease|loss|squared|cubed"
     r"|dozen|hundred|thousand|(?:m|b|tr)illion"
-    r"|(?:Jan|Febr)uary|March|April|May|June|July|August|(?:Septem|Octo|Novem|Decem)ber"
+    rf"|{_MONTH}"
 )
 _GAP = r"(?:[ $*}]|\\[(),; ]|\\text\{){0,6}"
 _BEFORE = re.compile(rf"(?:\b(?i:{QUALIFIER_BEFORE})|(?<=[$(])-|(?<=\S )-(?! )|[<>≤≥])(?={_GAP}$)")
