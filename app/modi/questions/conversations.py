@@ -60,7 +60,7 @@ def read_tools(values: Values, place: str) -> None:
 def read_conversation(values: Values, place: str) -> None:
     """Moves a row's turns to `messages`. A closing turn of the assistant's is the reference."""
     for key in ("messages", "conversations", "conversation", "prompt", "input"):
-        turns = values.get(key) if key in ("prompt", "input") else _decoded(values.get(key))
+        turns: Any = values.get(key) if key in ("prompt", "input") else _decoded(values.get(key))
         if are_objects(turns) and any(turn.keys() & {"role", "from"} for turn in turns):
             break
     else:
