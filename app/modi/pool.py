@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -87,6 +87,8 @@ class Pool:
             config.baseline_model or max(members, key=lambda m: size_of(m.cost)).name
         ]
         self.predictor: Predictor | None = None
+        # Set by autopilot: the router for a key's name and a workload, or None while the baseline answers.
+        self.workload_routers: Callable[[str | None, str], Predictor | None] | None = None
         self.gen_fuser: Fuser | None = None
         self.ranker: Ranker | None = None
         self.num_requests = 0

@@ -114,7 +114,8 @@ class Options(Strict):
     models: Annotated[list[str], Field(min_length=1, max_length=1000, fail_fast=True)] | None = None
     """The pool models to choose from. Default: all."""
     max_stages: Annotated[Integer, Field(ge=1, le=MAX_STAGES)] | None = None
-    """The most rounds of calls. Default: the pool file's `max_stages`."""
+    """The most rounds of calls. Default: the pool file's `max_stages`; streamed prose with a target takes
+    one call."""
     min_gain: Annotated[Number, Field(ge=0, le=1)] | None = None
     """The quality, from 0 to 1, that policy `auto` must expect for the price of the dearest model.
     Raise it to spend less under the same cap. Default: the pool file's `min_gain`."""
@@ -130,6 +131,9 @@ class Options(Strict):
     """Passed to the models; also fixes policy `random`."""
     timeout_s: Annotated[Number, Field(gt=0, le=3600)] | None = None
     """Seconds until the reply is due. Default: the pool file's `timeout_s`."""
+    workload: Annotated[str, Field(pattern=r"^[\w .:/-]{1,80}$")] | None = None
+    """The name of the kind of request that this is, for autopilot. Default: found from the system prompt, the
+    tools and the schema."""
     stream: bool | None = None
     """Send server-sent events."""
     max_wait_s: Annotated[Number, Field(gt=0, le=3600)] | None = None

@@ -2,9 +2,6 @@
 
 import string
 
-import torch
-from transformers import DebertaV2Config, DebertaV2Model, DebertaV2Tokenizer
-
 TINY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
 LARGE = {
     **{"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096},
@@ -14,6 +11,9 @@ LARGE = {
 
 def build_deberta(folder, shape=TINY, words=()):
     """Write the encoder to `folder` and return it. Each of `words` is one token; other text is letters."""
+    import torch
+    from transformers import DebertaV2Config, DebertaV2Model, DebertaV2Tokenizer
+
     special = [(token, 0.0) for token in ("[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]")]
     letters = [(letter, -10.0) for letter in "▁" + string.ascii_letters + string.digits + string.punctuation]
     vocab = special + letters + [(f"▁{word}", -1.0) for word in dict.fromkeys(words)]

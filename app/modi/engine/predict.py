@@ -16,9 +16,10 @@ SCORING_GRACE_S = 0.25
 
 async def predict(state: RequestState) -> None:
     request = state.request
-    if len(request.members) == 1:
+    router = request.router
+    if len(request.members) == 1 or (router is None and request.pool.workload_routers):
         return None
-    if (router := request.pool.predictor) is None:
+    if router is None:
         return state.warn("no_router", "No router is set, so the pool's priors chose the models.")
     with state.timing("predictor"):
         work, obstacle = router.predict(request.conversation), "budget"

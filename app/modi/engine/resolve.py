@@ -9,6 +9,7 @@ from typing import Any
 from modi.config import ENSEMBLE_NAME, KeyConfig, Quota
 from modi.core import chat_format
 from modi.core.conversation import Conversation
+from modi.core.workload import workload_of
 from modi.engine.caller import Caller
 from modi.errors import InputError, NotAllowedError
 from modi.fusion.base import Fuser
@@ -19,7 +20,7 @@ from modi.policies.registry import POLICIES
 from modi.pool import Pool, PoolModel
 from modi.record_ids import new_record_id
 from modi.request import Budget, GenerateRequest, Options, Target
-from modi.router.base import Scorer
+from modi.router.base import Predictor, Scorer
 from modi.router.latest_answer import LatestAnswerScorer
 
 # With this share of `max_wait_s` gone and nothing accepted, the best model is streamed.
@@ -40,14 +41,17 @@ class ResolvedRequest:
     pool: Pool  # as it was when the request came
     key: KeyConfig | None
     conversation: Conversation
+    workload: str
     model_options: Mapping[str, Any]  # for every call, by OpenAI's names: temperature, stop, logprobs...
     members: Sequence[PoolModel]
     budget: Budget | None  # None: room for whole answers
     policy_name: str
     policy: Policy
+    router: Predictor | None
     scorer: Scorer | None
     fuser: Fuser
     max_stages: int
+    one_model: bool  # it is picked before any call, so that its text can be streamed at once
     target: Target | None
     min_gain: float
     max_tokens: int | None
@@ -94,7 +98,16 @@ def resolve(
     abilities = abilities_for(conversation) + ["logprobs"] * ("logprobs" in options)
     members = _members(request.models, pool, abilities, options, caller.straight_through)
     policy_name = request.policy or "auto"
-    policy, fuser, router = POLICIES[policy_name], _fuser(request, members, abilities, pool), pool.predictor
+    policy, fuser = POLICIES[policy_name], _fuser(request, members, abilities, pool)
+    workload = request.workload or workload_of(conversation)
+    router = (
+        pool.workload_routers(key.name if key else None, workload)
+        if pool.workload_routers
+        else pool.predictor
+    )
+    target = _target(request, policy, router, pool)
+    is_streamed_prose = bool(request.stream) and not conversation.is_structured
+    one_model = is_streamed_prose and policy_name == "auto" and bool(target) and not request.max_stages
     # A caller who names an ensemble has chosen to wait for it.
     holding_s = HOLDING_SHARE * config.max_wait_s if policy.staged and fuser.may_pick else math.inf
     if request.max_wait_s:
@@ -108,15 +121,18 @@ def resolve(
         pool=pool,
         key=key,
         conversation=conversation,
+        workload=workload,
         model_options=options,
         members=members,
         budget=_budget(request, caller, pool, members),
         policy_name=policy_name,
         policy=policy,
+        router=router,
         scorer=LatestAnswerScorer(router) if router and policy.scores_alone else router,
         fuser=fuser,
         max_stages=request.max_stages or config.max_stages,
-        target=_target(request, policy, pool),
+        one_model=one_model,
+        target=target,
         min_gain=config.min_gain if request.min_gain is None else request.min_gain,
         max_tokens=request.max_tokens,
         started=started,
@@ -199,8 +215,8 @@ def _budget(request: Options, caller: Caller, pool: Pool, members: Sequence[Pool
     return budget
 
 
-def _target(request: Options, policy: Policy, pool: Pool) -> Target | None:
-    if policy.needs_curve and not (pool.predictor and pool.predictor.playbooks):
+def _target(request: Options, policy: Policy, router: Predictor | None, pool: Pool) -> Target | None:
+    if policy.needs_curve and not (router and router.playbooks):
         raise InputError(
             f"policy: {request.policy} takes its settings from training; run `modi train`", param="policy"
         )

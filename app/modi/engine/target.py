@@ -14,7 +14,7 @@ from modi.router.manifest import fingerprint
 
 def take_aim(state: RequestState) -> None:
     request, target = state.request, state.request.target
-    router, baseline = request.pool.predictor, request.pool.baseline.name
+    router, baseline = request.router, request.pool.baseline.name
     if router and state.prediction.from_router:
         playbooks = router.playbooks
         state.playbook = playbooks.get(state.ledger.limit.unit) or next(iter(playbooks.values()), None)
