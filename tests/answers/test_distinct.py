@@ -6,6 +6,7 @@ import pytest
 
 from modi.answers.equivalence import equivalent
 from modi.answers.final import final_answer, stated_answer
+from modi.records.record import RecordedAnswer
 
 # One pair a line, with two spaces or more between its answers.
 PAIRS = r"""
@@ -176,3 +177,9 @@ def test_what_stands_around_a_value_counts(one, other):
 )
 def test_mere_dress_does_not_count(texts):
     assert {final_answer(text) for text in texts} == {final_answer(texts[0])} != {None}
+
+
+@pytest.mark.parametrize("values", [("-d", "-D"), ("3.10", "3.1"), ("1", 1), (10**23, 10**23 + 1)])
+def test_every_character_of_a_tools_argument_counts(values):
+    calls = [{"id": "1", "function": {"name": "f", "arguments": json.dumps({"x": each})}} for each in values]
+    assert len({RecordedAnswer(model="m", text="", tool_calls=[call]).content for call in calls}) == 2

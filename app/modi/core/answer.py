@@ -1,5 +1,6 @@
 """An answer: what one call to a model gave. A reply's candidate and a record's are views of it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -137,6 +138,9 @@ def canonical_calls(calls: Sequence[ToolCall]) -> str:
 
 def _sorted(arguments: str) -> orjson.Fragment | str:
     try:
-        return orjson.Fragment(orjson.dumps(orjson.loads(arguments), option=orjson.OPT_SORT_KEYS))
+        value = orjson.loads(arguments)
+        if re.search(r"\d{19}", arguments):  # a long id would be rounded to a float
+            return orjson.Fragment(arguments)
+        return orjson.Fragment(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return arguments
