@@ -166,7 +166,7 @@ def cost_model(config: ModelConfig) -> CostModel:
         params or 0,
         layers or 0,
         hidden_size or 0,
-        *((prices.input, prices.output, prices.cached_input) if prices else ()),
+        *((prices.input, prices.output, prices.cached_input, prices.cache_write) if prices else ()),
     )
 
 

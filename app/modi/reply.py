@@ -91,6 +91,8 @@ class Candidate(_Documented):
     completion_tokens: int
     cached_tokens: int = 0
     """Of the prompt's, as the worker reports them."""
+    cache_write_tokens: int = 0
+    """Of the prompt's, those that the worker reports as written to its cache."""
     reasoning_tokens: int = 0
     """Of the answer's, as the worker reports them."""
     max_tokens: int

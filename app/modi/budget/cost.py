@@ -34,23 +34,40 @@ class CostModel:
     usd_per_million_input: float = 0.0
     usd_per_million_output: float = 0.0
     usd_per_million_cached: float | None = None
+    usd_per_million_cache_write: float | None = None
 
-    def of(self, prompt_tokens: float, completion_tokens: float = 0, cached_tokens: float = 0) -> Cost:
-        """Cached tokens are part of the prompt's. They may cost less money, but count for as many FLOPs."""
+    def of(
+        self,
+        prompt_tokens: float,
+        completion_tokens: float = 0,
+        cached_tokens: float = 0,
+        cache_write_tokens: float = 0,
+    ) -> Cost:
+        """Tokens read from the cache or written to it are part of the prompt's, at prices of their own."""
         tokens, reading = prompt_tokens + completion_tokens, prompt_tokens * self.usd_per_million_input
         if cached_tokens and self.usd_per_million_cached is not None:
             reading -= cached_tokens * (self.usd_per_million_input - self.usd_per_million_cached)
+        if cache_write_tokens and self.usd_per_million_cache_write is not None:
+            reading += cache_write_tokens * (self.usd_per_million_cache_write - self.usd_per_million_input)
         return Cost(
             2 * self.params * tokens + self.layers * self.hidden_size * tokens * (tokens + 1),
             (reading + completion_tokens * self.usd_per_million_output) / 1e6,
         )
 
+    def at_most(self, prompt_tokens: float, completion_tokens: float = 0) -> Cost:
+        """What a call must reserve: the whole prompt may be written to the cache."""
+        is_dearer = (self.usd_per_million_cache_write or 0) > self.usd_per_million_input
+        return self.of(prompt_tokens, completion_tokens, 0, prompt_tokens * is_dearer)
+
     def of_usage(self, usage: Usage) -> Cost:
-        return self.of(usage.prompt_tokens, usage.completion_tokens, usage.cached_tokens)
+        return self.of(
+            usage.prompt_tokens, usage.completion_tokens, usage.cached_tokens, usage.cache_write_tokens
+        )
 
     def in_two_passes(self) -> "CostModel":
         """An upper bound for a worker that writes, reads the prompt and that text, and writes again."""
-        reading, writing = self.usd_per_million_input, self.usd_per_million_output
+        reading = max(self.usd_per_million_input, self.usd_per_million_cache_write or 0)
+        writing = self.usd_per_million_output
         return CostModel(
             3 * self.params, 5 * self.layers, self.hidden_size, 2 * reading, 2 * writing + reading
         )

@@ -45,7 +45,7 @@ class Price:
     __slots__ = ("curves",)
 
     def __init__(self, model: CostModel, prompt_tokens: int, limit: Limit, margin: int = 0) -> None:
-        weights, prompt = limit.weights, model.of(prompt_tokens, margin)
+        weights, prompt = limit.weights, model.at_most(prompt_tokens, margin)
         attention = model.layers * model.hidden_size
         flops = (prompt.flops, 2 * model.params + attention * (2 * (prompt_tokens + margin) + 1), attention)
         usd = (prompt.usd, model.usd_per_million_output / 1e6, 0.0)

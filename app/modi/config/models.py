@@ -19,6 +19,7 @@ _RESERVED_BODY_KEYS = {
     *("model", "messages", "stream", "stream_options", "tools"),
     *("max_tokens", "max_completion_tokens", "n_predict", "n", "n_cmpl", "best_of", "use_beam_search"),
 }
+_REMOTE_KEYS = ("provider", "tools", "response_format", "images", "api_key")
 _OPENAI_HOSTS = (".api.openai.com", ".openai.azure.com")
 _UNCAPPED_HOSTS = (".x.ai", ".aliyuncs.com")
 
@@ -39,6 +40,9 @@ class ModelPrices(Prices):
     """Dollars for a million answer tokens."""
     cached_input: Annotated[Number, Field(ge=0)] | None = None
     """Dollars for a million prompt tokens that the worker reports as cached. Default: `input`."""
+    cache_write: Annotated[Number, Field(ge=0)] | None = None
+    """Dollars for a million prompt tokens written to the cache. A call reserves this where it is above
+    `input`. Default: 1.25 times `input` for provider `anthropic`, and else `input`."""
 
     @model_validator(mode="after")
     def _cached_is_no_dearer(self) -> Self:
@@ -93,6 +97,10 @@ class ModelConfig(Strict):
     """The worker can call tools. Default: true for provider `openai`."""
     response_format: bool = False
     """The worker honours `response_format`. Default: true for provider `openai`."""
+    images: bool = False
+    """The model reads images."""
+    image_tokens: Count | None = None
+    """The most tokens that one image is billed as, which a call reserves. Default: by provider."""
     developer_role: bool | None = None
     """The model knows the role `developer`; if not, it gets `system`. Default: true for `openai`."""
     thinks_first: bool = False
@@ -134,7 +142,7 @@ class ModelConfig(Strict):
 
     @model_validator(mode="after")
     def _keys_suit_the_backend(self) -> Self:
-        for key in ("background",) if self.url else ("provider", "tools", "response_format", "api_key"):
+        for key in ("background",) if self.url else _REMOTE_KEYS:
             if getattr(self, key):
                 raise ValueError(f"{key} is for a model {'without' if self.url else 'with'} a url; remove it")
         return self

@@ -32,6 +32,7 @@ class Usage(NamedTuple):
     completion_tokens: int = 0
     cached_tokens: int = 0  # of the prompt's
     reasoning_tokens: int = 0  # of the completion's
+    cache_write_tokens: int = 0  # of the prompt's, and none of them among the cached
 
     @property
     def total_tokens(self) -> int:
@@ -56,6 +57,7 @@ class Answer:
     signals: Mapping[str, float] = field(default_factory=dict)  # by the names in `modi.signals`
     quality: float = 0.0  # predicted before the call
     score: float | None = None  # estimated after it, by the answer scorer or a ranker
+    stop_sequence: str | None = None  # the stop string that ended it, where its worker names one
 
     @property
     def whole(self) -> bool:
@@ -88,6 +90,7 @@ def make_answer(
     logprobs: Sequence[tuple[int, float]] = (),
     signals: Mapping[str, float] | None = None,
     is_refusal: bool = False,
+    stop_sequence: str | None = None,
 ) -> Answer:
     """The one way to an answer, live or recorded. With no `conversation`, it need fit no tools or schema."""
     status: Status
@@ -121,8 +124,8 @@ def make_answer(
         thinking,
         problem,
         logprobs,
-        None,
-        signals or {},
+        signals=signals or {},
+        stop_sequence=stop_sequence,
     )
 
 

@@ -172,12 +172,12 @@ class ModelCall:
         spent = reservation.cost
         may_write_unseen = self.error or transcript.finish_reason or self._member.provider.dialect.hosted
         if transcript.overran:
-            overrun = cost.of(max(usage.prompt_tokens, 1), usage.completion_tokens + IN_FLIGHT_TOKENS)
+            overrun = cost.at_most(max(usage.prompt_tokens, 1), usage.completion_tokens + IN_FLIGHT_TOKENS)
             spent = Cost(*map(max, spent, overrun))
         elif self.is_flowing(now) and not may_write_unseen:
             most_read = reported.prompt_tokens if reported else self.option.max_prompt_tokens
             most_written = transcript.max_tokens_seen + self._tokens_in_flight(now)
-            spent = Cost(*map(min, spent, self.option.cost.of(most_read, most_written)))
+            spent = Cost(*map(min, spent, self.option.cost.at_most(most_read, most_written)))
         # An estimate stays within the bound, whereas the worker's own count does not have to.
         spent = Cost(*map(max, spent, cost.of_usage(reported) if reported else FREE))
         reservation.settle(spent, Cost(*map(min, spent, cost.of_usage(usage))))

@@ -8,7 +8,7 @@ from typing import Any
 
 from modi.config import ENSEMBLE_NAME, KeyConfig, Quota
 from modi.core import chat_format
-from modi.core.conversation import Conversation
+from modi.core.conversation import Conversation, Image
 from modi.core.workload import workload_of
 from modi.engine.caller import Caller
 from modi.errors import InputError, NotAllowedError
@@ -147,7 +147,8 @@ def resolve(
 
 def abilities_for(conversation: Conversation) -> list[str]:
     """The keys that a model must have in the pool file to be asked this."""
-    needs = {"tools": conversation.tools, "response_format": conversation.output_format}
+    needs: dict[str, object] = {"tools": conversation.tools, "response_format": conversation.output_format}
+    needs["images"] = any(any(turn.parts_of(Image)) for turn in conversation.turns)
     return [name for name, is_needed in needs.items() if is_needed]
 
 

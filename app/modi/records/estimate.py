@@ -79,5 +79,5 @@ def _estimate(model: ModelConfig, calls: Sequence[_Call]) -> Estimate:
     for prompt, unwritten, reply in calls:
         typical.append(cost.of(prompt.typical_tokens + unwritten.typical, reply.typical))
         longest_prompt = tokens.upper_bound(prompt) + unwritten.most
-        most.append(cost.of(longest_prompt, reply.most + model.token_margin))
+        most.append(cost.at_most(longest_prompt, reply.most + model.token_margin))
     return Estimate(len(calls), total(typical), total(most))
