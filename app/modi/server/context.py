@@ -1,12 +1,56 @@
-"""What a route can reach from its HTTP request."""
+"""What is known of one HTTP request, and how a route reaches it."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
 
 from starlette.requests import Request
 
+from modi.config import KeyConfig
+from modi.config.keys import ANONYMOUS
+from modi.engine.listener import Listener
+from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
-from modi.server.telemetry.request_record import RequestRecord
+from modi.reply import Bill, Reply
 
 SCOPE_KEY = "modi.record"
 BODY_SIZE_KEY = "modi.body_size"
+
+
+@dataclass(slots=True)
+class RequestRecord(Listener):
+    """Filled in while a request runs, for its log line, its metrics and its stored record."""
+
+    request_id: str
+    key: KeyConfig | None = None
+    status: int | None = None  # set when the reply begins
+    error_code: str | None = None
+    state: RequestState | None = None
+    bill: Bill | None = None
+    is_sent: bool = False  # the reply has gone, to its end
+    hung_up: bool = False
+    work: asyncio.Task[Any] | None = None  # runs beside a streamed reply, and must not outlive it
+
+    def on_start(self, state: RequestState) -> None:
+        self.state = state
+
+    def on_bill(self, bill: Bill) -> None:
+        self.bill = bill
+
+    @property
+    def key_name(self) -> str:
+        return self.key.name if self.key else ANONYMOUS
+
+    @property
+    def outcome(self) -> str:
+        """Of a request to generate that has a bill."""
+        if isinstance(self.bill, Reply):
+            return "answered"
+        if self.error_code in ("no_answer", "rate_limited"):
+            return self.error_code
+        if self.error_code == "worker_refused":
+            return "refused"
+        return "cancelled" if self.hung_up else "error"
 
 
 def record_of(request: Request) -> RequestRecord:

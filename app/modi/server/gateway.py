@@ -15,11 +15,10 @@ from starlette.types import Scope
 from modi.config import KeyConfig
 from modi.errors import OverloadedError, TooManyRequestsError
 from modi.live_pool import LivePool
-from modi.server.context import SCOPE_KEY
+from modi.server.context import SCOPE_KEY, RequestRecord
 from modi.server.errors import HttpError
 from modi.server.middleware import check_load, header
 from modi.server.telemetry.metrics import Metrics
-from modi.server.telemetry.request_record import RequestRecord
 
 OPEN_PATHS = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi.json", "/favicon.ico"})
 # A key is admitted while it holds fewer than this many times the free slots: alone, four fifths of all.

@@ -18,9 +18,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modi.errors import ModiError, OverloadedError, ShuttingDownError
-from modi.server.context import BODY_SIZE_KEY, SCOPE_KEY
+from modi.server.context import BODY_SIZE_KEY, SCOPE_KEY, RequestRecord
 from modi.server.errors import HttpError, error_response, internal_error
-from modi.server.telemetry.request_record import RequestRecord
 
 BODY_TIMEOUT_S = 30
 MAX_FAREWELL_S = 1

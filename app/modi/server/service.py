@@ -32,7 +32,6 @@ from modi.server.routes import (
     generation,
     messages,
     responses,
-    score_files,
     status,
     usage,
 )
@@ -40,7 +39,7 @@ from modi.server.teams.records import UnsentBills
 from modi.server.telemetry.metrics import Metrics
 
 _FRONT_DOORS = (generation.router, chat.router, responses.router, messages.router)
-_OTHER_ROUTES = (evaluation.router, score_files.router, status.router, usage.router, console.router)
+_OTHER_ROUTES = (evaluation.router, status.router, usage.router, console.router)
 
 
 class Service(FastAPI):

@@ -16,10 +16,10 @@ from modi.ensemble import Ensemble
 from modi.errors import ModiError
 from modi.reply import Bill, Reply
 from modi.runtime.bulk import off_loop_if_large
+from modi.server.context import RequestRecord
 from modi.server.error_bodies import openai_error
 from modi.server.errors import internal_error
 from modi.server.reply_size import size_of
-from modi.server.telemetry.request_record import RequestRecord
 
 KEEP_ALIVE_S = 15
 BYTES_PER_WRITE = 1 << 20

@@ -95,6 +95,16 @@ async def test_of_two_replicas_that_want_the_same_only_one_gets_it_until_it_sett
             await asks[second].hold("k", QUOTAS, demand(60))
 
 
+async def test_the_claim_of_a_refused_request_is_taken_back(store):
+    first, second = QuotaKeeper(store, 60), QuotaKeeper(store, 60)
+    async with running(first.run(), second.run()):
+        first.settle(await first.hold("k", QUOTAS, demand(70)), {"usd": 70})
+        await first.flush()
+        with pytest.raises(QuotaExceededError):
+            await second.hold("k", QUOTAS, demand(60))
+        assert await first.hold("k", QUOTAS, demand(30, max_wait_s=5))
+
+
 async def test_a_new_period_starts_from_nothing(store, monkeypatch):
     keeper, now = QuotaKeeper(store, 60), time.time()
     async with running(keeper.run()):

@@ -1,4 +1,4 @@
-"""`/eval/estimate`, `/eval/compare` and `/eval/plan`.
+"""`/eval/estimate`, `/eval/compare`, `/eval/plan` and `/eval/read`.
 
 Parsing, checking, estimating and encoding all hold the GIL, so all of it happens in worker processes.
 The event loop only passes bytes along.
@@ -8,6 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
@@ -23,6 +24,7 @@ from modi.prompteval import Comparison, Estimate, EstimateRequest, Plan, PlanReq
 from modi.prompteval.requests import CompareRequest
 from modi.server.context import record_of
 from modi.server.routes import evaluation_jobs
+from modi.server.routes.score_files_job import ReadReply, ReadRequest, run_read
 
 MAX_RUNNING = min(4, max(1, (os.cpu_count() or 1) // 2))
 MAX_SECONDS = 300
@@ -35,7 +37,7 @@ _slots = anyio.CapacityLimiter(MAX_RUNNING)
 _slots_of_key: dict[str, anyio.CapacityLimiter] = defaultdict(lambda: anyio.CapacityLimiter(MAX_RUNNING))
 
 
-def documented_body(model: type[BaseModel]) -> dict[str, Any]:
+def _documented_body(model: type[BaseModel]) -> dict[str, Any]:
     """The OpenAPI entry for a body that FastAPI is not to parse."""
     schema = model.model_json_schema()
     definitions = schema.pop("$defs")
@@ -49,7 +51,7 @@ def documented_body(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": inlined(schema)}}}}
 
 
-async def run_job(job: evaluation_jobs.Job, request: Request) -> Response:
+async def _run_job(job: evaluation_jobs.Job, request: Request) -> Response:
     body = await request.body()
     async with _slots_of_key[record_of(request).key_name], _slots:
         if await request.is_disconnected():
@@ -83,19 +85,30 @@ def _streamed(reply: Path) -> Response:
     return StreamingResponse(chunks(reply.open("rb")), headers=headers, media_type="application/json")
 
 
-@router.post("/estimate", response_model=Estimate, openapi_extra=documented_body(EstimateRequest))
+@router.post("/estimate", response_model=Estimate, openapi_extra=_documented_body(EstimateRequest))
 async def estimate(request: Request) -> Response:
     """Estimate the distribution of accuracy over prompts from a sample of prompt x question cells."""
-    return await run_job(evaluation_jobs.run_estimate, request)
+    return await _run_job(evaluation_jobs.run_estimate, request)
 
 
-@router.post("/compare", response_model=Comparison, openapi_extra=documented_body(CompareRequest))
+@router.post("/compare", response_model=Comparison, openapi_extra=_documented_body(CompareRequest))
 async def compare(request: Request) -> Response:
     """Estimate several models, and the difference between each two, paired on the cells that both have."""
-    return await run_job(evaluation_jobs.run_compare, request)
+    return await _run_job(evaluation_jobs.run_compare, request)
 
 
-@router.post("/plan", response_model=Plan, openapi_extra=documented_body(PlanRequest))
+@router.post("/plan", response_model=Plan, openapi_extra=_documented_body(PlanRequest))
 async def plan(request: Request) -> Response:
     """Choose the cells to evaluate next, given those that are already evaluated."""
-    return await run_job(evaluation_jobs.run_plan, request)
+    return await _run_job(evaluation_jobs.run_plan, request)
+
+
+@router.post("/read", response_model=ReadReply, openapi_extra=_documented_body(ReadRequest))
+async def read(request: Request) -> Response:
+    """Read scores from files, as `modi eval estimate` does.
+
+    Where the files leave something open, the 422 has `option`, the field to set, and often its `choices`.
+    """
+    # The folder is made here, so that it is removed even if the worker is killed.
+    with TemporaryDirectory(prefix="modi-") as folder:
+        return await _run_job(partial(run_read, Path(folder)), request)

@@ -1,1 +1,1 @@
-"""What outlives a request in a service with a database: quotas, records and their upkeep."""
+"""What a service with a database does for its keys: quotas, records, reports and capture."""

@@ -25,12 +25,12 @@ from modi.records.files import record_line
 from modi.records.record import Record, RecordedAnswer
 from modi.reply import Reply
 from modi.request import GenerateRequest
+from modi.runtime.bulk import off_loop_if_large
+from modi.server.context import RequestRecord
 from modi.server.store import captures
 from modi.server.store.database import Database
-from modi.server.teams.recorded_answers import whole_answers
 from modi.server.teams.verdict import agrees
-from modi.server.telemetry.request_record import RequestRecord
-from modi.signals import logprobs
+from modi.signals import logprobs, read_answer
 
 MAX_AT_ONCE = 16
 # What identifies the end user is not sent to models that they did not meet.
@@ -69,7 +69,7 @@ class Capturer:
 
     async def _capture(self, state: RequestState, reply: Reply, settings: CaptureConfig) -> None:
         request, baseline = state.request, state.request.pool.baseline
-        answers = await whole_answers(state)
+        answers = await _whole_answers(state)
         # The baseline goes first, since without its answer the others are of no use.
         for member in sorted(request.members, key=lambda each: each is not baseline):
             known = answers.get(member.name)
@@ -122,7 +122,25 @@ class Capturer:
             if record.bill:
                 self._on_bill(record, time.perf_counter() - started)
         assert record.state
-        return await whole_answers(record.state)
+        return await _whole_answers(record.state)
+
+
+async def _whole_answers(state: RequestState) -> dict[str, RecordedAnswer]:
+    """By model. One that ran to the request's own length counts; one that a budget or quota cut does not."""
+    answers = {}
+    for call in state.calls:
+        candidate = call.candidate
+        if not (call.purpose == "answer" and call.answer and candidate):
+            continue
+        ran_to_length = candidate.status == "truncated" and candidate.max_tokens == call.option.max_tokens
+        if candidate.status in ("ok", "refused") or ran_to_length:
+            answer, pattern = (
+                state.answers.get(call.model, call.answer),
+                state.request.pool.config.answer_pattern,
+            )
+            answer = await off_loop_if_large(len(answer.text), read_answer, answer, pattern)
+            answers[call.model] = RecordedAnswer.of(answer, candidate.seconds)
+    return answers
 
 
 def _min_agreement(request: ResolvedRequest, settings: CaptureConfig) -> float | None:

@@ -362,7 +362,8 @@ class QuotaKeeper:
     async def run(self) -> None:
         while True:
             has_holds = any(queue.holds for queue in self._queues.values())
-            await _wait(self._changed, WATCH_HOLDS_S if has_holds else None)
+            # Even with none, a claim that was withdrawn may still stand in the database.
+            await _wait(self._changed, WATCH_HOLDS_S if has_holds else RETRY_S)
             # At random, so that two replicas which gave way to each other do not meet again.
             await _wait(self._urgent, random.uniform(POLL_S / 4, POLL_S))
             self._urgent.clear()
@@ -472,7 +473,7 @@ class QuotaAccounting(AccountingHooks):
             self._keeper.settle(hold, used_by(request, bill), max(lengths, default=0))
 
 
-async def _wait(event: asyncio.Event, timeout_s: float | None) -> None:
+async def _wait(event: asyncio.Event, timeout_s: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             await event.wait()

@@ -10,10 +10,9 @@ from starlette.types import Scope
 from modi.config.keys import CAPTURE
 from modi.record_ids import time_of
 from modi.reply import Bill, Reply
-from modi.server.context import SCOPE_KEY
+from modi.server.context import SCOPE_KEY, RequestRecord
 from modi.server.store.views import Entry, Line, StoredRequest, stored_user
 from modi.server.telemetry.metrics import FUSED, GEN_FUSER, ROUTER
-from modi.server.telemetry.request_record import RequestRecord
 
 MAX_UNSENT_BILLS = 1000
 NO_MODEL = "(none)"

@@ -21,7 +21,7 @@ from modi.live_pool import LivePool
 from modi.pool import Pool
 from modi.reply import Reply
 from modi.runtime.background import repeat, running
-from modi.server.context import SCOPE_KEY
+from modi.server.context import SCOPE_KEY, RequestRecord
 from modi.server.store import retention
 from modi.server.store.database import Database
 from modi.server.store.views import Quality, QuotaStatus
@@ -34,7 +34,6 @@ from modi.server.teams.recorder import Recorder, Spool
 from modi.server.teams.records import entry_of
 from modi.server.teams.reports import Reports
 from modi.server.telemetry.metrics import Metrics
-from modi.server.telemetry.request_record import RequestRecord
 
 GAUGES_INTERVAL_S = 5.0
 RETENTION_INTERVAL_S = 60.0

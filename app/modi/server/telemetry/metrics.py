@@ -20,7 +20,7 @@ from modi.live_pool import LivePool
 from modi.pool import Pool
 from modi.providers.remote import RemoteProvider
 from modi.reply import Bill, Candidate, Reply, Spend
-from modi.server.telemetry.request_record import RequestRecord
+from modi.server.context import RequestRecord
 
 ROUTES = (
     "/generate",

@@ -21,8 +21,7 @@ from modi import __version__
 from modi.engine.call import ModelCall
 from modi.engine.state import RequestState
 from modi.reply import Reply
-from modi.server.context import SCOPE_KEY
-from modi.server.telemetry.request_record import RequestRecord
+from modi.server.context import SCOPE_KEY, RequestRecord
 
 _FAILURES = ("failed", "timeout", "empty")
 

@@ -7,8 +7,8 @@ import orjson
 from fastapi import Response
 
 from modi.reply import Reply
+from modi.server.context import RequestRecord
 from modi.server.streaming import EventStream
-from modi.server.telemetry.request_record import RequestRecord
 
 _SHOWN_ELSEWHERE = {"text", "tool_calls", "reasoning", "logprobs"}
 

@@ -13,9 +13,9 @@ from modi.engine.resolve import ResolvedRequest, resolve
 from modi.errors import InputError, describe, explain
 from modi.pool import Pool
 from modi.request import GenerateRequest, Integer, Messages, Number, Options, Sendable
+from modi.server.context import RequestRecord
 from modi.server.routes.chat.fields import model_options
 from modi.server.routes.chat.models import model_not_found
-from modi.server.telemetry.request_record import RequestRecord
 
 Penalty = Annotated[Number, Field(ge=-2, le=2)]
 JsonObject = Annotated[dict[str, Any], Sendable]

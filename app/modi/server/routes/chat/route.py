@@ -10,13 +10,12 @@ from fastapi import APIRouter, Request, Response
 from modi.providers.transcript import PackedLogprobs, Token
 from modi.reply import Reply
 from modi.runtime.bulk import off_loop_if_large
-from modi.server.context import ensemble_of, record_of
+from modi.server.context import RequestRecord, ensemble_of, record_of
 from modi.server.reply_size import size_of
 from modi.server.routes.chat.answer import AnswerStream, Tokens, bill_of, json_response
 from modi.server.routes.chat.models import router as models_router
 from modi.server.routes.chat.request import ChatRequest
 from modi.server.routes.generation import EVENT_STREAM
-from modi.server.telemetry.request_record import RequestRecord
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 router.include_router(models_router)

@@ -7,10 +7,10 @@ import orjson
 
 from modi.errors import ModiError
 from modi.reply import Reply
+from modi.server.context import RequestRecord
 from modi.server.error_bodies import anthropic_error
 from modi.server.routes.chat.answer import AnswerStream, bill_of
 from modi.server.routes.messages import content
-from modi.server.telemetry.request_record import RequestRecord
 
 
 class MessageStream(AnswerStream):

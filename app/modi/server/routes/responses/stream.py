@@ -8,10 +8,10 @@ import orjson
 
 from modi.errors import InputError, ModiError, OutOfTokensError
 from modi.reply import Reply
+from modi.server.context import RequestRecord
 from modi.server.error_bodies import openai_error
 from modi.server.routes.chat.answer import AnswerStream
 from modi.server.routes.responses import output
-from modi.server.telemetry.request_record import RequestRecord
 
 
 class ResponseStream(AnswerStream):
