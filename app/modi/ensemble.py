@@ -1,5 +1,7 @@
 """One request, top to bottom: resolve, quote, predict, plan and execute by stage, fuse, report."""
 
+from weakref import WeakKeyDictionary
+
 from modi.budget.limits import Limit
 from modi.engine import report
 from modi.engine.caller import Caller
@@ -9,9 +11,10 @@ from modi.engine.listener import Listener
 from modi.engine.plan import plan_next
 from modi.engine.predict import predict, score_answers
 from modi.engine.preview import preview
-from modi.engine.prompt_cache import PromptCaches
+from modi.engine.prompt_cache import BaselineCache, ConversationCaches
 from modi.engine.quote import Quote, quote_request
 from modi.engine.resolve import ResolvedRequest, resolve
+from modi.engine.response_cache import ResponseCache, cache_key
 from modi.engine.state import RequestState
 from modi.engine.target import keep_pace, take_aim
 from modi.pool import Pool
@@ -41,7 +44,8 @@ class Ensemble:
 
     def __init__(self, pool: Pool, accounting: AccountingHooks | None = None) -> None:
         self.pool, self.accounting = pool, accounting or AccountingHooks()
-        self._caches = PromptCaches()
+        self._conversations, self._baseline_cache = ConversationCaches(), BaselineCache()
+        self._responses: WeakKeyDictionary[Pool, ResponseCache] = WeakKeyDictionary()
 
     async def generate(
         self, request: GenerateRequest, caller: Caller | None = None, listener: Listener | None = None
@@ -54,24 +58,40 @@ class Ensemble:
 
     async def answer(self, request: ResolvedRequest, listener: Listener | None = None) -> Reply:
         listener = Listener() if listener is None else listener
-        with request.pool.in_use():
-            state = await self._open(request, listener)
-            executor, reply = Executor(state, listener), None
-            try:
-                await predict(state)
-                take_aim(state)
-                while await executor.execute(plan_next(state)):
-                    await score_answers(state)
-                if (fused := await fuse(state, executor)) is None:
-                    raise report.no_answer(state)
-                reply = report.reply(state, fused)
-                chosen = None if report.why_not_baseline(state, reply.model) else reply.model
-                self._caches.note(request, state.cache, state.calls, chosen)
-                keep_pace(state)
+        pool = request.pool
+        with pool.in_use():
+            if not (pool.config.cache and (key := await cache_key(request))):
+                return await self._answer(request, listener)
+            cache = self._responses.get(pool) or self._responses.setdefault(
+                pool, ResponseCache(pool.config.cache)
+            )
+            if "no-cache" not in request.cache_control and (earlier := await cache.find(key)):
+                reply = report.repeat(await self._open(request, listener), earlier)
+                self._close(request, reply, listener)
                 return reply
-            finally:
-                executor.close("cancelled")
-                self._close(request, reply or report.bill(state), listener)
+            with cache.answering(key):
+                reply = await self._answer(request, listener)
+                cache.keep(key, reply)
+                return reply
+
+    async def _answer(self, request: ResolvedRequest, listener: Listener) -> Reply:
+        state = await self._open(request, listener)
+        executor, reply = Executor(state, listener), None
+        try:
+            await predict(state)
+            take_aim(state)
+            while await executor.execute(plan_next(state)):
+                await score_answers(state)
+            if (fused := await fuse(state, executor)) is None:
+                raise report.no_answer(state)
+            reply = report.reply(state, fused, self._baseline_cache.missed_share(request, state.calls))
+            chosen = None if report.why_not_baseline(state, reply.model) else reply.model
+            self._conversations.note(request, state.cache, state.calls, chosen)
+            keep_pace(state)
+            return reply
+        finally:
+            executor.close("cancelled")
+            self._close(request, reply or report.bill(state), listener)
 
     async def route(
         self, request: GenerateRequest, caller: Caller | None = None, listener: Listener | None = None
@@ -97,7 +117,7 @@ class Ensemble:
         except BaseException:
             self.accounting.record(request, None)
             raise
-        state = RequestState.of(request, quote, self._caches.state_of(request))
+        state = RequestState.of(request, quote, self._conversations.state_of(request))
         self.accounting.start(state)
         listener.on_start(state)
         return state

@@ -60,12 +60,13 @@ class CostReport(_Documented):
 
 
 class Baseline(_Documented):
-    """What asking the pool's baseline model for an answer of this length would have cost."""
+    """What the pool's baseline model would have cost, with the prompt cache that it would have had."""
 
     model: str
     cost: Spend
     saved: Spend = NOTHING
-    """That cost less what was used. It is 0 where one model was named, and at most 0 for a cut answer."""
+    """That cost less what was used. It is 0 where one model was named, and at most 0 for a cut or forced
+    answer."""
 
 
 class Candidate(_Documented):
@@ -149,6 +150,8 @@ class Reply(Bill):
     """Why this is the answer, for people."""
     predictor: Literal["router", "priors"]
     baseline: Baseline
+    cached: bool = False
+    """It came from the response cache, so no model was asked."""
     tool_calls: list[dict[str, Any]] | None = None
     refusal: str | None = None
     """Where the model declined, in the field that OpenAI's API has for that; `text` repeats it."""

@@ -3,12 +3,13 @@
 from modi.config.keys import KeyConfig, Quota
 from modi.config.models import DEFAULT_FUSER, FuserConfig, ModelConfig, ModelPrices, Prices, RankerConfig
 from modi.config.pool import ENSEMBLE_NAME, PoolConfig
-from modi.config.server import ServerConfig
+from modi.config.server import CacheConfig, ServerConfig
 from modi.config.storage import CaptureConfig, StorageConfig
 
 __all__ = [
     "DEFAULT_FUSER",
     "ENSEMBLE_NAME",
+    "CacheConfig",
     "CaptureConfig",
     "FuserConfig",
     "KeyConfig",

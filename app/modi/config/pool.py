@@ -16,7 +16,7 @@ from pydantic import (
 from modi.config.fields import Count, Name
 from modi.config.keys import CAPTURE, KeyConfig, Quota, check_keys
 from modi.config.models import FuserConfig, ModelConfig, Prices, RankerConfig
-from modi.config.server import ServerConfig
+from modi.config.server import CacheConfig, ServerConfig
 from modi.config.storage import CaptureConfig, DatabaseLocation, StorageConfig
 from modi.errors import ConfigError
 from modi.request import (
@@ -90,6 +90,8 @@ class PoolConfig(Strict):
     """What the database keeps, and for how long."""
     capture: CaptureConfig | None = None
     """Store a share of the requests, to watch quality and to learn from. Absent: no text is ever stored."""
+    cache: CacheConfig | None = None
+    """Answer a key's exact repeat at temperature 0 from memory, for free. Absent: no answer is kept."""
     server: ServerConfig = ServerConfig()
     """Limits of the HTTP service."""
 

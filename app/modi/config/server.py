@@ -1,4 +1,4 @@
-"""A pool file's limits on the HTTP service."""
+"""A pool file's limits on the HTTP service, and its response cache."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ from pydantic import (
 )
 
 from modi.config.fields import Count
-from modi.request import Integer, Strict
+from modi.request import Integer, Number, Strict
 
 
 class ServerConfig(Strict):
@@ -19,3 +19,10 @@ class ServerConfig(Strict):
     """Requests in progress at once; one more gets a 503."""
     drain_s: Annotated[Integer, Field(ge=0)] = 130
     """Seconds that requests in progress get to finish after SIGTERM."""
+
+
+class CacheConfig(Strict):
+    ttl_s: Annotated[Number, Field(gt=0)] = 3600
+    """Seconds for which an answer is given again."""
+    max_mb: Annotated[Number, Field(gt=0)] = 64
+    """Megabytes of memory on each replica. The answers used longest ago make room."""

@@ -20,3 +20,4 @@ class Caller:
         default_factory=dict
     )  # more of a chat's fields, by OpenAI's names
     straight_through: bool = False  # one model was named, so the pool's default budget does not apply
+    cache_control: str = ""  # the header: `no-cache` skips the response cache, `no-store` stays out of it too

@@ -1,14 +1,27 @@
-"""Which workers have read the start of a conversation, and so probably hold it in their prompt caches."""
+"""What the workers' prompt caches hold, and what the baseline's would hold if it answered everything.
 
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+Only hashes of prompts are kept, never their text.
+"""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from modi.core.conversation import Turn
+from cachetools import LRUCache, TTLCache
+
+from modi.core.conversation import Conversation, Turn
 from modi.engine.call import ModelCall
 from modi.engine.resolve import ResolvedRequest
 
 MAX_CONVERSATIONS = 20_000
+MAX_PREFIXES = 200_000
+MAX_WORKLOADS = 10_000
+# Providers keep a prefix for five minutes to an hour. The longer time claims the smaller saving.
+PREFIX_LIFETIME_S = 3600
+MIN_BLOCK_BYTES = 256
+MAX_BLOCKS = 64
+# The weight of the latest call in a workload's hit rate.
+HIT_RATE_STEP = 0.1
 
 
 class CacheState(NamedTuple):
@@ -22,11 +35,11 @@ class CacheState(NamedTuple):
 COLD = CacheState(None, 0, {})
 
 
-class PromptCaches:
-    """Holds hashes of the latest prompts, and never their text."""
+class ConversationCaches:
+    """Which models and replicas have read each conversation."""
 
     def __init__(self) -> None:
-        self._states: OrderedDict[int, CacheState] = OrderedDict()
+        self._states: LRUCache[int, CacheState] = LRUCache(MAX_CONVERSATIONS)
 
     def state_of(self, request: ResolvedRequest) -> CacheState:
         turns = request.conversation.turns
@@ -45,9 +58,52 @@ class PromptCaches:
                 replicas[call.model] = call.transcript.address
                 num_tokens = call.answer.usage.prompt_tokens if call.model == chosen else num_tokens
         self._states[_hash(request, request.conversation.turns)] = CacheState(chosen, num_tokens, replicas)
-        if len(self._states) > MAX_CONVERSATIONS:
-            self._states.popitem(last=False)
 
 
 def _hash(request: ResolvedRequest, turns: Sequence[Turn]) -> int:
     return hash((request.key_name, *(turn.text for turn in turns)))
+
+
+class BaselineCache:
+    """The prompt cache that the baseline would have had, which a saving must not count as modi's doing."""
+
+    def __init__(self) -> None:
+        # For each prefix that a key has sent, whether the baseline has read it.
+        self._was_read: TTLCache[int, bool] = TTLCache(MAX_PREFIXES, PREFIX_LIFETIME_S)
+        # Of a prefix that the baseline has read, the share that it reports as cached. It is 1 until seen.
+        self._hit_rates: LRUCache[tuple[str | None, str], float] = LRUCache(MAX_WORKLOADS)
+
+    def missed_share(self, request: ResolvedRequest, calls: Sequence[ModelCall]) -> float:
+        """After an answered request: the share of its prompt that the baseline would have had cached, beyond
+        any that it reported."""
+        baseline = request.pool.baseline
+        if baseline.cost.usd_per_million_cached is None or request.straight_through:
+            return 0.0
+        own = next((call.answer for call in calls if call.model == baseline.name and call.answer), None)
+        sent_share = read_share = 0.0
+        for share, checksum in _prefixes(request.conversation):
+            prefix = hash((request.key_name, checksum))
+            if (was_read := self._was_read.get(prefix)) is not None:
+                sent_share, read_share = share, share if was_read else read_share
+            self._was_read[prefix] = bool(was_read or own)
+        workload = request.key_name, request.workload
+        hit_rate = self._hit_rates.get(workload, 1.0)
+        if own is None:
+            return hit_rate * sent_share
+        if read_share and own.usage.prompt_tokens:
+            seen = own.usage.cached_tokens / own.usage.prompt_tokens / read_share
+            self._hit_rates[workload] = hit_rate + HIT_RATE_STEP * (seen - hit_rate)
+        return hit_rate * (sent_share - read_share)
+
+
+def _prefixes(conversation: Conversation) -> Iterator[tuple[float, tuple[int, int]]]:
+    """Starts of the prompt, shortest first: each one's share of it, with its length and checksum."""
+    text = conversation.full_text.encode()
+    block = max(MIN_BLOCK_BYTES, 1 << (len(text) // MAX_BLOCKS).bit_length())
+    ends = {*range(block, len(text), block), len(text)}
+    # A system prompt or an earlier request ends where a turn begins, which a block seldom does.
+    ends |= {text.find(b"\n\nuser: "), text.rfind(b"\n\nassistant: ")}
+    start = checksum = 0
+    for end in sorted(each for each in ends if each > 0):
+        start, checksum = end, zlib.crc32(text[start:end], checksum)
+        yield end / len(text), (end, checksum)

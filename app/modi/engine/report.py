@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from modi.budget.cost import Cost
-from modi.core.answer import Answer
+from modi.core.answer import Answer, Usage
 from modi.engine import limits
 from modi.engine.state import RequestState
 from modi.errors import ModiError, NoAnswerError, OutOfTokensError, RateLimitedError, WorkerRefusedError
@@ -26,7 +26,7 @@ from modi.reply import (
 )
 
 
-def reply(state: RequestState, fused: Fused) -> Reply:
+def reply(state: RequestState, fused: Fused, missed_cache_share: float) -> Reply:
     answer = fused.source
     call = state.call_of(answer.model) if answer else None
     source = call.candidate if call else None
@@ -43,11 +43,24 @@ def reply(state: RequestState, fused: Fused) -> Reply:
         fuser=fused.fuser,
         reason=fused.reason,
         predictor="router" if state.prediction.from_router else "priors",
-        baseline=_baseline(state, answer, may_save=fused.whole and not obstacle),
+        baseline=_baseline(state, answer, missed_cache_share, may_save=fused.whole and not obstacle),
         tool_calls=source.tool_calls if source else None,
         refusal=answer.text if answer and answer.status == "refused" else None,
         reasoning=("".join([each.text for each in answer.thinking]) or None) if answer else None,
         logprobs=call.transcript.raw_logprobs if call else None,
+    )
+
+
+def repeat(state: RequestState, earlier: Reply) -> Reply:
+    """The reply from the response cache. It saves all that the request would have cost without modi."""
+    saved = earlier.used if state.request.straight_through else earlier.baseline.cost
+    return earlier.model_copy(
+        update=dict(bill(state))
+        | {
+            "cached": True,
+            "reason": "It repeats an earlier request, whose answer was kept.",
+            "baseline": earlier.baseline.model_copy(update={"saved": saved}),
+        }
     )
 
 
@@ -119,12 +132,22 @@ def why_not_baseline(state: RequestState, answered_by: str | None) -> str | None
     return state.quote.skipped.get(baseline.name, state.baseline_obstacle)
 
 
-def _baseline(state: RequestState, returned: Answer | None, may_save: bool) -> Baseline:
-    """On the baseline's own tokens if it answered, else on those of the answer that was given."""
-    member, answers = state.request.pool.baseline, state.answers
-    own = answers.get(member.name)
-    like = own if own and own.whole else returned or max(answers.values(), key=lambda answer: answer.rank)
-    cost = member.cost.of_usage(like.usage)
+def _baseline(state: RequestState, returned: Answer | None, missed_share: float, may_save: bool) -> Baseline:
+    """Its own bill if it answered, and else an estimate; both with the prompt cache it would have had."""
+    request, answers, member = state.request, state.answers, state.request.pool.baseline
+    like = returned or max(answers.values(), key=lambda answer: answer.rank)
+    if (own := answers.get(member.name)) and (own.whole or own is like):
+        usage = own.usage
+    else:
+        # Models differ in how much they write, by a ratio that the router has learned.
+        own_mean, other_mean = (state.prediction.forecasts[n].length.mean for n in (member.name, like.model))
+        num_tokens = round(like.num_tokens * own_mean / other_mean)
+        usage = Usage(like.usage.prompt_tokens, min(num_tokens, request.max_tokens or num_tokens))
+    cached_tokens = min(usage.cached_tokens + round(missed_share * usage.prompt_tokens), usage.prompt_tokens)
+    written_tokens = min(usage.cache_write_tokens, usage.prompt_tokens - cached_tokens)
+    cost = member.cost.of_usage(
+        usage._replace(cached_tokens=cached_tokens, cache_write_tokens=written_tokens)
+    )
     saved = Cost(*(alone - used for alone, used in zip(cost, state.ledger.used(), strict=True)))
     # Where the caller chose the model, modi saved nothing; nor does a cut or forced answer save anything.
     if len(state.request.members) == 1:

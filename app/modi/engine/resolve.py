@@ -41,6 +41,7 @@ class ResolvedRequest:
     pool: Pool  # as it was when the request came
     key: KeyConfig | None
     conversation: Conversation
+    options: Options  # as the client gave them, with its preset
     workload: str
     model_options: Mapping[str, Any]  # for every call, by OpenAI's names: temperature, stop, logprobs...
     members: Sequence[PoolModel]
@@ -62,6 +63,7 @@ class ResolvedRequest:
     holding_ends: float  # when a stream stops waiting for a cheap answer that will do
     first_token_due: float  # when it sends whatever there is
     straight_through: bool  # one model was named, so its fields and its answer pass as they are
+    cache_control: str
     returns_logprobs: bool = True  # if its options ask for them; otherwise only their summary is kept
 
     @property
@@ -121,6 +123,7 @@ def resolve(
         pool=pool,
         key=key,
         conversation=conversation,
+        options=request,
         workload=workload,
         model_options=options,
         members=members,
@@ -142,6 +145,7 @@ def resolve(
         holding_ends=started + holding_s if request.stream else math.inf,
         first_token_due=started + (request.max_wait_s or math.inf) if request.stream else math.inf,
         straight_through=caller.straight_through,
+        cache_control=caller.cache_control,
     )
 
 

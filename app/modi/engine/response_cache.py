@@ -1,0 +1,71 @@
+"""Answers an exact repeat of a request from memory, where the pool file has a `cache`."""
+
+import asyncio
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import orjson
+from cachetools import TTLCache
+
+from modi.config import CacheConfig
+from modi.engine.resolve import ResolvedRequest
+from modi.reply import Reply
+from modi.request import Options
+from modi.runtime.bulk import off_loop_if_large
+
+# How a reply is delivered makes no difference to what it says.
+_ANSWER_OPTIONS = Options.model_fields.keys() - {"stream", "max_wait_s"}
+_BYTES_A_REPLY = 4096  # beside its texts
+
+
+class ResponseCache:
+    def __init__(self, config: CacheConfig) -> None:
+        self._replies: TTLCache[bytes, Reply] = TTLCache(config.max_mb * 1e6, config.ttl_s, getsizeof=_size)
+        self._in_flight: dict[bytes, asyncio.Event] = {}
+
+    async def find(self, key: bytes) -> Reply | None:
+        """Waits for a repeat that is in flight."""
+        while (reply := self._replies.get(key)) is None and (done := self._in_flight.get(key)):
+            await done.wait()
+        return reply
+
+    @contextmanager
+    def answering(self, key: bytes) -> Iterator[None]:
+        done = self._in_flight[key] = asyncio.Event()
+        try:
+            yield
+        finally:
+            if self._in_flight.get(key) is done:
+                del self._in_flight[key]
+            done.set()
+
+    def keep(self, key: bytes, reply: Reply) -> None:
+        """Unless asking again could do better."""
+        is_forced = any(each.code in ("baseline_unavailable", "answer_invalid") for each in reply.notices)
+        is_whole = reply.finish_reason in ("stop", "tool_calls") and not reply.refusal
+        if is_whole and not is_forced and _size(reply) <= self._replies.maxsize:
+            self._replies[key] = reply.model_copy(update={"candidates": []})
+
+
+async def cache_key(request: ResolvedRequest) -> bytes | None:
+    """None for a request that is neither answered from the cache nor kept in it."""
+    options, key = request.model_options, request.key
+    is_private = "no-store" in request.cache_control or (key and not key.capture)
+    if options.get("temperature") != 0 or "logprobs" in options or is_private:
+        return None
+    return await off_loop_if_large(request.conversation.size, _digest, request)
+
+
+def _digest(request: ResolvedRequest) -> bytes:
+    chat = request.conversation
+    asked = [request.asked_for, request.user, request.options.model_dump(include=_ANSWER_OPTIONS)]
+    prompt = [chat.turns, chat.tools, chat.tool_choice, chat.output_format, request.model_options]
+    return hashlib.sha256(
+        (request.key.digest if request.key else b"") + orjson.dumps([asked, prompt])
+    ).digest()
+
+
+def _size(reply: Reply) -> int:
+    """Each text is held twice: in the reply, and in its answer."""
+    return _BYTES_A_REPLY + 2 * len(orjson.dumps([reply.text, reply.reasoning, reply.tool_calls]))
