@@ -50,11 +50,12 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_data(tmp_path):
     table = read_table(workbook(tmp_path / "a.xlsx", notes=[["Read me"]], data=data), ["prompt"])
     assert pairs(table) == [("1", 0.5), ("b", None)]
     assert table.rows[0].place.endswith("a.xlsx, row 4")
+    assert "the sheet 'notes' was left out" in table.warnings[0]
 
 
 def test_sheets_with_the_same_columns_are_ambiguous_until_one_is_named(tmp_path):
     header = ["prompt", "score"]
-    path = workbook(tmp_path / "a.xlsx", first=[header, ["a", 1]], second=[header, ["b", 0]])
+    path = workbook(tmp_path / "a.xlsx", first=[header, ["a", 1]], second=[[*header, "notes"], ["b", 0]])
     with pytest.raises(InputError, match="first, second"):
         read_table(path)
     assert pairs(read_table(path, layout=Layout(sheet="second"))) == [("b", 0)]

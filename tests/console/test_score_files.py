@@ -57,6 +57,19 @@ def test_one_of_several_models_is_chosen_by_name(client):
     assert accuracies(client, read(client, files, model="run.txt")) == {"a": 1, "b": 1}
 
 
+def test_an_error_names_its_file_and_can_be_answered_for_that_one_even_if_two_share_a_name(client):
+    marks = SCORES.replace(b",1\n", b",10\n")
+    files = [{"name": "r.csv", "content": b64encode(content).decode()} for content in (SCORES, marks)]
+    error = client.post("/eval/read", json={"files": files}).json()["error"]
+    assert (error["file"], error["option"], error["choices"]) == ("(2) r.csv", "scale", [[0, 10], [0, 100]])
+    by_file = {"r.csv": {"scale": [0, 1]}, error["file"]: {"scale": [0, 10]}}
+    models = client.post("/eval/read", json={"files": files, "by_file": by_file, "compare": True}).json()[
+        "models"
+    ]
+    assert [model["files"] for model in models.values()] == [["r.csv"], ["(2) r.csv"]]
+    assert models["r.csv"]["body"] == models["(2) r.csv"]["body"]
+
+
 @pytest.mark.parametrize(
     "name", ["../a.csv", "{tmp}/a.csv", "..\\a.csv", "c:a.csv", "..", ".", "a\0.csv", "a/"]
 )
@@ -70,7 +83,6 @@ def test_a_name_is_never_a_path(client, tmp_path, name):
     ("files", "cause"),
     [
         ([{"name": "a.csv", "content": "a,b"}], "is not base64"),
-        ([{"name": "a.csv", "content": ""}] * 2, "two are named 'a.csv'"),
         ([{"name": "é" * 200, "content": ""}], "cannot be saved"),
         ([{"name": "a.csv", "content": ""}], "a.csv has no rows"),
         ([], "at least 1 item"),

@@ -118,6 +118,84 @@ def test_inspect_logs_of_both_forms_are_a_template_each(write, estimate, compres
         estimate(write("bad.eval", "no archive").name)
 
 
+def epochs_log(reducers, *samples, **others):
+    log = inspect_log("plain", [])
+    log["eval"]["config"] = {"epochs": 4, "epochs_reducer": reducers}
+    log["samples"] = [
+        {"id": n, "epoch": epoch, "scores": {"match": {"value": value}}}
+        for n, values in enumerate(samples, 1)
+        for epoch, value in enumerate(values, 1)
+    ]
+    return log | others
+
+
+@pytest.mark.parametrize(
+    ("reducer", "expected"),
+    {
+        "mean": 0.5,
+        "max": 1,
+        "min": 0,
+        "median": 0.5,
+        "mode": 0.5,
+        "majority": 0.5,
+        "at_least_3": 0.5,
+        "at_least_4": 0,
+        "pass_at_2": 0.75,
+        "pass_k_2": 0.25,
+    }.items(),
+)
+def test_inspects_epochs_are_reduced_as_the_log_says(write, estimate, reducer, expected):
+    assert scores(estimate(write("e.json", [epochs_log([reducer], "IICI", "CCIC")]).name)) == {
+        "geo": expected
+    }
+
+
+def test_inspects_own_reduced_scores_are_read_whatever_the_reducer(write, estimate):
+    with pytest.raises(InputError, match="lacks the result of its reducer 'last'"):
+        estimate(write("e.json", [epochs_log(["last"], "IIIC")]).name)
+    reduced = [{"scorer": "match", "reducer": "last", "samples": [{"sample_id": 1, "value": "C"}]}]
+    log = epochs_log(["last", "mean"], "IIIC")
+    with zipfile.ZipFile("e.eval", "w") as archive:
+        for sample in log.pop("samples"):
+            archive.writestr(f"samples/1_epoch_{sample['epoch']}.json", json.dumps(sample))
+        archive.writestr("header.json", json.dumps(log))
+        archive.writestr("reductions.json", json.dumps(reduced))
+    assert scores(estimate("e.eval")) == {"geo": 1}
+    assert scores(estimate("e.eval --metric match/mean")) == {"geo": 0.25}
+
+
+def test_inspects_words_are_read_in_any_case(write, estimate):
+    log = inspect_log("plain", ["Yes", "NO", "True", "0.5", "P"])
+    assert scores(estimate(write("w.json", [log]).name)) == {"geo": 0.6}
+
+
+def log_of(write, task, doc_ids):
+    lines = [{"doc_id": n, "doc_hash": f"h{n}", "metrics": ["acc"], "acc": n % 2} for n in doc_ids]
+    write(f"m/samples_{task}_{DATE}.jsonl", lines)
+
+
+def test_tasks_that_share_no_document_are_prompts_only_if_something_says_so(write, estimate):
+    log_of(write, "quiz_birds", [0, 1])
+    log_of(write, "quiz_seas", [2, 4])
+    with pytest.raises(InputError, match="'quiz_birds' and 'quiz_seas' share no document"):
+        estimate("m")
+    assert scores(estimate("m --tasks quiz_{subtask}")) == {"all": 0.25}
+    as_prompts = {"quiz_birds": 0.5, "quiz_seas": 0}
+    assert scores(estimate("m --prompts quiz_birds,quiz_seas")) == as_prompts
+    harness_results(write, as_prompts, 50)
+    assert scores(estimate("m")) == as_prompts
+
+
+def test_names_show_the_subtasks_where_their_ids_do_not_overlap(write, estimate):
+    for prompt in ("plain", "terse"):
+        log_of(write, f"{prompt}_birds", [0, 1])
+        log_of(write, f"{prompt}_seas", [2, 4])
+    write("m/more.csv", "prompt,question,score\na,1,1\n")
+    result = estimate("m")
+    assert scores(result) == {"plain": 0.25, "terse": 0.25}
+    assert "left out, as they are no logs, such as more.csv" in result["warnings"][0]
+
+
 def promptfoo_result(label, word, score, **others):
     prompt = {"raw": f"{label} {word}", "display": f"{label} {{{{w}}}}"}
     return {
@@ -217,7 +295,7 @@ def test_a_judges_minus_one_is_no_verdict(write, estimate):
         ("style,item,match\na,w,1\na,x,1\nb,y,0\nb,z,1\n", "--column prompt=style", "no column prompt"),
         ("prompt,nr,ok\na,0,1\na,1,1\nb,0,0\nb,1,1\n", "--column question=nr", "no column question"),
         ("prompt,case,correct\na,x,1\nb,y,0.5\n", "--column question=case", "no column question"),
-        ("a,x,1\nb,y,0.5\n", "--header prompt,question,score", "no column question"),
+        ("a,x,1\nb,y,0.5\n", "--header prompt,question,score", "seems to have no header"),
         (
             "prompt,q1,q2,temperature\na,1,1,0.7\nb,1,0,0.7\n",
             "--column ignore=temperature",

@@ -34,9 +34,9 @@ def read_question_ids(path: Path, layout: Layout) -> dict[int | str, str]:
 
 
 def _read(path: Path, layout: Layout | None) -> QuestionFile:
-    warnings: list[str] = []
     expected = [*NESTING_COLUMNS, *(name for names in _COLUMNS.values() for name in names)]
-    table = flattened(read_table(path, expected, layout), warnings)
+    table = read_table(path, expected, layout)
+    table = flattened(table, warnings := list(table.warnings))
     found = {role: table.column_for(role, *names) for role, names in _COLUMNS.items()}
     columns = {role: column_key(column) for role, column in found.items() if column}
     if columns.get("question") == "instruction":  # Alpaca's layout.
@@ -66,7 +66,9 @@ def read_plain_questions(path: Path, layout: Layout) -> QuestionFile:
         "id": table.column_for("id", *_COLUMNS["id"]),
         "reference": table.column_for("reference", *_PLAIN_REFERENCES),
     }
-    return _file(table, {role: column_key(column) for role, column in found.items() if column}, [])
+    return _file(
+        table, {role: column_key(column) for role, column in found.items() if column}, list(table.warnings)
+    )
 
 
 def _file(table: Table, columns: dict[str, str], warnings: list[str]) -> QuestionFile:

@@ -3,7 +3,8 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from modi.tables.table import Layout, Row, Table
 from modi.tables.text import read_json_values, read_text
 from modi.tables.values import as_text, column_key, is_filled
 
+ALL_SHEETS = "*"  # No sheet can have this title.
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 MAX_ROWS_ABOVE_HEADER = 30
@@ -28,31 +30,86 @@ MAX_ROWS = 1_048_576
 MAX_COLUMNS = 16_384
 
 
+@dataclass(frozen=True)
+class Sheet:
+    """The cells of a delimited file, or of one sheet of a workbook."""
+
+    name: str  # For messages: `scores.csv`, or `book.xlsx [round 1]` where several sheets are read.
+    unit: str  # What a row is called there.
+    grid: Grid
+    title: str = ""  # Where several sheets are read.
+    warnings: Sequence[str] = ()
+
+
 def read_table(path: Path, expected: Collection[str] = (), layout: Layout | None = None) -> Table:
     """Read a table that has at least one row. `expected` column names help to find its header."""
     layout, suffix = layout or Layout(), path.suffix.lower()
-    keys = _keys(expected, layout)
     if suffix in JSON_SUFFIXES:
         return table_from_json(str(path), read_json_values(path), expected, layout)
     if suffix == ".parquet":
         return _from_records(str(path), _read_parquet(path), layout)
+    first, *others = sheets = read_sheets(path, expected, layout)
+    if others:
+        titles = [sheet.title for sheet in sheets]
+        raise InputError(
+            f"{path} has several sheets of data ({', '.join(titles)}); name one with --sheet",
+            option="sheet",
+            choices=titles,
+        )
+    return table_from_sheet(first, expected, layout)
+
+
+def read_sheets(
+    path: Path, expected: Collection[str], layout: Layout, is_data: Callable[[Grid], bool] = lambda _: False
+) -> list[Sheet]:
+    """The sheet that `layout` names. Or else the likeliest, those like it, and those that pass `is_data`."""
+    keys, suffix = column_keys(expected, layout), path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):
         raise InputError(f"{path}: {suffix} files cannot be read; save it as .xlsx or .csv")
-    if suffix in (".xlsx", ".xlsm"):
-        return _from_grid(str(path), "row", read_sheet(path, keys, layout.sheet), keys, layout)
-    return _from_grid(str(path), "line", read_delimited(path, keys), keys, layout)
+    if suffix not in (".xlsx", ".xlsm"):
+        return [Sheet(str(path), "line", _read_delimited(path, keys))]
+    if not (grids := _read_workbook(path)):
+        raise InputError(f"{path} has no rows of data")
+    if layout.sheet not in (None, ALL_SHEETS):
+        titles = [title for title in grids if title.casefold() == layout.sheet.casefold()]
+        if not titles:
+            raise InputError(
+                f"{path} has no sheet {layout.sheet!r} with data; it has: {', '.join(grids)}",
+                option="sheet",
+                choices=list(grids),
+            )
+        return [Sheet(str(path), "row", grids[titles[0]])]
+    headers = {title: grid[find_header(grid, keys)[0]][1] for title, grid in grids.items()}
+    names = {title: {column_key(as_text(cell)) for cell in row} - {""} for title, row in headers.items()}
+    best = max(grids, key=lambda title: (len(names[title] & keys), len(names[title]) * len(grids[title])))
+    titles = [
+        title
+        for title, grid in grids.items()
+        if len(names[title] & names[best]) >= min(2, len(names[best]))
+        or len(names[title] & keys) == len(names[best] & keys) > 0
+        or is_data(grid)
+    ]
+    titles = [title for title in titles if len(grids[title]) > 1 or title == best]
+    warnings = [
+        f"{path}: the sheet {title!r} was left out, as it is unlike {best!r}; --sheet reads it."
+        for title in grids
+        if title not in titles
+    ]
+    if len(titles) == 1:
+        return [Sheet(str(path), "row", grids[best], "", warnings)]
+    return [Sheet(f"{path} [{title}]", "row", grids[title], title, warnings) for title in titles]
 
 
 def table_from_json(
     name: str, values: list[tuple[int, Any]], expected: Collection[str], layout: Layout
 ) -> Table:
-    whole = _unwrapped(values[0][1], _keys(expected, layout)) if len(values) == 1 else None
+    whole = _unwrapped(values[0][1], column_keys(expected, layout)) if len(values) == 1 else None
     if isinstance(whole, list):
         return _from_records(name, [(f"item {number}", item) for number, item in enumerate(whole, 1)], layout)
     return _from_records(name, [(f"line {line}", value) for line, value in values], layout)
 
 
-def _keys(expected: Collection[str], layout: Layout) -> set[str]:
+def column_keys(expected: Collection[str], layout: Layout) -> set[str]:
     return {column_key(name) for name in (*expected, *layout.columns.values())}
 
 
@@ -91,14 +148,22 @@ def _from_records(name: str, records: list[tuple[str, Any]], layout: Layout) -> 
     return _table(name, list(columns.values()), rows, layout)
 
 
-def _from_grid(name: str, unit: str, grid: Grid, expected: set[str], layout: Layout) -> Table:
+def table_from_sheet(sheet: Sheet, expected: Collection[str], layout: Layout) -> Table:
+    name, unit, grid, warnings = sheet.name, sheet.unit, sheet.grid, list(sheet.warnings)
     if not grid:
         return _table(name, [], [], layout)
     header: Sequence[Any] = layout.header
     source, body = "--header", grid
     if not header:
-        (header_line, header), *body = grid[find_header(grid, expected)[0] :]
+        at, _ = find_header(grid, column_keys(expected, layout))
+        (header_line, header), *body = grid[at:]
         source = f"the header on line {header_line}"
+        # A title is passed over. A row with as many cells as a row of data may be one.
+        fewest = min((sum(map(is_filled, cells)) for _, cells in body), default=0)
+        if above := [line for line, cells in grid[:at] if sum(map(is_filled, cells)) >= max(fewest, 2)]:
+            warnings.append(
+                f"{name}: {len(above)} rows above the header, from {unit} {above[0]}, were left out."
+            )
     for line, cells in body:
         if unit == "line" and any(map(is_filled, cells[len(header) :])):
             raise InputError(
@@ -113,7 +178,7 @@ def _from_grid(name: str, unit: str, grid: Grid, expected: set[str], layout: Lay
     rows = [
         _row(f"{name}, {unit} {n}", keys, [cells[i] for i in used if i < len(cells)]) for n, cells in body
     ]
-    return _table(name, columns, rows, layout)
+    return replace(_table(name, columns, rows, layout), warnings=warnings)
 
 
 def _table(name: str, columns: list[str], rows: list[Row], layout: Layout) -> Table:
@@ -150,7 +215,7 @@ def find_header(grid: Grid, expected: set[str]) -> tuple[int, int]:
     return best, matches[best]
 
 
-def read_delimited(path: Path, expected: set[str]) -> Grid:
+def _read_delimited(path: Path, expected: set[str]) -> Grid:
     text = read_text(path)
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
 
@@ -187,32 +252,17 @@ def check_size(name: object, num_cells: int, num_bytes: int = 0) -> None:
         raise InputError(f"{name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes")
 
 
-def read_sheet(path: Path, expected: set[str], sheet: str | None) -> Grid:
+def _read_workbook(path: Path) -> dict[str, Grid]:
+    """The sheets that are not empty, by their titles."""
     try:
-        grids = _read_sheets(path)
+        return _read_grids(path)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # A damaged workbook raises zip, XML, key and value errors alike.
         raise InputError(f"cannot read {path} as a workbook: {error}") from None
-    if sheet is not None:
-        if sheet not in grids:
-            raise InputError(f"{path} has no sheet {sheet!r} with data; it has: {', '.join(grids)}")
-        return grids[sheet]
-    headers = {title: find_header(grid, expected) for title, grid in grids.items()}
-    names = {title: grids[title][at][1] for title, (at, _) in headers.items()}
-    best = max(
-        grids, key=lambda title: (headers[title][1], len(names[title]) * len(grids[title])), default=None
-    )
-    if len(alike := [title for title in grids if names[title] == names[best or ""]]) > 1:
-        raise InputError(
-            f"{path} has several sheets with the same columns ({', '.join(alike)}); name one",
-            option="sheet",
-            choices=alike,
-        )
-    return [] if best is None else grids[best]
 
 
-def _read_sheets(path: Path) -> dict[str, Grid]:
+def _read_grids(path: Path) -> dict[str, Grid]:
     import openpyxl
 
     grids: dict[str, Grid] = {}

@@ -60,6 +60,7 @@ class Table:
     columns: list[str]
     rows: list[Row]
     layout: Layout = field(default_factory=Layout)
+    warnings: Sequence[str] = ()  # About the sheets and rows that were left out.
 
     @cached_property
     def _by_key(self) -> dict[str, str]:
@@ -85,7 +86,7 @@ class Table:
             raise self.ask(role, f"has no column {given!r}")
         return column
 
-    def ask(self, role: str, problem: str, other_ways: str = "") -> InputError:
+    def ask(self, role: str, problem: str, other_ways: str = "", choices: Sequence[str] = ()) -> InputError:
         """The error that lists the columns, and says how to name the one for this role."""
         listed = ", ".join(column[:60] for column in self.columns[:MAX_LISTED_COLUMNS])
         more = ", ..." if len(self.columns) > MAX_LISTED_COLUMNS else ""
@@ -93,5 +94,5 @@ class Table:
             f"{self.name} {problem}; its columns are: {listed}{more}. "
             f"Name one with --column {role}=NAME{other_ways}",
             option=f"columns.{role}",
-            choices=self.columns[:1000],
+            choices=list(choices or self.columns)[:1000],
         )

@@ -12,6 +12,10 @@ from modi.errors import InputError
 SUBTASK_MARK = "/"  # Between a subtask and an id that other subtasks use too.
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_VERDICTS = {
+    **dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct", "right", "✓", "✔", "✅"), 1.0),
+    **dict.fromkeys(("false", "no", "n", "fail", "failed", "incorrect", "wrong", "✗", "✘", "❌"), 0.0),
+}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -52,6 +56,11 @@ def as_number(value: Any, place: str, at_most: float = math.inf) -> float | None
     if not math.isfinite(number):
         raise InputError(f"{place}: {as_text(value)[:40]!r} is not a number")
     return number / 100 if text.endswith("%") else number
+
+
+def as_verdict(value: Any) -> float | None:
+    """1 or 0 for a cell such as `PASS`, `no` or `true`. None for any other."""
+    return _VERDICTS.get(as_text(value).strip().lower()) if isinstance(value, str | bool) else None
 
 
 def to_id(cell: Any) -> int | str:

@@ -1,9 +1,13 @@
 """Inspect's logs: one JSON file, or a `.eval` archive with a header and a file for each sample."""
 
 import json
+import math
+import re
+import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from modi.errors import InputError, explain
 from modi.prompteval.files.reading import Entry
 from modi.prompteval.files.task_logs import TaskLog
-from modi.tables import as_text, to_id
+from modi.tables import as_number, as_text, as_verdict, to_id
 from modi.tables.reading import check_size
 
 if sys.version_info >= (3, 14):
@@ -20,8 +24,20 @@ if sys.version_info >= (3, 14):
 else:  # Newer archives are compressed with Zstandard.
     from backports.zstd import zipfile
 
-_VERDICTS = {"C": 1, "P": 0.5, "I": 0, "N": 0, "yes": 1, "no": 0}  # N is for no answer.
+_GRADES = {"C": True, "P": "50%", "I": False, "N": False}  # On no scale. N is for no answer.
 _CUT = ("max_tokens", "model_length")
+# Inspect's own ways to make one score of a sample's epochs. `k` is the number that ends the reducer's name.
+_REDUCERS: dict[str, Callable[[list[float], int], float | None]] = {
+    "mean": lambda marks, _: statistics.mean(marks),
+    "median": lambda marks, _: statistics.median(marks),
+    "mode": lambda marks, _: statistics.mode(marks),
+    "majority": lambda marks, _: next((mark for mark in marks if 2 * marks.count(mark) > len(marks)), None),
+    "max": lambda marks, _: max(marks),
+    "min": lambda marks, _: min(marks),
+    "at_least": lambda marks, k: float(sum(mark >= 1 for mark in marks) >= k),
+    "pass_at": lambda marks, k: None if (p := _all_of(k, [mark < 1 for mark in marks])) is None else 1 - p,
+    "pass_k": lambda marks, k: _all_of(k, [mark >= 1 for mark in marks]),
+}
 
 
 class _Score(BaseModel):
@@ -49,17 +65,33 @@ class _Dataset(BaseModel):
     samples: int | None = None  # Before any limit.
 
 
+class _Config(BaseModel):
+    epochs_reducer: list[str] | None = None
+
+
+class _ReducedScore(_Score):
+    sample_id: int | str | None = None
+
+
+class _Reduction(BaseModel):
+    scorer: str
+    reducer: str | None = None
+    samples: list[_ReducedScore]
+
+
 class _Spec(BaseModel):
     task: str
     model: str = ""
     task_args: dict[str, Any] = {}
     solver_args: dict[str, Any] | None = None
     dataset: _Dataset = _Dataset()
+    config: _Config = _Config()
 
 
 class InspectLog(BaseModel):
     eval: _Spec
     samples: list[_Sample] | None = None
+    reductions: list[_Reduction] | None = None  # Only once the run has ended.
 
 
 def is_inspect_log(value: Any) -> bool:
@@ -85,7 +117,8 @@ def _read_archive(path: Path) -> InspectLog:
             header = json.loads(archive.read(parts.get("header.json") or parts["_journal/start.json"]))
             names = [name for name in parts if name.startswith("samples/") and name.endswith(".json")]
             samples = [_Sample.model_validate(json.loads(archive.read(parts[name]))) for name in names]
-            return InspectLog(eval=header["eval"], samples=samples)
+            reductions = json.loads(archive.read("reductions.json")) if "reductions.json" in parts else None
+            return InspectLog(eval=header["eval"], samples=samples, reductions=reductions)
     except (InputError, ValidationError, MemoryError):
         raise
     except Exception as error:  # A damaged archive raises zip, codec, key and value errors alike.
@@ -110,15 +143,10 @@ def _task_log(path: Path, log: InspectLog, arguments: list[str]) -> TaskLog:
     spec = log.eval
     result = TaskLog(path, "_".join([spec.task, *arguments]), [], {}, spec.model)
     result.all_ids = range(1, (spec.dataset.samples or 0) + 1)
+    result.dataset = as_text([spec.dataset.name or spec.task, spec.dataset.samples])
     for sample in log.samples or ():
-        values = {
-            name if part is None else f"{name}/{part}": value
-            for name, score in (sample.scores or {}).items()
-            for part, value in (
-                score.value.items() if isinstance(score.value, dict) else [(None, score.value)]
-            )
-        }
-        metrics = {name: _VERDICTS.get(as_text(value), value) for name, value in values.items()}
+        values = {key: v for name, score in (sample.scores or {}).items() for key, v in _values(name, score)}
+        metrics = {name: _GRADES.get(as_text(value), value) for name, value in values.items()}
         entry = Entry(f"{path}, sample {sample.id}", "", to_id(sample.id), metrics)
         if not metrics and sample.error:
             entry.status = "failed"
@@ -127,8 +155,62 @@ def _task_log(path: Path, log: InspectLog, arguments: list[str]) -> TaskLog:
         elif "N" in values.values():
             entry.status = "unparsed"
         result.entries.append(entry)
-        result.documents[entry.question] = [
-            spec.dataset.name,
-            sample.target,
-        ]  # The input has the template in it.
+        # A sample's input has the template in it, so it cannot show which document it is.
+        result.documents[entry.question] = [spec.dataset.name, sample.target]
+    if (spec.config.epochs_reducer or ["mean"]) != ["mean"]:  # The estimate averages repeats itself.
+        _reduce_epochs(result, log)
     return result
+
+
+def _values(scorer: str, score: _Score) -> list[tuple[str, Any]]:
+    """By metric. A scorer that gives a dictionary has one for each key."""
+    if isinstance(score.value, dict):
+        return [(f"{scorer}/{key}", value) for key, value in score.value.items()]
+    return [(scorer, score.value)]
+
+
+def _reduce_epochs(result: TaskLog, log: InspectLog) -> None:
+    """Leaves one entry a sample. The first reducer gives the score; the others are further metrics."""
+    reducers, epochs = log.eval.config.epochs_reducer or [], defaultdict(list)
+    for entry in result.entries:
+        epochs[entry.question].append(entry)
+    logged = {
+        (each.reducer or reducers[0], to_id(score.sample_id), metric): _GRADES.get(as_text(value), value)
+        for each in log.reductions or ()
+        for score in each.samples
+        for metric, value in _values(each.scorer, score)
+    }
+    result.entries, extra = [], set()
+    for question, entries in epochs.items():
+        # What went wrong counts only if it did so in every epoch.
+        status = entries[0].status if len({entry.status for entry in entries}) == 1 else None
+        reduced = Entry(entries[0].place, "", question, {}, status=status)
+        for metric, reducer in product({name for entry in entries for name in entry.metrics}, reducers):
+            name, key = (
+                metric if reducer == reducers[0] else f"{metric}/{reducer}",
+                (reducer, question, metric),
+            )
+            cells = [entry.metrics.get(metric) for entry in entries]
+            reduced.metrics[name] = logged[key] if key in logged else _reduced(reducer, cells, reduced.place)
+            extra |= {name} - {metric}
+        result.entries.append(reduced)
+    result.extra_metrics = tuple(extra)
+    if extra:
+        result.warnings.append(
+            f"Epochs were reduced by {reducers[0]}; for another way, give --metric {min(extra)}."
+        )
+
+
+def _reduced(reducer: str, cells: list[Any], place: str) -> float | None:
+    """For a log that lacks the reduced scores, as one of an unfinished run does."""
+    name, k = match.groups() if (match := re.fullmatch(r"(.+)_(\d{1,4})", reducer)) else (reducer, "1")
+    if name not in _REDUCERS:
+        raise InputError(f"{place}: the log lacks the result of its reducer {reducer!r}. Let the run finish")
+    marks = [as_number(cell, place) if as_verdict(cell) is None else as_verdict(cell) for cell in cells]
+    scored = [mark for mark in marks if mark is not None]
+    return _REDUCERS[name](scored, int(k)) if scored else None
+
+
+def _all_of(k: int, flags: list[bool]) -> float | None:
+    """The chance that k drawn without replacement are all true."""
+    return math.comb(sum(flags), k) / math.comb(len(flags), k) if len(flags) >= k else None

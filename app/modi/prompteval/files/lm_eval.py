@@ -52,10 +52,12 @@ def read_log(path: Path, lines: list[tuple[int, Any]], results: dict[Path, Any])
     for file in sorted(
         path.parent.glob("results*.json"), key=lambda file: not file.stem.endswith(date or "")
     ):
-        with suppress(InputError, LookupError, TypeError):
+        with suppress(InputError, LookupError, TypeError, AttributeError):
             summary = results[file] = results.get(file) or read_json_values(file)[0][1]
             log.all_ids = range(summary["n-samples"][task]["original"])
             log.model = as_text(summary.get("model_name"))
+            config = summary.get("configs", {}).get(task, {})
+            log.dataset = as_text([log.all_ids.stop, config.get("dataset_path"), config.get("dataset_name")])
             break
     return log
 

@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from shlex import quote
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -15,13 +17,15 @@ from modi.tables import Layout
 
 Orientation = Literal["prompts", "questions"]
 
+Scale = tuple[float, float]  # The lowest mark and the highest.
 Role = Literal["prompt", "question", "score", "model", "subtask", "ignore"]
 
 ROLES: tuple[str, ...] = get_args(Role)
+UNIT: Scale = (0, 1)
 
 
-class FileChoices(BaseModel):
-    """How to read one file or sheet. These take the place of the choices for all files."""
+class ReadingChoices(BaseModel):
+    """The choices that can be made for all files, or for one."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -29,7 +33,7 @@ class FileChoices(BaseModel):
     """Which metric to read, if there are several. Likewise `filter` and `sheet`; `*` is every sheet."""
     filter: str | None = None
     sheet: str | None = None
-    scale: tuple[float, float] | None = None
+    scale: Scale | None = None
     """The lowest mark and the highest."""
     rows: Orientation | None = None
     """What the rows of a matrix are, if its header does not say."""
@@ -37,6 +41,11 @@ class FileChoices(BaseModel):
     """The column for each role, where a table has its own names for them."""
     header: list[str] = Field(default=[], max_length=MAX_QUESTIONS + 1, fail_fast=True)
     """The columns' names, if a table has no header."""
+
+
+class FileChoices(ReadingChoices):
+    """How to read one file or sheet. These take the place of the choices for all files."""
+
     model: str | None = None
     """Whose scores these are. Files of one model are merged."""
     skip: bool = False
@@ -47,14 +56,21 @@ def parse_file_choices(given: Iterable[str], paths: Collection[Path]) -> dict[st
     """From the command line's `FILE:OPTION=VALUE`."""
     fields: dict[str, dict[str, Any]] = defaultdict(dict)
     for text in given:
-        if not (match := re.fullmatch(r"(.+?):(\w+)(?:\.(\w+))?=(.+)", text, re.S)):
+        if not (match := re.fullmatch(r"(.+?):(?:columns\.(\w+)|(?!columns=)(\w+))=(.+)", text, re.S)):
             raise InputError(f"--for takes FILE:OPTION=VALUE, such as qwen.csv:scale=0,100, not {text!r}")
-        name, option, role, value = match.groups()
+        name, role, option, value = match.groups()
+        file, mark, sheet = name.partition(" [")
+        same = [str(path) for path in paths if file in (path.name, f"./{path}", f"{path}/")]
+        own = fields[f"{same[0]}{mark}{sheet}" if len(same) == 1 else name]
         if role:
-            value = {**fields[name].get(option, {}), role: value}
-        fields[name][option] = value.split(",") if option in ("scale", "header") and not role else value
-    check_file_names("--for", fields, [name for path in paths for name in (str(path), path.name)])
-    return {name: validated(FileChoices, own) for name, own in fields.items()}
+            own.setdefault("columns", {})[role] = value
+        else:
+            own[option] = value.split(",") if option in ("scale", "header") else value
+    check_file_names("--for", fields, list(map(str, paths)))
+    try:
+        return {name: validated(FileChoices, own) for name, own in fields.items()}
+    except InputError as error:
+        raise InputError(f"--for: {error.message}") from None
 
 
 def check_file_names(option: str, given: Iterable[str], files: Collection[str]) -> None:
@@ -72,7 +88,7 @@ class Reading:
     providers: Sequence[str] = ()
     all_providers: bool = False
     models: Sequence[str] = ()
-    scale: tuple[float, float] = (0, 1)
+    scale: Scale = UNIT
     rows: Orientation | None = None
     layout: Layout = field(default_factory=Layout)
     tasks: str | None = None  # How a harness's task names are made, such as `quiz_{prompt}_{subtask}`.
@@ -84,10 +100,45 @@ class Reading:
     texts: dict[Id, str] = field(default_factory=dict)
     factors: dict[Id, dict[str, str]] = field(default_factory=dict)
     subtasks: dict[Id, str] = field(default_factory=dict)
+    is_shared: bool = False  # These choices are for several files, and hold for each only where they fit.
+    own: FileChoices = field(default_factory=FileChoices)  # Those of them that were made for this file alone.
+
+    def for_file(self, name: str) -> "Reading":
+        """With the choices that were made for this file. A sheet also has those of its workbook."""
+        choices = self.by_file.get(name, FileChoices())
+        own = self.own.model_dump(exclude_defaults=True) | choices.model_dump(exclude_defaults=True)
+        own["columns"] = self.own.columns | choices.columns
+        layout = Layout(
+            {**self.layout.columns, **own["columns"]},
+            own.get("header", self.layout.header),
+            own.get("sheet", self.layout.sheet),
+        )
+        plain = {key: own[key] for key in own.keys() & {"metric", "filter", "scale", "rows"}}
+        return replace(self, layout=layout, own=FileChoices(**own), **plain)
+
+    def must_fit(self, option: str) -> bool:
+        """Whether the choice was made for this file in particular."""
+        return not self.is_shared or bool(getattr(self.own, option))
+
+    @contextmanager
+    def asking_about(self, file: str) -> Iterator[None]:
+        """Where there are several files, an error says which one it is about, and how to answer for it."""
+        try:
+            yield
+        except InputError as error:
+            if not self.is_shared or "file" in error.details:
+                raise
+            option = error.details.get("option", "")
+            if option.partition(".")[0] in FileChoices.model_fields:
+                value = "LOW,HIGH" if option == "scale" else "..."
+                error.message += f" (for this file alone, --for {quote(f'{file}:{option}={value}')})"
+            raise InputError(error.message, **error.details, file=file) from None
 
 
 @dataclass(slots=True)
 class Entry:
+    """One score as its file has it."""
+
     place: str
     prompt: Id
     question: Id
@@ -97,13 +148,14 @@ class Entry:
     filter: str = ""
     subtask: str = ""
     status: Status | None = None
-    score: float | None = None  # Once a metric is chosen.
+    mark: Any = None  # The cell of the chosen metric.
+    score: float | None = None  # From 0 to 1, once the scale is known.
     part_of: Id | None = None  # The question, where this is one of several verdicts on it.
 
 
 @dataclass
 class Source:
-    """The scores in one file, or in one set of a harness's logs."""
+    """The scores in one file or sheet, or in one set of a harness's logs."""
 
     name: str
     entries: list[Entry]
@@ -118,6 +170,9 @@ class Source:
     options: dict[str, Any] = field(default_factory=dict)  # Further fields of a request.
     extra_metrics: tuple[str, ...] = ()  # Read only when asked for.
     warnings: list[str] = field(default_factory=list)
+    reading: Reading = field(default_factory=Reading)  # With the choices made for this file.
+    stems: tuple[str, ...] = ()  # What its model may be called: a sheet's title, then the file's bare name.
+    columns: Sequence[str] = ()  # If it is a table.
 
 
 def natural_order(name: Id) -> tuple[list[int | str], str]:

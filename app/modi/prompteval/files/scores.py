@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from modi.errors import InputError
-from modi.prompteval.files.merging import merged
+from modi.prompteval.files.merging import models_of
 from modi.prompteval.files.reading import Entry, Reading, Source, natural_order
-from modi.prompteval.files.selection import Part, parts_of
+from modi.prompteval.files.selection import read_parts
 from modi.prompteval.files.sources import read_sources
 from modi.prompteval.ids import ORIGINAL, UNNAMED, qualified
 from modi.prompteval.requests import (
@@ -24,16 +24,19 @@ from modi.prompteval.requests import (
     Scores,
     validated,
 )
-from modi.tables import SUBTASK_MARK, Spellings, column_key
+from modi.tables import SUBTASK_MARK, Spellings
 
 
 @dataclass(frozen=True)
 class ModelScores:
+    """One model's scores, ready for a request."""
+
     fields: dict[str, Any]  # For an `EstimateRequest` or a `PlanRequest`.
     warnings: list[str]
     tasks: Mapping[tuple[Id, str], str]  # A harness's, by prompt and subtask.
-    model: str = ""  # What a plan must call the model, for its cells to be merged back.
-    is_named: bool = False  # The files or the user named the model; else its files' names stand for it.
+    model: str  # What a plan must call the model, for its cells to be merged back.
+    is_named: bool  # The files or the user named the model; else its files' names stand for it.
+    files: list[str]
 
     def request(self, model: type[Request], **options: Any) -> Request:
         """A file may be the body of either kind of request, so the other kind's fields are dropped."""
@@ -48,19 +51,29 @@ def read_scores(
 ) -> dict[str, ModelScores]:
     """`shown` gives a file's name as the user knows it."""
     reading = reading or Reading()
-    if not reading.scale[0] < reading.scale[1] < reading.scale[0] + 1e12:
-        raise InputError("--scale takes the lowest mark and then the highest, such as --scale 1 5")
-    sources = read_sources(paths, reading) or [Source("", [])]
-    qualify_ids(sources, reading.subtasks)
-    parts = _chosen(
-        _named([part for source in sources for part in parts_of(source, reading)], shown), reading
-    )
-    if reading.merge:
-        parts = _named(merged(list(parts.values()), reading), shown)
+    sources = read_sources(paths, reading, shown)
+    skipped = [f"{source.name} was left out, as asked." for source in sources if source.reading.own.skip]
+    sources = [source for source in sources if not source.reading.own.skip]
+    if skipped and not sources:
+        raise InputError("every file was left out")
+    sources = sources or [Source("", [], reading=reading)]
+    _qualify_ids(sources, reading.subtasks)
+    models = models_of(read_parts(sources, shown), reading, shown)
+    joined = [model.source() for model in models]
     # Models are compared over the same questions.
-    questions = {entry.question for part in parts.values() for entry in part.source.entries}
-    subtasks = {name: each for part in parts.values() for name, each in part.source.subtasks.items()}
-    return {name: _assemble(part.source, questions, subtasks, reading) for name, part in parts.items()}
+    questions = {entry.question for source in joined for entry in source.entries}
+    subtasks = {name: each for source in joined for name, each in source.subtasks.items()}
+    return {
+        model.name: ModelScores(
+            _fields(source, questions, subtasks, reading),
+            list(dict.fromkeys([*skipped, *source.warnings])),
+            source.tasks,
+            model.name,
+            model.is_named,
+            [shown(part.source.name) for part in model.parts],
+        )
+        for model, source in zip(models, joined, strict=True)
+    }
 
 
 def read_earlier(paths: Sequence[Path], reading: Reading) -> list[dict[str, Any]]:
@@ -68,6 +81,7 @@ def read_earlier(paths: Sequence[Path], reading: Reading) -> list[dict[str, Any]
     whole = replace(
         reading, providers=(), all_providers=True, models=(), merge=False, prompts=None, questions=None
     )
+    whole = replace(whole, is_shared=True)  # The other choices were made for the scores themselves.
     return [
         {key: value for key, value in scores.fields.items() if key in Scores.model_fields}
         for path in paths
@@ -75,59 +89,20 @@ def read_earlier(paths: Sequence[Path], reading: Reading) -> list[dict[str, Any]
     ]
 
 
-def _named(parts: list[Part], shown: Callable[[str], str]) -> dict[str, Part]:
-    """By the model where the file names it, and else by the file."""
-    paths = {part.source.name: Path(part.source.name) for part in parts}
-    stems = {name: path.name if path.is_dir() else path.stem for name, path in paths.items()}
-    models = [part.source.model for part in parts]
-    named: dict[str, Part] = {}
-    for part in parts:
-        file, model = part.source.name, part.source.model
-        stem = stems[file] if list(stems.values()).count(stems[file]) == 1 else shown(file)
-        name = part.name or (model if models.count(model) == 1 else "") or stem
-        named[f"{shown(file)}: {name}" if name in named else name] = part
-    return named
-
-
-def _chosen(parts: dict[str, Part], reading: Reading) -> dict[str, Part]:
-    """Those of the models that were asked for. In a merge, also those that name no model."""
-    if not reading.models:
-        return parts
-    spellings = {
-        name: {
-            column_key(each)
-            for each in (name, part.name, part.facts.get("model", ""), part.facts.get("provider", ""))
-        }
-        for name, part in parts.items()
-    }
-    for asked in reading.models:
-        if not any(column_key(asked) in keys for keys in spellings.values()):
-            raise InputError(
-                f"the files have no model {asked!r}, but {', '.join(map(repr, parts))}. Choose with --model",
-                option="model",
-                choices=list(parts),
-            )
-    wanted = set(map(column_key, reading.models))
-    return {
-        name: part
-        for name, part in parts.items()
-        if spellings[name] & wanted or (reading.merge and not part.facts.keys() & {"model", "provider"})
-    }
-
-
-def _assemble(
+def _fields(
     source: Source, all_questions: set[Id], subtasks: dict[Id, str], reading: Reading
-) -> ModelScores:
-    entries, warnings = source.entries, list(source.warnings)
+) -> dict[str, Any]:
+    """Adds to the source's warnings."""
+    entries, warnings = source.entries, source.warnings
     observations = [_observation(entry) for entry in entries if entry.score is not None or entry.status]
-    prompts = axis("prompt", entries, reading.prompts, source.prompts, set())
-    questions = axis("question", entries, reading.questions, source.questions, all_questions)
+    prompts = _axis("prompt", entries, reading.prompts, source.prompts, set())
+    questions = _axis("question", entries, reading.questions, source.questions, all_questions)
     if not (reading.questions or source.questions) and len(observations) < len(prompts) * len(questions):
         warnings.append(
             f"The {len(questions):,} questions named in the scores were taken to be all; "
             "if there are more, give --questions."
         )
-    warnings += lookalikes("prompts", prompts) + lookalikes("questions", questions)
+    warnings += _lookalikes("prompts", prompts) + _lookalikes("questions", questions)
     fields: dict[str, Any] = {"prompts": prompts, "questions": questions, "observations": observations}
     # An id with a placeholder in it is the template itself.
     texts = {name: str(name) for name in prompts if "{" in str(name)} | source.texts | reading.texts
@@ -136,9 +111,9 @@ def _assemble(
             fields[key] = [known[name] for name in prompts]
     if ORIGINAL in prompts and "baseline" not in source.options:
         fields["baseline"] = ORIGINAL
-    if found := subtasks_of(questions, subtasks | reading.subtasks, warnings):
+    if found := _subtasks_of(questions, subtasks | reading.subtasks, warnings):
         fields["subtasks"] = found
-    return ModelScores(source.options | fields, warnings, source.tasks)
+    return source.options | fields
 
 
 def _observation(entry: Entry) -> Observation:
@@ -148,7 +123,7 @@ def _observation(entry: Entry) -> Observation:
     return seen
 
 
-def qualify_ids(sources: Sequence[Source], listed: Mapping[Id, str]) -> None:
+def _qualify_ids(sources: Sequence[Source], listed: Mapping[Id, str]) -> None:
     """Where ids restart in each subtask, put it in front of them, as plans and lists of questions have it."""
     entries = [entry for source in sources for entry in source.entries]
     spelled = Spellings()
@@ -168,7 +143,7 @@ def qualify_ids(sources: Sequence[Source], listed: Mapping[Id, str]) -> None:
             source.subtasks[entry.question] = entry.subtask
 
 
-def axis(
+def _axis(
     kind: str,
     entries: list[Entry],
     given: int | Sequence[Id] | None,
@@ -199,7 +174,7 @@ def axis(
     return names + [f"{UNNAMED} {num_unnamed + number + 1}" for number in range(given - len(names))]
 
 
-def subtasks_of(questions: list[Id], known: Mapping[Id, str], warnings: list[str]) -> list[str] | None:
+def _subtasks_of(questions: list[Id], known: Mapping[Id, str], warnings: list[str]) -> list[str] | None:
     """None unless there are several. Questions whose subtask nobody names are shared out like the rest."""
     names = set(known.values())
     prefixes = [str(name).rpartition(SUBTASK_MARK)[0] for name in questions]
@@ -221,10 +196,17 @@ def subtasks_of(questions: list[Id], known: Mapping[Id, str], warnings: list[str
     return found
 
 
-def lookalikes(kind: str, names: list[Id]) -> list[str]:
+def _lookalikes(kind: str, names: list[Id]) -> list[str]:
+    """A warning if two ids differ only in letter case or in what cannot be seen."""
     spellings: dict[str, Id] = {}
     for name in names:
-        key = unicodedata.normalize("NFKC", str(name)).casefold().removesuffix(".0").rstrip(".")
-        if "{" not in key and spellings.setdefault(key, name) != name:
+        key = "".join(each for each in str(name) if unicodedata.category(each) != "Cf")
+        if "{" in key:  # Templates are varied in case and spacing on purpose.
+            key = key.strip("\t\r\n")
+        else:
+            key = (
+                "".join(unicodedata.normalize("NFKC", key).casefold().split()).removesuffix(".0").rstrip(".")
+            )
+        if spellings.setdefault(key, name) != name:
             return [f"The {kind} {spellings[key]!r} and {name!r} were taken to be different."]
     return []

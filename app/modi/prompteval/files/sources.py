@@ -1,7 +1,6 @@
 """Tells what kind of score file each path is, and reads it. The small JSON formats are read here."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,21 +8,29 @@ from typing import Any
 from modi.errors import InputError
 from modi.prompteval.files import inspect_logs, lm_eval
 from modi.prompteval.files.promptfoo import read_promptfoo
-from modi.prompteval.files.reading import Entry, Reading, Source
+from modi.prompteval.files.reading import UNIT, Entry, Reading, Source
 from modi.prompteval.files.run_log import is_run_log, read_run_log
-from modi.prompteval.files.score_tables import HEADER_NAMES, PLAN_COLUMNS, read_tabular
+from modi.prompteval.files.score_tables import (
+    HEADER_NAMES,
+    may_hold_scores,
+    read_score_sheet,
+    read_score_table,
+)
 from modi.prompteval.files.task_logs import TaskLog, joined
 from modi.prompteval.matrix import to_matrix
 from modi.prompteval.requests import Evaluation, validated
 from modi.tables import (
     JSON_SUFFIXES,
+    Table,
     as_text,
     read_json_values,
     read_table,
-    read_text,
     table_from_json,
     to_id,
 )
+from modi.tables.reading import ALL_SHEETS, read_sheets
+
+_SCORE_SUFFIXES = (*JSON_SUFFIXES, ".eval", ".csv", ".tsv", ".xlsx", ".parquet")
 
 Lines = list[tuple[int, Any]]
 
@@ -58,46 +65,79 @@ class _Logs:
             return False
         return True
 
-    def sources(self, name: str | None, reading: Reading) -> list[Source]:
-        if not (logs := self.samples + inspect_logs.task_logs(self.inspected)):
-            if self.results:
-                raise InputError(
-                    f"{next(iter(self.results))} has only totals; give the samples_*.jsonl logs too"
-                )
-            return []
-        return joined(name or str(logs[0].path.resolve().parent), logs, reading.tasks)
+    def folder(self) -> str | None:
+        """That of the first log, if there is one."""
+        paths = [*(log.path for log in self.samples), *(path for path, _ in self.inspected)]
+        if self.results and not paths:
+            raise InputError(f"{next(iter(self.results))} has only totals; give the samples_*.jsonl logs too")
+        return str(paths[0].resolve().parent) if paths else None
+
+    def sources(self, folder: str, reading: Reading) -> list[Source]:
+        sources = joined(folder, self.samples + inspect_logs.task_logs(self.inspected), reading)
+        return [replace(source, reading=reading, stems=(Path(folder).name,)) for source in sources]
 
 
-def read_sources(paths: Sequence[Path], reading: Reading) -> list[Source]:
-    """A source for each file and each folder of harness logs. Logs given one by one make one source."""
-    sources, logs = [], _Logs()
-    for path in dict.fromkeys(paths):
-        if path.is_dir():
-            sources += _read_folder(path, reading)
-        elif is_run_log(path):
-            sources.append(read_run_log(path))
-        elif path.suffix.lower() not in (*JSON_SUFFIXES, ".eval"):
-            sources.append(_read_table(path, reading))
-        elif not logs.take(path, lines := _lines(path)):
-            sources.append(_read_json(path, lines, reading))
-    return sources + logs.sources(None, reading)
+def read_sources(paths: Sequence[Path], reading: Reading, shown: Callable[[str], str]) -> list[Source]:
+    """A source for each file, sheet and folder of logs. Logs given one by one make one source."""
+    paths, logs = list(dict.fromkeys(paths)), _Logs()
+    sources: list[Source] = []
+    for path in paths:
+        own = replace(reading, is_shared=reading.is_shared or len(paths) > 1).for_file(shown(str(path)))
+        with own.asking_about(shown(str(path))):
+            sources += _read_path(path, own, logs, shown)
+    if folder := logs.folder():
+        own = replace(reading, is_shared=reading.is_shared or bool(sources)).for_file(shown(folder))
+        sources += logs.sources(folder, own)
+    if not reading.is_shared:
+        _check_named_columns(sources, reading)
+    return sources
 
 
-def _read_table(path: Path, reading: Reading) -> Source:
-    # A filled plan has its header, whatever the file beside it lacks.
-    layout = (
-        replace(reading.layout, header=())
-        if reading.layout.header and has_plan_header(path)
-        else reading.layout
-    )
-    return read_tabular(read_table(path, HEADER_NAMES, layout), reading)
+def _read_path(path: Path, reading: Reading, logs: _Logs, shown: Callable[[str], str]) -> list[Source]:
+    """Nothing for a harness's log, which goes to `logs`."""
+    if reading.own.skip:
+        source = Source(str(path), [])
+    elif path.is_dir():
+        return _read_folder(path, reading)
+    elif is_run_log(path):
+        source = read_run_log(path)
+        reading = replace(reading, scale=UNIT, own=reading.own.model_copy(update={"scale": UNIT}))
+    elif path.suffix.lower() == ".parquet":
+        source = read_score_table(read_table(path, HEADER_NAMES, reading.layout), reading, path.stem)
+    elif path.suffix.lower() not in (*JSON_SUFFIXES, ".eval"):
+        return list(_read_sheets(path, reading, shown))
+    elif logs.take(path, lines := _lines(path)):
+        return []
+    else:
+        source = _read_json(path, lines, reading)
+    return [replace(source, reading=reading, stems=(path.stem,))]
 
 
-def has_plan_header(path: Path) -> bool:
-    return (
-        path.suffix.lower() == ".csv"
-        and tuple(re.findall(r"\w+", read_text(path).partition("\n")[0])[-3:]) == PLAN_COLUMNS
-    )
+def _read_sheets(path: Path, reading: Reading, shown: Callable[[str], str]) -> Iterator[Source]:
+    sheets = read_sheets(path, HEADER_NAMES, reading.layout, may_hold_scores)
+    # `merge` is about the sheets only where there is nothing else to merge.
+    if len(sheets) > 1 and reading.layout.sheet != ALL_SHEETS and (reading.is_shared or not reading.merge):
+        titles = [sheet.title for sheet in sheets]
+        raise InputError(
+            f"{path} has scores on several sheets: {', '.join(map(repr, titles))}. Choose with --sheet, "
+            "where '*' reads all: each is then a model, unless --merge makes them one evaluation",
+            option="sheet",
+            choices=titles,
+        )
+    for sheet in sheets:
+        stems = (sheet.title, path.stem) if sheet.title else (path.stem,)
+        own = replace(reading, is_shared=True).for_file(shown(sheet.name)) if sheet.title else reading
+        with own.asking_about(shown(sheet.name)):
+            source = Source(sheet.name, []) if own.own.skip else read_score_sheet(sheet, own, stems[0])
+        yield replace(source, reading=own, stems=stems)
+
+
+def _check_named_columns(sources: list[Source], reading: Reading) -> None:
+    """A name that is given for all tables must be a column of one."""
+    columns = list(dict.fromkeys(column for source in sources for column in source.columns))
+    table = Table("each file" if len(sources) > 1 else "the file", columns, [], reading.layout)
+    for role in reading.layout.columns.keys() - {"ignore"} if columns else ():
+        table.column_for(role)
 
 
 def _lines(path: Path) -> Lines:
@@ -105,37 +145,48 @@ def _lines(path: Path) -> Lines:
 
 
 def _read_folder(folder: Path, reading: Reading) -> list[Source]:
-    logs = _Logs()
-    if files := sorted(folder.rglob("samples_*.jsonl")):
-        logs.samples = [lm_eval.read_log(file, read_json_values(file), logs.results) for file in files]
-    for file in [] if files else sorted([*folder.rglob("*.eval"), *folder.rglob("*.json")]):
-        logs.take(file, _lines(file))
-    if not (sources := logs.sources(str(folder), reading)):
+    logs, others = _Logs(), []
+    samples = sorted(folder.rglob("samples_*.jsonl"))
+    logs.samples = [lm_eval.read_log(file, read_json_values(file), logs.results) for file in samples]
+    for file in sorted({*folder.rglob("*")} - {*samples, *logs.results}):
+        is_log = file.suffix == ".eval" or (file.suffix == ".json" and not samples)
+        if file.suffix.lower() in _SCORE_SUFFIXES and not (is_log and logs.take(file, _lines(file))):
+            others += [] if file.match("results*.json") else [file]
+    if not logs.folder():
         raise InputError(
             f"{folder} holds no samples_*.jsonl logs of lm-evaluation-harness, and none of Inspect"
+        )
+    sources = logs.sources(str(folder), reading)
+    if others:
+        sources[0].warnings.append(
+            f"{folder}: {len(others):,} files were left out, as they are no logs, such as {others[0].name}."
         )
     return sources
 
 
 def _read_json(path: Path, lines: Lines, reading: Reading) -> Source:
     name, whole = str(path), lines[0][1] if len(lines) == 1 else None
-    if source := read_promptfoo(name, [value for _, value in lines]) or read_other_log(path, lines):
+    if source := read_promptfoo(name, [value for _, value in lines]) or _read_other_log(path, lines):
         return source
     if isinstance(whole, list) and whole and all(isinstance(row, list) for row in whole):
-        return read_request(name, {"scores": whole})
+        return _read_request(name, {"scores": whole})
     if isinstance(whole, dict) and whole.keys() & {"scores", "observations", "prompts"}:
-        return read_request(name, whole)
+        return _read_request(name, whole)
     if isinstance(whole, dict) and whole:
         rows = list(whole.values())
         if all(isinstance(row, list) and not any(isinstance(cell, dict) for cell in row) for row in rows):
-            return read_request(name, {"prompts": list(whole), "scores": rows})
+            return _read_request(name, {"prompts": list(whole), "scores": rows})
         if all(isinstance(row, dict) for row in rows):
             lines = [(1, [{**row, "id": label} for label, row in whole.items()])]
-    return read_tabular(table_from_json(name, lines, HEADER_NAMES, reading.layout), reading)
+    table = table_from_json(name, lines, HEADER_NAMES, reading.layout)
+    is_one_object = isinstance(whole, dict) and lines[0][1] is whole and len(table.rows) == 1
+    if is_one_object and not (table.find(*HEADER_NAMES) or reading.layout.columns):
+        raise InputError(f"{name} holds no scores: it is one object, with no prompt, question or score")
+    return read_score_table(table, reading, path.stem)
 
 
-def read_request(name: str, body: dict[str, Any]) -> Source:
-    """Its scores are checked later, once they are on the unit scale."""
+def _read_request(name: str, body: dict[str, Any]) -> Source:
+    """The body of a request to the service. Its scores are checked later, once they are on the unit scale."""
     scores, observations = body.get("scores"), body.get("observations")
     blank = {key: body.get(key) for key in _MATRIX_FIELDS}
     if isinstance(scores, list):
@@ -173,8 +224,8 @@ def read_request(name: str, body: dict[str, Any]) -> Source:
     )
 
 
-def read_other_log(path: Path, lines: list[tuple[int, Any]]) -> Source | None:
-    """None if it is none of these."""
+def _read_other_log(path: Path, lines: list[tuple[int, Any]]) -> Source | None:
+    """HELM's, IFEval's or OpenAI Evals' log, of one prompt named after the file. None for any other."""
     items = (
         lines[0][1] if len(lines) == 1 and isinstance(lines[0][1], list) else [value for _, value in lines]
     )
@@ -204,8 +255,10 @@ def _add(source: Source, number: int, question: Any, metrics: dict[str, Any]) ->
 
 
 def _helm(items: list[Any], source: Source) -> None:
+    if num_perturbed := sum(bool(item.get("perturbation")) for item in items):
+        source.warnings.append(f"{source.name}: {num_perturbed:,} perturbed instances were left out.")
     for number, item in enumerate(items, 1):
-        if not item.get("perturbation"):  # Those are other questions.
+        if not item.get("perturbation"):
             stats = [stat for stat in item["stats"] if not stat["name"].get("perturbation")]
             _add(
                 source,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from modi.errors import InputError
-from modi.prompteval.files.reading import Entry, Source, natural_order
+from modi.prompteval.files.reading import Entry, Reading, Source, natural_order
 from modi.prompteval.ids import UNNAMED, qualified
 from modi.prompteval.requests import MAX_QUESTIONS, Id
 from modi.tables import to_id
@@ -19,18 +19,22 @@ Split = dict[str, tuple[str, str]]  # A prompt and a subtask for each task.
 
 @dataclass
 class TaskLog:
+    """One log of a harness."""
+
     path: Path
     task: str
     entries: list[Entry]  # Their prompts are not known yet.
     documents: dict[Id, Any]  # What shows that two logs mean the same question by an id.
     model: str = ""
     all_ids: range = range(0)  # The ids of the task's questions, if its size is known and they are numbered.
+    dataset: str = ""  # The same for tasks that draw on the same documents, where the harness tells.
+    extra_metrics: tuple[str, ...] = ()
     warnings: list[str] = field(default_factory=list)
 
 
-def joined(name: str, logs: Sequence[TaskLog], pattern: str | None) -> list[Source]:
+def joined(name: str, logs: Sequence[TaskLog], reading: Reading) -> list[Source]:
     """A source for each model."""
-    split = _by_pattern(logs, pattern) if pattern else _by_documents(name, logs)
+    split = _by_pattern(logs, reading.tasks) if reading.tasks else _by_documents(name, logs, reading)
     models = defaultdict(list)
     for log in logs:
         models[log.model].append(log)
@@ -41,6 +45,7 @@ def _source(name: str, model: str, logs: list[TaskLog], split: Split, is_one_of_
     source = Source(
         name, [], model, warnings=list(dict.fromkeys(text for log in logs for text in log.warnings))
     )
+    source.extra_metrics = tuple({metric for log in logs for metric in log.extra_metrics})
     named: dict[str, set[Id]] = defaultdict(set)
     for log, prompt in zip(logs, map(to_id, _prompt_names(logs, split)), strict=True):
         subtask = split[log.task][1]
@@ -87,22 +92,44 @@ def _by_pattern(logs: Sequence[TaskLog], pattern: str) -> Split:
     return split
 
 
-def _by_documents(name: str, logs: Sequence[TaskLog]) -> Split:
-    """Tasks are templates, unless one id means different documents. Then the names must show the subtasks."""
+def _by_documents(name: str, logs: Sequence[TaskLog], reading: Reading) -> Split:
+    """Tasks are templates if they are on the same documents. If not, the names must show the subtasks."""
     tasks = list(dict.fromkeys(log.task for log in logs))
     templates: Split = {task: (task, "") for task in tasks}
-    if len(tasks) == 1 or not _clash(logs, templates):
+    are_listed = isinstance(reading.prompts, Sequence) and set(tasks) <= set(map(str, reading.prompts))
+    groups, has_clash = _linked_tasks(logs), _clash(logs, templates)
+    if len(tasks) == 1 or (not has_clash and (are_listed or len(groups) == 1)):
         return templates
     for split in sorted(_splits(tasks), key=_counts):
-        if _counts(split)[0] < len(tasks) and not _clash(logs, split):
+        subtasks = [{split[task][1] for task in group} for group in groups]
+        fits_groups = has_clash or _counts(split)[0] == len(groups) == sum(map(len, subtasks))
+        if _counts(split)[0] < len(tasks) and fits_groups and not _clash(logs, split):
             return split
+    first, second = tasks[:2] if has_clash else (min(groups[0]), min(groups[1]))
+    problem = "have different documents" if has_clash else "share no document"
     raise InputError(
-        f"{name}: tasks such as {tasks[0]!r} and {tasks[1]!r} have different documents. Say how their names "
+        f"{name}: tasks such as {first!r} and {second!r} {problem}. Say how their names "
         "are made with --tasks: {prompt} if each is a template, {subtask} if each is a subtask, or a pattern "
         "such as mmlu_{prompt}_{subtask}",
         option="tasks",
         choices=["{prompt}", "{subtask}"],
     )
+
+
+def _linked_tasks(logs: Sequence[TaskLog]) -> list[set[str]]:
+    """Groups of tasks that are linked by a dataset or by documents in common."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    holders = defaultdict(set)
+    for log in logs:
+        holders["dataset", log.dataset or log.task].add(log.task)
+        for question, document in log.documents.items():
+            holders[str(question), str(document)].add(log.task)
+    groups = DisjointSet(log.task for log in logs)
+    for first, *others in holders.values():
+        for other in others:
+            groups.merge(first, other)
+    return list(groups.subsets())
 
 
 def _counts(split: Split) -> tuple[int, int]:

@@ -2,15 +2,16 @@
 
 import re
 from base64 import b64decode
+from collections import Counter
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from tempfile import mkdtemp
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from modi.errors import InputError
-from modi.prompteval.files.reading import Orientation, Reading
+from modi.prompteval.files.reading import FileChoices, Reading, ReadingChoices, check_file_names
 from modi.prompteval.files.scores import read_scores
 from modi.prompteval.requests import MAX_MODELS, MAX_PROMPTS, MAX_QUESTIONS, validated
 from modi.tables import Layout
@@ -41,22 +42,13 @@ class ScoreFile(_Documented):
     """The file's bytes in base64."""
 
 
-class ReadRequest(_Documented):
+class ReadRequest(ReadingChoices):
     files: list[ScoreFile] = Field(min_length=1, max_length=MAX_PROMPTS, fail_fast=True)
-    metric: str | None = None
-    """Which metric to read, if the files have several. Likewise `filter`, `provider`, `model` and `sheet`."""
-    filter: str | None = None
+    by_file: dict[str, FileChoices] = Field(default={}, max_length=MAX_PROMPTS)
+    """Choices for single files, each under the name that an error's `file` or a reply's `files` has."""
     provider: str | None = None
     model: str | None = None
-    sheet: str | None = None
-    scale: tuple[float, float] = (0, 1)
-    """The lowest mark and the highest."""
-    rows: Orientation | None = None
-    """What the rows of a matrix are, if its header does not say."""
-    columns: dict[Literal["prompt", "question", "score", "model", "subtask", "ignore"], str] = {}
-    """The column for each role, where a table has its own names for them."""
-    header: list[str] = Field(default=[], max_length=MAX_QUESTIONS + 1, fail_fast=True)
-    """The columns' names, if a table has no header."""
+    """Which model to read, if the files have several. Likewise `provider`."""
     tasks: str | None = Field(default=None, max_length=200)
     """How a harness's tasks are named, such as `mmlu_{prompt}_{subtask}`."""
     compare: bool = False
@@ -74,6 +66,10 @@ class ModelReply(_Documented):
     body: dict[str, Any]
     """The body for `/eval/estimate`."""
     warnings: list[str]
+    model: str
+    """The model's name. Cells that have it in a column `model` are merged into these scores."""
+    files: list[str]
+    """The files and sheets that they came from."""
 
 
 class ReadReply(ModelReply):
@@ -92,17 +88,18 @@ def run_read(temporary: Path, body: bytes) -> bytes:
         layout=Layout(
             {str(role): name for role, name in request.columns.items()}, request.header, request.sheet
         ),
+        scale=request.scale or (0, 1),
+        by_file=request.by_file,
         **request.model_dump(
-            include={"metric", "filter", "scale", "rows", "tasks", "merge", "repeats", "prompts", "questions"}
+            include={"metric", "filter", "rows", "tasks", "merge", "repeats", "prompts", "questions"}
         ),
     )
     # A job whose worker was killed runs again, and must not meet its own files.
     folder = Path(mkdtemp(dir=temporary)).resolve() / _UPLOAD
-    folder.mkdir()
+    paths = _save(request.files, folder)
+    check_file_names("by_file", request.by_file, [_without(folder, str(path)) for path in (folder, *paths)])
     try:
-        models = read_scores(
-            [_save(file, folder) for file in request.files], reading, partial(_without, folder)
-        )
+        models = read_scores(paths, reading, partial(_without, folder))
     except InputError as error:
         raise InputError(_reworded(error.message, folder), **error.details) from None
     if len(models) > (MAX_MODELS if request.compare else 1):
@@ -112,33 +109,43 @@ def run_read(temporary: Path, body: bytes) -> bytes:
             choices=list(models),
         )
     replies = {
-        name: ModelReply(body=scores.fields, warnings=[_reworded(text, folder) for text in scores.warnings])
+        name: ModelReply(
+            body=scores.fields,
+            warnings=[_reworded(text, folder) for text in scores.warnings],
+            model=name,
+            files=scores.files,
+        )
         for name, scores in models.items()
     }
     reply = ReadReply(**dict(next(iter(replies.values()))), models=replies if len(replies) > 1 else {})
     return _without(folder, reply.model_dump_json()).encode()
 
 
-def _save(file: ScoreFile, folder: Path) -> Path:
-    path = folder / file.name
-    try:
-        with path.open("xb") as saved:
-            saved.write(b64decode(file.content, validate=True))
-    except FileExistsError:
-        raise InputError(f"files: two are named {file.name!r}; rename one") from None
-    except OSError as error:
-        raise InputError(f"files: {file.name!r} cannot be saved: {error.strerror}") from None
-    except ValueError:
-        raise InputError(f"files: the content of {file.name!r} is not base64") from None
-    return path
+def _save(files: list[ScoreFile], folder: Path) -> list[Path]:
+    """A second file of the same name goes in a folder `(2)`, since the readers take meaning from names."""
+    paths, seen = [], Counter[str]()
+    for file in files:
+        seen[key := file.name.casefold()] += 1
+        paths.append(path := folder / (f"({seen[key]})" if seen[key] > 1 else "") / file.name)
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with path.open("xb") as saved:
+                saved.write(b64decode(file.content, validate=True))
+        except OSError as error:
+            raise InputError(f"files: {file.name!r} cannot be saved: {error.strerror}") from None
+        except ValueError:
+            raise InputError(f"files: the content of {file.name!r} is not base64") from None
+    return paths
 
 
 def _without(folder: Path, text: str) -> str:
     """The readers quote paths, in messages and in some ids; the caller knows only the files' names."""
+    text = re.sub(rf"{re.escape(str(folder))}/(\(\d+\))/", r"\1 ", text)
     return text.replace(f"{folder}/", "").replace(str(folder), _UPLOAD)
 
 
 def _reworded(message: str, folder: Path) -> str:
     """The readers name the command line's flags; here they are fields, and none can be repeated."""
     message = _COLUMN_FLAG.sub(r"`columns.\1`", _without(folder, message))
-    return _FLAG.sub(r"`\1`", message).removesuffix(" (repeat it to compare them)")
+    message = re.sub(r"(\(for this file alone, )--for .*", r"\1under `by_file`)", message, flags=re.S)
+    return _FLAG.sub(r"`\1`", message).replace(" (repeat it to compare them)", "")

@@ -2,7 +2,7 @@
 import { html } from "../dom.js";
 import * as format from "../format.js";
 import { badge, card, table } from "../parts.js";
-import { change, figure, nameOf } from "./cells.js";
+import { change, figure, namer } from "./cells.js";
 
 export function subtasksCard({ subtasks, macro_average: macro, mean, mean_interval: interval }) {
   if (!subtasks.length) return null;
@@ -11,6 +11,7 @@ export function subtasksCard({ subtasks, macro_average: macro, mean, mean_interv
     { id: "All, each question alike", mean: { value: mean, ...interval } },
     { id: "All, each subtask alike", mean: macro.mean },
   ];
+  const nameOf = namer(rows.map(({ id }) => id));
   const columns = [
     { title: "Subtask", cell: ({ id }) => nameOf(id) },
     { title: "Mean accuracy", kind: "number", cell: (row) => figure(row.mean) },
@@ -22,8 +23,9 @@ export function subtasksCard({ subtasks, macro_average: macro, mean, mean_interv
 export function factorsCard({ factors }) {
   if (!factors.length) return null;
   const rows = factors.flatMap((factor) => factor.choices.map((choice, at) => ({ ...choice, of: at ? null : factor })));
+  const nameOf = namer(rows.map(({ choice }) => choice));
   const columns = [
-    { title: "Factor", cell: ({ of }) => of && html("span", nameOf(of.factor.replaceAll("_", " ")), " ", of.matters && badge("matters")) },
+    { title: "Factor", cell: ({ of }) => of && html("span", html("bdi.whole-name", of.factor.replaceAll("_", " ")), " ", of.matters && badge("matters")) },
     { title: "Choice", cell: ({ choice }) => nameOf(choice) },
     { title: "Points gained", kind: "number", cell: ({ effect }) => change(effect) },
   ];

@@ -2,7 +2,7 @@
 import { fill, html } from "../dom.js";
 import * as format from "../format.js";
 import { button, card, table } from "../parts.js";
-import { barsFor, change, nameOf } from "./cells.js";
+import { MAX_OPTION_CHARACTERS, barsFor, change, namer, shortNames } from "./cells.js";
 import { intervalName } from "./summary.js";
 
 const NUM_SHOWN = 12;
@@ -16,34 +16,47 @@ const ORDERS = {
   "most cut or failed first": (a, b) => numMishaps(b) - numMishaps(a),
 };
 
+let kept; // what the user chose, which outlasts a new estimate
+
+export function resetRanking() {
+  kept = { search: "", order: "best first", showsAll: false };
+}
+
 export function rankingCard(estimate, texts, chooseBaseline) {
   const ranked = estimate.prompts
     .map((prompt, at) => ({ ...prompt, text: texts?.[at] ?? "" }))
     .toSorted((a, b) => b.estimate - a.estimate)
     .map((prompt, at) => ({ ...prompt, value: prompt.estimate, rank: at + 1 }));
   const holder = html("div");
-  const search = html("input", { type: "search", oninput: show });
+  const ids = estimate.prompts.map(({ id }) => id);
+  const names = { id: namer(ids), text: namer(ranked.map(({ text }) => oneLine(text)), 40) };
+  const search = html("input", { type: "search", value: kept.search, oninput: show, "data-key": "search" });
   const orders = Object.keys(ORDERS).slice(0, estimate.bounds ? undefined : -1);
-  const order = html("select", { onchange: show }, orders.map((name) => html("option", name)));
+  const order = html(
+    "select",
+    { onchange: show, "data-key": "order" },
+    orders.map((name) => html("option", { selected: name === kept.order }, name)),
+  );
+  const short = shortNames(ids, MAX_OPTION_CHARACTERS);
   const baseline = html(
     "select",
-    { onchange: () => chooseBaseline(estimate.prompts[baseline.value]?.id) },
-    estimate.baseline == null && html("option", { value: "" }, "no prompt"),
-    estimate.prompts.map(({ id }, at) => html("option", { value: at, selected: id === estimate.baseline }, String(id))),
+    { onchange: () => chooseBaseline(ids[baseline.value]), "data-key": "baseline" },
+    (estimate.baseline == null || !ids.includes("original")) && html("option", { value: "" }, "no prompt"),
+    ids.map((id, at) => html("option", { value: at, selected: id === estimate.baseline }, short.get(id))),
   );
-  let showsAll = false;
   const toggle = button("", () => {
-    showsAll = !showsAll;
+    kept.showsAll = !kept.showsAll;
     show();
   });
 
   function show() {
+    const { showsAll } = Object.assign(kept, { search: search.value, order: order.value });
     const wanted = search.value.trim().toLowerCase();
     const found = ranked.filter(({ id, text }) => `${id} ${text}`.toLowerCase().includes(wanted)).sort(ORDERS[order.value]);
     const rows = showsAll ? found : found.slice(0, NUM_SHOWN);
     fill(
       holder,
-      rows.length ? table(`Prompts, ${order.value}`, columnsFor(rows, estimate), rows) : html("p.note", "No prompt has that in its name or its text."),
+      rows.length ? table(`Prompts, ${order.value}`, columnsFor(rows, estimate, names), rows) : html("p.note", "No prompt has that in its name or its text."),
     );
     toggle.hidden = found.length <= NUM_SHOWN;
     toggle.ariaExpanded = showsAll;
@@ -60,10 +73,16 @@ export function rankingCard(estimate, texts, chooseBaseline) {
   return card("Prompts", advice, ranked.length > 1 && controls, holder, html("div.row", toggle));
 }
 
-function columnsFor(rows, estimate) {
+function columnsFor(rows, estimate, names) {
   const bar = barsFor(rows);
   const hasBaseline = estimate.baseline != null;
   const mishaps = (row) => MISHAPS.filter((kind) => row[kind]).map((kind) => `${format.whole(row[kind])} ${kind}`);
+  // A narrow screen has no room for these columns, and shows them under the name.
+  const optional = (row) => [
+    hasBaseline && format.interval(row),
+    estimate.band && `${format.share(row.p_best)} chance best`,
+    `${format.whole(row.observed)} scored`,
+  ];
   return [
     {
       title: "Prompt",
@@ -73,9 +92,10 @@ function columnsFor(rows, estimate) {
           html("span.note", row.rank),
           html(
             "span",
-            nameOf(row.id),
+            names.id(row.id),
             numMishaps(row) > 0 && html("small.mishaps", mishaps(row).join(", ")),
-            row.text !== "" && row.text !== row.id && html("small.basis", nameOf(oneLine(row.text), 40)),
+            row.text !== "" && row.text !== row.id && html("small.basis", names.text(oneLine(row.text))),
+            html("small.basis.narrow-only", optional(row).filter(Boolean).join(" · ")),
           ),
         ),
     },

@@ -4,13 +4,13 @@ import * as format from "../format.js";
 import { card, figures, legend, table } from "../parts.js";
 import { axes, plot } from "../plot/frame.js";
 import { linear, shareRange } from "../plot/scales.js";
-import { nameOf, seriesClass } from "./cells.js";
+import { namer, seriesClass } from "./cells.js";
 
 const MAX_HEADLINE_CHARACTERS = 24;
 const ENDS_NOTE =
   "The curve's ends lie beyond those in the table of prompts. Some prompt is probably that good, or that " +
   "poor; but while it is unsure which, each prompt's own estimate stays nearer the mean.";
-const points = (share) => (share * 100).toFixed(1);
+export const points = (share) => (share * 100).toFixed(1);
 export const intervalName = ({ level }) => `${format.roughPercent(level)} interval`;
 
 export function headline(estimate) {
@@ -19,15 +19,16 @@ export function headline(estimate) {
   const worst = prompts.reduce((a, b) => (b.estimate < a.estimate ? b : a));
   const numScored = prompts.reduce((sum, { observed }) => sum + observed, 0);
   const size = `${format.count(prompts.length, "prompt")} × ${format.count(numQuestions, "question")}`;
+  const nameOf = namer(prompts.map(({ id }) => id), MAX_HEADLINE_CHARACTERS);
   return figures(
     ["Mean accuracy", format.percent(mean), format.interval(estimate.mean_interval)],
     ["Spread (s.d.)", `${points(spread)} points`, format.interval(estimate.spread_interval, points)],
     [
       "Likeliest best prompt",
-      nameOf(best.id, MAX_HEADLINE_CHARACTERS),
+      nameOf(best.id),
       best.p_best != null && `${format.share(best.p_best)} chance`,
     ],
-    ["Worst prompt", nameOf(worst.id, MAX_HEADLINE_CHARACTERS), format.percent(worst.estimate)],
+    ["Worst prompt", nameOf(worst.id), format.percent(worst.estimate)],
     ["Cells scored", format.whole(numScored), `of ${size}`],
   );
 }

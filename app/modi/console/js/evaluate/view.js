@@ -3,7 +3,17 @@ import { call, newestOnly } from "../api.js";
 import { announce, byId, download, fill, html } from "../dom.js";
 import { button, empty, loading, problem } from "../parts.js";
 import { EXAMPLE_NOTE, exampleFile } from "./example.js";
-import { currentReading, inOwnWords, questionAbout, resetReading, resetScaleAfter } from "./reading.js";
+import { resetRanking } from "./ranking.js";
+import {
+  answerAgain,
+  currentReading,
+  inOwnWords,
+  listFiles,
+  questionAbout,
+  resetReading,
+  resetScaleAfter,
+  waysBack,
+} from "./reading.js";
 import { results } from "./results.js";
 
 // The service takes less by default; this only keeps the tab from running out of memory first.
@@ -30,8 +40,14 @@ async function read(signal) {
   }
   // Read once: a browser cannot read a chosen file again after it has been edited.
   encoded ??= Promise.all(files.map(async (file) => ({ name: file.name, content: await base64Of(file) })));
-  const reply = await call("eval/read", { files: await encoded, ...currentReading(), compare: true }, signal);
-  return Object.keys(reply.models).length ? reply.models : { "": reply };
+  for (;;) {
+    try {
+      const reply = await call("eval/read", { files: await encoded, ...currentReading(), compare: true }, signal);
+      return Object.keys(reply.models).length ? reply.models : { "": reply };
+    } catch (error) {
+      if (signal.aborted || !answerAgain(error)) throw error;
+    }
+  }
 }
 
 /** A comparison, which for one model has just that model. */
@@ -45,17 +61,31 @@ async function estimate(signal) {
   return { models: { "": await call("eval/estimate", bodies[0][1], signal) } };
 }
 
+/** Shows a result or a question. The focus stays on its control, or goes to what took its place. */
+function show(content, hadFocus) {
+  const active = document.activeElement;
+  const { key } = active.dataset;
+  fill(panel, content);
+  listFiles(models ? Object.values(models).flatMap((model) => model.files) : undefined);
+  if (active.isConnected && !(hadFocus && active === document.body)) return;
+  const same = key && [...view.querySelectorAll("[data-key]")].find((control) => control.dataset.key === key);
+  (same || panel.querySelector("[role=alert] button") || panel).focus({ preventScroll: true });
+  if (same?.type === "search") same.setSelectionRange(active.selectionStart, active.selectionEnd);
+}
+
 async function update() {
   const signal = newest();
+  const hadFocus = panel.contains(document.activeElement);
   panel.ariaBusy = true;
   if (!panel.querySelector(".plot")) fill(panel, html("div.card.placeholder", loading("Estimating…")));
   try {
     models ??= await read(signal);
-    fill(panel, results(await estimate(signal), models, files.length, chooseBaseline));
+    show(results(await estimate(signal), models, chooseBaseline), hadFocus);
     announce("The estimate is ready.");
   } catch (error) {
     if (signal.aborted) return;
-    fill(panel, questionAbout(error, files.length) ?? problem({ message: inOwnWords(error.message) }, remedy(error)));
+    const message = inOwnWords(error.message);
+    show(questionAbout(error) ?? problem({ message }, html("div.row", remedy(error), waysBack(error))), hadFocus);
     panel.firstChild.scrollIntoView({ block: "nearest" });
   }
   panel.ariaBusy = false;
@@ -75,11 +105,18 @@ function chooseBaseline(id) {
   update();
 }
 
+/** The service numbers files of one name in order, and a plan must find its file again under that number. */
+function olderFirst(list) {
+  const place = (file) => list.findIndex(({ name }) => name === file.name);
+  return list.toSorted((a, b) => place(a) - place(b) || a.lastModified - b.lastModified);
+}
+
 function open(chosen, ...note) {
   if (!chosen.length) return;
   const namesOf = (list) => [...list].map(({ name }) => name).join("/");
   if (!isCorrection || namesOf(chosen) !== namesOf(files)) resetReading();
-  [files, encoded, models, baseline, isCorrection] = [[...chosen], null, null, undefined, false];
+  [files, encoded, models, baseline, isCorrection] = [olderFirst([...chosen]), null, null, undefined, false];
+  resetRanking();
   byId("source-name").textContent = files.length > 1 ? `${files.length} files` : files[0].name;
   fill(byId("source-note"), note.length ? note : "Drop other files here to replace the scores.");
   byId("evaluate-options").hidden = false;
@@ -95,6 +132,7 @@ fill(
     "A few hundred scored answers are enough to begin. The service keeps none of your files.",
   ),
 );
+panel.tabIndex = -1;
 byId("choose-files").addEventListener("click", () => picker.click());
 picker.addEventListener("change", () => {
   open(picker.files);
