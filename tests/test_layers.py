@@ -17,7 +17,6 @@ LAYERS = [
     {"engine"},
     {"pool", "pool_file"},
     {"fusion", "pool_parts"},
-    {"rankers"},
     {"router"},
     {"providers"},
     {"config", "reply", "prompteval", "questions"},

@@ -17,13 +17,13 @@ from modi.budget.pace import Pacers
 from modi.config import FuserConfig, ModelConfig, PoolConfig
 from modi.errors import ConfigError
 from modi.fusion.base import Fuser
+from modi.fusion.ranker import Ranker
 from modi.fusion.synthesize import Synthesize
 from modi.policies.forecast import Prediction, prior_forecast, prior_quality
 from modi.pool_parts import SharedParts, stamp
 from modi.providers.base import Provider
 from modi.providers.remote import RemoteProvider
 from modi.providers.transport import open_session
-from modi.rankers.ranker import Ranker
 from modi.router.base import Predictor
 from modi.runtime import threads
 

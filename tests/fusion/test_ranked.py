@@ -5,7 +5,7 @@ from tokenizers import Tokenizer
 
 from modi.config import PoolConfig
 from modi.fusion.gen_fuser.model import FuserModel
-from modi.rankers.network import RankingNetwork
+from modi.fusion.ranking_networks import RankingNetwork
 from tests.support.fuser import SMALL_T5
 from tests.support.rankers import CROSS_ENCODER, build_pair_rm
 from tests.support.service import AMPLE, pool_of, service

@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoConfig, AutoTokenizer
 
-from modi.rankers.pairwise import PairRM
+from modi.fusion.ranking_networks import PairRM
 from tests.support.tiny_deberta import build_deberta
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -21,6 +21,14 @@ from modi.runtime.bulk import off_loop_if_large
 _LOADING = "it is still loading"
 _UNSIZED = "it has no `params`, so a budget in FLOPs cannot price it"
 _UNCAPPED = "its provider bills thinking beyond any cap"
+MAX_COUNTING_S = 2.0
+# The upper bound serves in place of a count when it could waste no more than these shares.
+NEGLIGIBLE_BUDGET_SHARE = 0.02
+NEGLIGIBLE_CONTEXT_SHARE = 0.1
+# Where a prompt cannot be counted, the answer leaves this many times its typical count free in the context.
+CONTEXT_ALLOWANCE = 1.5
+# A prompt whose typical count is this many contexts cannot fit, and would only keep a tokenizer busy.
+HOPELESS_CONTEXTS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,16 +97,6 @@ def _nothing_to_ask(skipped: Mapping[str, str]) -> ModiError:
     if any(why.startswith(_UNCAPPED) for why in skipped.values()):
         return InputError(f"budget: no model can be held within it ({reasons}).", param="budget")
     return PromptTooLongError(f"prompt: it is too long for every model ({reasons}). Shorten it.")
-
-
-MAX_COUNTING_S = 2.0
-# The upper bound serves in place of a count when it could waste no more than these shares.
-NEGLIGIBLE_BUDGET_SHARE = 0.02
-NEGLIGIBLE_CONTEXT_SHARE = 0.1
-# Where a prompt cannot be counted, the answer leaves this many times its typical count free in the context.
-CONTEXT_ALLOWANCE = 1.5
-# A prompt whose typical count is this many contexts cannot fit, and would only keep a tokenizer busy.
-HOPELESS_CONTEXTS = 4
 
 
 async def options_for(

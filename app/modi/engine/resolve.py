@@ -14,7 +14,7 @@ from modi.engine.caller import Caller
 from modi.errors import InputError, NotAllowedError
 from modi.fusion.base import Fuser
 from modi.fusion.picking import AutoFuser, Select, Vote
-from modi.fusion.ranked import Ranked
+from modi.fusion.ranker import Ranked
 from modi.policies.base import Policy
 from modi.policies.registry import POLICIES
 from modi.pool import Pool, PoolModel

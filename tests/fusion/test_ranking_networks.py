@@ -5,9 +5,8 @@ import transformers
 from modi.config import RankerConfig
 from modi.core.chat_format import read_chat
 from modi.errors import ConfigError
-from modi.rankers.pairwise import Pairwise
-from modi.rankers.pointwise import Pointwise
-from modi.rankers.ranker import Ranker
+from modi.fusion.ranker import Ranker
+from modi.fusion.ranking_networks import Pairwise, Pointwise
 from tests.support.messages import user_message
 from tests.support.rankers import CROSS_ENCODER, build_pair_rm
 
@@ -19,7 +18,7 @@ ANSWERS = ["4", "It is five.", "Four, of course!"]
 def in_float32():
     """Only float32 gives the same numbers on every processor."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("modi.rankers.network.has_fast_bfloat16", lambda device: False)
+        patch.setattr("modi.fusion.ranking_networks.has_fast_bfloat16", lambda device: False)
         yield
 
 

@@ -1,6 +1,7 @@
-"""A ranking model in service: what its work costs, and the work itself, off the event loop."""
+"""A ranking model in service, and the fuser that has it score the answers first."""
 
 import asyncio
+import logging
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,17 @@ from typing import TYPE_CHECKING
 from modi.budget.cost import Cost, total
 from modi.config import RankerConfig
 from modi.core.conversation import Conversation
+from modi.fusion.base import Fused, Fuser, FusionError, FusionJob
 from modi.router.base import Work
 from modi.runtime.batching import Batcher
 from modi.runtime.checkpoints import download_weights, loading
 
 if TYPE_CHECKING:
-    from modi.rankers.network import RankingNetwork, Row
+    from modi.fusion.ranking_networks import RankingNetwork, Row
+
+MIN_WINDOW = 64
+
+logger = logging.getLogger(__name__)
 
 
 class Ranker:
@@ -64,8 +70,7 @@ def _load(config: RankerConfig) -> "RankingNetwork":
     with loading(config.model):
         from transformers import AutoConfig
 
-        from modi.rankers.pairwise import Pairwise
-        from modi.rankers.pointwise import Pointwise
+        from modi.fusion.ranking_networks import Pairwise, Pointwise
 
         kind = (
             Pairwise
@@ -76,3 +81,46 @@ def _load(config: RankerConfig) -> "RankingNetwork":
         # A trial finds a model that loads but cannot run, and spares the first request the warming up.
         network.run(network.rows(Conversation.of_prompt("Why?"), ["Because.", "No."], network.window)[:1])
         return network
+
+
+class Ranked(Fuser):
+    writes_text = True  # it writes none, but needs time and budget kept back as a writer does
+
+    def __init__(self, ranker: Ranker, fuser: Fuser, nominal_answer_tokens: int) -> None:
+        self._ranker, self._fuser, self._answer_tokens = ranker, fuser, nominal_answer_tokens
+
+    def worst_case(self, conversation: Conversation, num_answers: int) -> Cost:
+        ranking = self._ranker.typical_cost(conversation, num_answers, self._answer_tokens)
+        return total([ranking, self._fuser.worst_case(conversation, num_answers)])
+
+    async def fuse(self, job: FusionJob) -> Fused:
+        job.require_time()
+        try:
+            scores, window = await self._score(job)
+        except FusionError:
+            raise
+        except Exception as error:  # out of memory, or a chat template that refuses the conversation
+            logger.exception("ranking failed", extra={"fields": {"request_id": job.request_id}})
+            raise FusionError(f"the ranker failed: {str(error)[:200]}") from error
+        scored = [replace(answer, score=score) for answer, score in zip(job.answers, scores, strict=True)]
+        job.note_scores({answer.model: score for answer, score in zip(job.answers, scores, strict=True)})
+        best_first = sorted(scored, key=lambda answer: answer.rank, reverse=True)
+        fused = await self._fuser.fuse(replace(job, answers=best_first))
+        limited = f", reading the {window} tokens a pass that the budget paid for"
+        note = f"The ranker scored the answers{limited if window < self._ranker.window else ''}."
+        return replace(fused, reason=f"{note} {fused.reason}")
+
+    async def _score(self, job: FusionJob) -> tuple[list[float], int]:
+        """Halves the window until the budget pays for both the ranker and the fuser that follows it."""
+        ledger, window = job.ledger, self._ranker.window
+        room = ledger.remaining - ledger.limit.weigh(
+            self._fuser.worst_case(job.conversation, len(job.answers))
+        )
+        while True:
+            work = await self._ranker.score(job.conversation, [answer.text for answer in job.answers], window)
+            if ledger.limit.weigh(work.cost) <= max(room, 0) or window // 2 < MIN_WINDOW:
+                break
+            window //= 2
+        if not ledger.reserve("predictor", work.cost):
+            raise FusionError("the budget left does not pay for the ranker")
+        return await work.run(), window

@@ -1,0 +1,209 @@
+"""The networks that rank answers: reward models and cross-encoders one at a time, PairRM in pairs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import permutations
+from typing import Any
+
+import torch
+from transformers import (
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    DebertaV2Model,
+    DebertaV2PreTrainedModel,
+)
+
+from modi.budget.cost import CostModel
+from modi.core.conversation import Conversation
+from modi.errors import ConfigError
+from modi.providers.shape import count_params
+from modi.runtime.checkpoints import best_device, has_fast_bfloat16
+from modi.runtime.control_text import escaper
+
+Row = dict[str, list[int]]  # the inputs of one pass, by the model's names for them
+
+MAX_CHARS_PER_TOKEN = 12  # text beyond this is never tokenized
+MAX_GPU_BATCH_SIZE = 16
+# Of the published window, the prompt may take 1,224 tokens.
+WINDOW, SOURCE_TOKENS = 2048, 1224
+# The mark that opens each of a pass's three parts, by the config's key for its id.
+_MARKS = {
+    "source_prefix_id": "<|source|>",
+    "cand1_prefix_id": "<|candidate1|>",
+    "cand2_prefix_id": "<|candidate2|>",
+}
+
+
+class RankingNetwork(ABC):
+    answers_per_pass = 1
+
+    def __init__(self, model_id: str, architecture: Any, max_tokens: int) -> None:
+        device = best_device()
+        dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
+        model, report = architecture.from_pretrained(model_id, dtype=dtype, output_loading_info=True)
+        if missing := report["missing_keys"]:
+            raise ConfigError(
+                f"{model_id!r} has no weights for {min(missing)}, so its scores would be random; "
+                "name a reward model, a cross-encoder or PairRM"
+            )
+        self._model: Any = model.to(device).eval()
+        self._tokenizer: Any = AutoTokenizer.from_pretrained(model_id)
+        added = self._tokenizer.added_tokens_decoder.values()
+        self._escape = escaper(token.content for token in added if len(token.content.strip()) > 1)
+        config = model.config.get_text_config()
+        self.cost_model = CostModel(count_params(model), config.num_hidden_layers, config.hidden_size)
+        self.window = max_tokens
+        self._pad = getattr(config, "pad_token_id", None)
+        # On a CPU a batch saves nothing, and a pass that has begun cannot be cancelled.
+        self.max_batch_size = MAX_GPU_BATCH_SIZE if device.type == "cuda" and self._pad is not None else 1
+
+    @abstractmethod
+    def rows(self, conversation: Conversation, answers: Sequence[str], window: int) -> list[Row]:
+        """The passes that score these answers, each of at most `window` tokens."""
+
+    def scores(self, logits: Sequence[float], num_answers: int) -> list[float]:
+        """One for each answer, from one logit for each row. Higher is better."""
+        return list(logits)
+
+    @abstractmethod
+    def _logits(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        """One for each row of a padded batch."""
+
+    @torch.inference_mode()
+    def run(self, rows: list[Row]) -> list[float]:
+        width = max(len(row["input_ids"]) for row in rows)
+        rows = [{**row, "attention_mask": [1] * len(row["input_ids"])} for row in rows]
+
+        def padded(name: str) -> torch.Tensor:
+            filler = (self._pad or 0) if name == "input_ids" else 0
+            values = [row[name] + [filler] * (width - len(row[name])) for row in rows]
+            return torch.tensor(values, device=self._model.device)
+
+        logits: list[float] = self._logits({name: padded(name) for name in rows[0]}).float().tolist()
+        return logits
+
+    def _start_of(self, text: str, window: int) -> str:
+        return self._escape(text[: window * MAX_CHARS_PER_TOKEN])
+
+    def _end_of(self, text: str, window: int) -> str:
+        return self._escape(text[-window * MAX_CHARS_PER_TOKEN :])
+
+
+class Pointwise(RankingNetwork):
+    def __init__(self, model_id: str, max_tokens: int) -> None:
+        super().__init__(model_id, AutoModelForSequenceClassification, max_tokens)
+        config = self._model.config
+        if config.num_labels > 2:
+            raise ConfigError(
+                f"{model_id!r} has {config.num_labels} labels, and a ranker needs 1, or bad and good"
+            )
+        positions = getattr(config, "max_position_embeddings", max_tokens)
+        # RoBERTa spends two of its positions on padding.
+        self.window = min(max_tokens, self._tokenizer.model_max_length, positions - 2 * (positions % 8 == 2))
+
+    def rows(self, conversation: Conversation, answers: Sequence[str], window: int) -> list[Row]:
+        read = self._as_chat if self._tokenizer.chat_template else self._as_pair
+        return [read(conversation, self._start_of(answer, window), window) for answer in answers]
+
+    def _as_pair(self, conversation: Conversation, answer: str, window: int) -> Row:
+        prompt = self._last_tokens(conversation.text, answer, window)
+        row = self._tokenizer(prompt, answer, truncation=True, max_length=window, return_attention_mask=False)
+        return dict(row)
+
+    def _as_chat(self, conversation: Conversation, answer: str, window: int) -> Row:
+        """A conversation that is too long loses its start, since the score is read at the last token."""
+        turns = [
+            {
+                "role": each.role.replace("developer", "system"),
+                "content": self._end_of(each.text, window),
+            }
+            for each in conversation.turns
+        ]
+        chat = [*turns, {"role": "assistant", "content": answer}]
+        text = self._tokenizer.apply_chat_template(chat, tokenize=False)
+        return {"input_ids": self._tokenizer.encode(text, add_special_tokens=False, verbose=False)[-window:]}
+
+    def _last_tokens(self, prompt: str, answer: str, window: int) -> str:
+        """The prompt's end, where its question stands: what the answer leaves, or half the window."""
+        prompt, room = (
+            self._end_of(prompt, window),
+            window - self._tokenizer.num_special_tokens_to_add(pair=True),
+        )
+        both = self._tokenizer(
+            [prompt, answer], add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
+        places, num_kept = both["offset_mapping"][0], max(room // 2, room - len(both["input_ids"][1]))
+        return prompt[places[-num_kept][0] :] if len(places) > num_kept else prompt
+
+    def _logits(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        logits: torch.Tensor = self._model(**inputs).logits.float()
+        return logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
+
+
+class PairRM(DebertaV2PreTrainedModel):
+    """Its attributes are named as the checkpoint's weights are."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        width = config.hidden_size
+        self.pretrained_model = DebertaV2Model(config)
+        # The second and the fifth layer have weights; the gaps held dropout in training.
+        self.head_layer = torch.nn.Sequential(
+            torch.nn.Identity(),
+            torch.nn.Linear(2 * width, width),
+            torch.nn.Tanh(),
+            torch.nn.Identity(),
+            torch.nn.Linear(width, config.n_tasks),
+        )
+        self.post_init()  # type: ignore[no-untyped-call]
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        """Above zero where a row's first answer is the better one."""
+        states = self.pretrained_model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+        source, *answers = (states[input_ids == getattr(self.config, key)] for key in _MARKS)
+        first, second = (self.head_layer(torch.cat([source, answer], dim=1)).float() for answer in answers)
+        margins: torch.Tensor = (first - second).mean(dim=1)
+        return margins
+
+
+class Pairwise(RankingNetwork):
+    answers_per_pass = 2
+
+    def __init__(self, model_id: str, max_tokens: int) -> None:
+        super().__init__(model_id, PairRM, min(max_tokens, WINDOW))
+        self._mark_ids = {mark: getattr(self._model.config, key) for key, mark in _MARKS.items()}
+        for mark, expected in self._mark_ids.items():
+            if expected not in self._tokenizer.encode(mark):
+                raise ConfigError(f"the tokenizer of {model_id!r} does not read {mark} as its config says")
+
+    @staticmethod
+    def suits(config: Any) -> bool:
+        return all(hasattr(config, key) for key in _MARKS)
+
+    def rows(self, conversation: Conversation, answers: Sequence[str], window: int) -> list[Row]:
+        """Every ordered pair. The two answers share equally what the prompt leaves."""
+        source_mark, *answer_marks = _MARKS.values()
+        prompt = conversation.instructions + conversation.without_instructions.text
+        source = self._part(source_mark, prompt, window * SOURCE_TOKENS // WINDOW)
+        room = (window - len(source)) // 2
+        first, second = ([self._part(mark, answer, room) for answer in answers] for mark in answer_marks)
+        return [{"input_ids": source + first[i] + second[j]} for i, j in permutations(range(len(answers)), 2)]
+
+    def scores(self, logits: Sequence[float], num_answers: int) -> list[float]:
+        """An answer's mean margin over every answer, itself included, summed over both orders."""
+        scores = [0.0] * num_answers
+        for (i, j), margin in zip(permutations(range(num_answers), 2), logits, strict=True):
+            scores[i] += margin / num_answers
+            scores[j] -= margin / num_answers
+        return scores
+
+    def _part(self, mark: str, text: str, max_tokens: int) -> list[int]:
+        text = mark + self._start_of(text, max_tokens)
+        ids: list[int] = self._tokenizer.encode(text, truncation=True, max_length=max_tokens)
+        # Full-width letters can still become a mark, and each must occur once.
+        start = ids.index(self._mark_ids[mark]) + 1
+        return ids[:start] + [each for each in ids[start:] if each not in self._mark_ids.values()]
+
+    def _logits(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        margins: torch.Tensor = self._model(**inputs)
+        return margins

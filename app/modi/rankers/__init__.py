@@ -1,1 +1,0 @@
-"""Reward models, cross-encoders and PairRM, which score answers. Importing it does not import torch."""
