@@ -38,7 +38,7 @@ def delete_some(connection: Connection, config: PoolConfig, now: float) -> bool:
 
 def _delete(connection: Connection, table: Table, where: ColumnElement[bool], most: int) -> int:
     """The rows are found first, so that the search holds no write lock."""
-    found = connection.execute(select(*table.primary_key).where(where).limit(most)).mappings().all()
+    found = [row._asdict() for row in connection.execute(select(*table.primary_key).where(where).limit(most))]
     if found:
         connection.execute(
             delete(table).where(*(each == bindparam(each.name) for each in table.primary_key)), found
