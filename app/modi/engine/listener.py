@@ -19,6 +19,13 @@ class Listener:
     def on_text(self, piece: str) -> None:
         """A piece of the final answer; only for a streamed request, when its last call is a lone one."""
 
+    def on_tool_call(self, index: int, call_id: str, name: str, piece: str) -> None:
+        """A piece of the arguments of that answer's tool call number `index`, counted from 0.
+
+        The id and the name come with every piece and never change. The first piece may be empty, and a call's
+        pieces join to its arguments in the reply. A later call may begin before an earlier one has ended.
+        """
+
     def on_reasoning(self, piece: str) -> None:
         """A piece of the thinking behind that answer; all of it comes before the text."""
 
