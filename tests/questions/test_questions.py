@@ -162,5 +162,5 @@ def test_collect_takes_the_readers_options_and_prints_its_warnings(write, worker
 def test_a_message_that_is_not_text_is_refused_with_its_line(write, content, turn):
     messages = [USER, ASSISTANT]
     messages[turn] = messages[turn] | {"content": content}
-    with pytest.raises(InputError, match="line 1, turn .: a message's content must be text"):
+    with pytest.raises(InputError, match=r"line 1, turn .: a message's content must be text"):
         read_questions(write([{"messages": messages}]))
