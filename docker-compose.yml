@@ -1,4 +1,5 @@
-# The whole service on one 80 GB NVIDIA GPU; deploy/compose.24gb.yml fits it to 24 GB. See docs/deployment.md.
+# The whole service on one 80 GB NVIDIA GPU. See docs/deployment.md.
+# deploy/compose.24gb.yml fits it to 24 GB, and deploy/compose.no-fuser.yml leaves GEN-FUSER out.
 name: modi
 
 x-service: &service
@@ -26,7 +27,7 @@ x-modi: &modi
     <<: *hub
     MODI_API_KEY: ${MODI_API_KEY:?copy .env.example to .env and set it}
     MODI_METRICS_PORT: "9464"  # for Prometheus; it needs no key, so it is not published
-    FUSER_URL: ${FUSER_URL:-}
+    FUSER_URL: http://fuser:8000
     DATABASE_URL: postgresql://modi@postgres/modi
     PGPASSWORD: &database-password ${POSTGRES_PASSWORD:?copy .env.example to .env and set it}
   # The folder, since an editor replaces the file, and a mount of the file would keep the old one.
@@ -52,10 +53,15 @@ x-vllm: &vllm
 # The GPU's users start one after another: vLLM sizes its cache by measuring the whole GPU,
 # and fails if another process's memory changes meanwhile.
 services:
+  # We found no licence for GEN-FUSER's weights, so check before you use them commercially.
   fuser:
     <<: *modi
-    profiles: [fuser]
-    command: [modi-fuser, --host, 0.0.0.0, --port, "8000", --model, llm-blender/gen_fuser_3b]
+    command:
+      - modi-fuser
+      - --host=0.0.0.0
+      - --port=8000
+      - --model=llm-blender/gen_fuser_3b
+      - --max-batch-size=4  # each request holds 0.85 GiB
     environment: *hub
     volumes: [models:/models]
 
@@ -63,9 +69,11 @@ services:
     <<: *vllm
     command:
       - google/gemma-4-12B-it
-      - --gpu-memory-utilization=${GEMMA_MEMORY:-0.40}
-      - --max-model-len=8192
+      - --gpu-memory-utilization=${GEMMA_MEMORY:-0.39}
+      - --max-model-len=65536
       - --max-num-seqs=64
+      - --max-num-batched-tokens=2048  # an H100's default, 8192, would keep 5 GiB of cache for one request
+      - --enable-prompt-tokens-details  # report cached tokens
       - --language-model-only
       - --reasoning-parser=gemma4
       - --enable-auto-tool-choice
@@ -76,9 +84,11 @@ services:
     <<: *vllm
     command:
       - ibm-granite/granite-4.2-3b
-      - --gpu-memory-utilization=${GRANITE_MEMORY:-0.15}
-      - --max-model-len=8192
+      - --gpu-memory-utilization=${GRANITE_MEMORY:-0.16}
+      - --max-model-len=32768  # its cache takes 80 KiB a token
       - --max-num-seqs=64
+      - --max-num-batched-tokens=2048
+      - --enable-prompt-tokens-details
       - --enable-auto-tool-choice
       - --tool-call-parser=qwen3_coder
     depends_on: {vllm-gemma: &healthy {condition: service_healthy}}
@@ -88,8 +98,10 @@ services:
     command:
       - Qwen/Qwen3.5-2B
       - --gpu-memory-utilization=${QWEN_MEMORY:-0.09}
-      - --max-model-len=8192
+      - --max-model-len=65536
       - --max-num-seqs=64
+      - --max-num-batched-tokens=2048
+      - --enable-prompt-tokens-details
       - --language-model-only
       - --enable-auto-tool-choice
       - --tool-call-parser=qwen3_coder

@@ -6,15 +6,17 @@ x-on-cpu: &on-cpu
   environment: {MODI_POOL: /etc/modi/pool.24gb.yaml}
 
 services:
-  fuser: {profiles: !override [80gb]}
+  fuser: {profiles: [80gb]}
   vllm-gemma: {profiles: [80gb]}
 
   vllm-granite:
     command:
       - ibm-granite/granite-4.2-3b
-      - --gpu-memory-utilization=0.53
-      - --max-model-len=8192
+      - --gpu-memory-utilization=0.56
+      - --max-model-len=32768
       - --max-num-seqs=64
+      - --max-num-batched-tokens=2048
+      - --enable-prompt-tokens-details
       - --enable-auto-tool-choice
       - --tool-call-parser=qwen3_coder
     depends_on: !reset {}
@@ -22,9 +24,11 @@ services:
   vllm-qwen:
     command:
       - Qwen/Qwen3.5-2B
-      - --gpu-memory-utilization=0.33
-      - --max-model-len=8192
+      - --gpu-memory-utilization=0.32
+      - --max-model-len=65536
       - --max-num-seqs=64
+      - --max-num-batched-tokens=2048
+      - --enable-prompt-tokens-details
       - --language-model-only
       - --enable-auto-tool-choice
       - --tool-call-parser=qwen3_coder

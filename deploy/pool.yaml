@@ -1,5 +1,6 @@
 # The pool of docker-compose.yml and of the Kubernetes manifests, whose services have these host names.
 # The prices are examples in proportion to size. Put in what a million tokens cost you.
+# Each model's context is its worker's --max-model-len, which the API reads from the worker.
 models:
   - name: qwen3.5-2b
     url: http://vllm-qwen:8000/v1

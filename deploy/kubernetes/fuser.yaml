@@ -1,3 +1,4 @@
+# We found no licence for GEN-FUSER's weights. To run without it, remove this file and FUSER_URL from kustomization.yaml.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: fuser}
@@ -13,7 +14,7 @@ spec:
       containers:
         - name: main
           image: modi-gpu
-          args: [modi-fuser, --host, 0.0.0.0, --port, "8000", --model, llm-blender/gen_fuser_3b]
+          args: [modi-fuser, --host=0.0.0.0, --port=8000, --model=llm-blender/gen_fuser_3b]
           env:
             - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: modi, key: HF_TOKEN, optional: true}}}
           ports: [{name: http, containerPort: 8000}]

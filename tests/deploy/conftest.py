@@ -8,7 +8,7 @@ from tests.deploy.programs import ROOT, compose_services, output_of
 @pytest.fixture(scope="session")
 def compose():
     """Every service of the Compose file, the optional ones too."""
-    return compose_services(COMPOSE_PROFILES="train,fuser")
+    return compose_services(COMPOSE_PROFILES="train")
 
 
 @pytest.fixture(scope="session")

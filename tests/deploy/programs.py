@@ -37,3 +37,8 @@ def compose_services(**settings):
     env = {"PATH": os.environ["PATH"], **SECRETS, **settings}
     command = ("--env-file", ".env.example", "config", "--format", "json")
     return json.loads(output_of("docker-compose", *command, env=env))["services"]
+
+
+def flags_of(service):
+    """What follows the model or the program in a service's command, by flag."""
+    return dict(flag.partition("=")[::2] for flag in service["command"][1:])

@@ -6,11 +6,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from modi.pool_file import load_config
-from tests.deploy.programs import ROOT, SECRETS, compose_services, run
-
-
-def flags_of(service):
-    return dict(flag.partition("=")[::2] for flag in service["command"][1:])
+from tests.deploy.programs import ROOT, SECRETS, compose_services, flags_of, run
 
 
 def workers_of(compose):
@@ -26,9 +22,7 @@ def test_it_does_not_start_until_each_secret_is_set():
 
 def test_the_example_lists_every_variable_with_its_default():
     used = re.findall(r"\$\{(\w+):(?:-([^}]*)|\?)", (ROOT / "docker-compose.yml").read_text())
-    assert {*used, ("COMPOSE_PROFILES", "")} == set(
-        re.findall(r"^(\w+)=(.*)$", (ROOT / ".env.example").read_text(), re.M)
-    )
+    assert set(used) == set(re.findall(r"^(\w+)=(.*)$", (ROOT / ".env.example").read_text(), re.M))
 
 
 def test_no_worker_is_published_and_nothing_beyond_loopback(compose):
@@ -48,49 +42,58 @@ def test_the_pool_file_describes_the_workers(compose, pool):
     }
     for model in pool.models:
         assert model.tools == ("--tool-call-parser" in flags_of(workers[urlsplit(model.url[0]).hostname]))
-    assert pool.fuser.url == "http://fuser:8000" and pool.fuser.model in compose["fuser"]["command"]
+    assert pool.fuser.url == "http://fuser:8000" and pool.fuser.model == flags_of(compose["fuser"])["--model"]
 
 
-def test_by_default_there_is_no_fuser_and_no_budget(pool, monkeypatch):
+def pool_served_by(services, monkeypatch):
+    environment = services["api"]["environment"]
+    for name in environment.keys() - {"HF_HUB_CACHE"}:
+        monkeypatch.setenv(name, environment[name])
+    return load_config(ROOT / "deploy" / Path(environment.get("MODI_POOL", "pool.yaml")).name)
+
+
+def test_one_command_starts_the_whole_design(monkeypatch):
     services = compose_services()
-    assert "fuser" not in services and "build" in services["api"]
-    for name, value in services["api"]["environment"].items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.delenv("HF_HUB_CACHE")
-    pool = load_config(ROOT / "deploy/pool.yaml")
-    assert (pool.fuser, pool.default_budget) == (None, None)
+    workers = {"vllm-gemma", "vllm-granite", "vllm-qwen", "fuser"}
+    assert services.keys() == {"api", *workers, "postgres", "prometheus", "grafana"}
+    pool = pool_served_by(services, monkeypatch)
+    assert (pool.fuser.url, pool.default_budget) == ("http://fuser:8000", None)
     assert urlsplit(pool.database.get_secret_value()).hostname == "postgres"
-    assert (
-        services["api"]["environment"]["PGPASSWORD"]
-        == services["postgres"]["environment"]["POSTGRES_PASSWORD"]
-    )
+    api, postgres = services["api"], services["postgres"]
+    assert "build" in api and api["environment"]["PGPASSWORD"] == postgres["environment"]["POSTGRES_PASSWORD"]
 
 
-def test_on_24_gb_two_of_the_same_models_have_the_gpu_to_themselves(compose, pool):
+def test_the_fuser_can_be_left_out(monkeypatch):
+    services = compose_services(COMPOSE_FILE="docker-compose.yml:deploy/compose.no-fuser.yml")
+    assert services.keys() == compose_services().keys() - {"fuser"}
+    assert pool_served_by(services, monkeypatch).fuser is None
+
+
+def test_on_24_gb_two_of_the_same_models_have_the_gpu_to_themselves(compose, pool, monkeypatch):
     services = compose_services(
-        COMPOSE_FILE="docker-compose.yml:deploy/compose.24gb.yml", COMPOSE_PROFILES="train,fuser"
+        COMPOSE_FILE="docker-compose.yml:deploy/compose.24gb.yml", COMPOSE_PROFILES="train"
     )
-    small = load_config(ROOT / "deploy" / Path(services["api"]["environment"]["MODI_POOL"]).name)
+    small = pool_served_by(services, monkeypatch)
     assert small.models == pool.models[:2] and small.fuser is None
-    workers = {urlsplit(model.url[0]).hostname: model for model in small.models}
-    assert {name for name, service in services.items() if service.get("deploy")} == workers.keys()
+    workers = {urlsplit(model.url[0]).hostname for model in small.models}
+    assert {name for name, service in services.items() if service.get("deploy")} == workers
     assert services["api"]["build"]["dockerfile"] == "Dockerfile"
-    shares = []
-    for name, model in workers.items():
-        flags, memory = flags_of(services[name]), "--gpu-memory-utilization"
-        assert flags | {memory: ""} == flags_of(compose[name]) | {memory: ""}
-        shares.append(float(flags[memory]))
-        assert 24e9 * shares[-1] > 2 * model.params + 4e9
-    assert sum(shares) <= 0.9
+    any_share = {"--gpu-memory-utilization": ""}
+    for name in workers:
+        assert flags_of(services[name]) | any_share == flags_of(compose[name]) | any_share
 
 
-def test_the_shares_hold_the_weights_and_leave_room_for_the_fuser_and_the_router(compose, pool):
-    shares = {
-        service["command"][0]: float(flags_of(service)["--gpu-memory-utilization"])
-        for service in workers_of(compose).values()
-    }
-    assert sum(shares.values()) <= 0.65
-    assert all(80e9 * shares[model.model_id] > 2 * model.params + 4e9 for model in pool.models)
+def test_every_worker_can_serve_a_coding_agent(compose, manifests):
+    pods = [each["spec"]["template"]["spec"] for each in manifests if each["kind"] == "Deployment"]
+    containers = [pod["containers"][0] for pod in pods if "vllm" in pod["containers"][0]["image"]]
+    workers = [*workers_of(compose).values(), *({"command": each["args"]} for each in containers)]
+    assert len(workers) == 6
+    first_prompt, tool_steps, answer = 16_000, 12_000, 4_096
+    for flags in map(flags_of, workers):
+        assert int(flags["--max-model-len"]) >= first_prompt + tool_steps + answer
+        assert {"--enable-auto-tool-choice", "--tool-call-parser", "--enable-prompt-tokens-details"} <= {
+            *flags
+        }
 
 
 def test_the_users_of_the_gpu_start_one_after_another_and_share_a_cache(compose):

@@ -29,7 +29,9 @@ PROSE = "Paris lies on the Seine, and it is known for its museums and for its fo
 
 
 def here(command, port):
-    return [STAND_INS.get(word, word).replace("8000", str(port)) for word in command]
+    for real, stand_in in (STAND_INS | {"8000": str(port)}).items():
+        command = [word.replace(real, stand_in) for word in command]
+    return command
 
 
 def is_healthy(port, env):

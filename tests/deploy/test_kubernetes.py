@@ -54,7 +54,8 @@ def test_every_volume_has_its_source(manifests, pods):
 
 def test_the_workers_are_those_of_the_compose_file(manifests, pods, compose, pool):
     def without_own_flags(arguments):
-        return {each for each in arguments if not each.startswith(("--gpu-memory", "--shutdown-timeout"))}
+        for_a_shared_gpu = ("--gpu-memory", "--max-model-len", "--max-num-batched-tokens", "--max-batch-size")
+        return {each for each in arguments if not each.startswith((*for_a_shared_gpu, "--shutdown-timeout"))}
 
     for url in [pool.fuser.url, *(model.url[0] for model in pool.models)]:
         address = urlsplit(url)

@@ -10,18 +10,22 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 from modi.budget.ledger import Ledger
 from modi.budget.limits import Limit
-from modi.config import FuserConfig
+from modi.config import FuserConfig, PoolConfig
 from modi.core.answer import Answer, Usage
 from modi.core.conversation import Conversation
+from modi.engine.caller import Caller
+from modi.engine.resolve import resolve
 from modi.errors import ConfigError
 from modi.fusion.base import FusionError, FusionJob
 from modi.fusion.gen_fuser import GenFuser
 from modi.fusion.gen_fuser.protocol import FuserSize
+from modi.pool import open_pool
 from modi.providers.shape import count_params
+from modi.request import GenerateRequest
 from tests.support.bills import codes, generate
 from tests.support.fuser import SMALL_T5, fuser_serving
 from tests.support.loop import eventually, in_background
-from tests.support.service import free_port
+from tests.support.service import free_port, pool_of
 from tests.support.worker import Say
 
 QUESTION = "What is the capital of France?"
@@ -88,6 +92,13 @@ def test_nothing_is_reserved_for_it_once_the_time_is_up(serve, worker, url):
     fields = {"policy": "all", "models": ["small", "medium"], "fuser": "gen-fuser", "timeout_s": 1}
     reply = generate(serve(fuser={"url": url}), **fields)
     assert (reply["cost"]["fuser"]["flops"], "fusion_failed" in codes(reply)) == (0, True)
+
+
+@pytest.mark.parametrize(("fields", "fuser"), [({}, "select"), ({"policy": "all"}, "gen-fuser")])
+async def test_fuser_auto_rewrites_prose_but_not_under_the_default_target(worker, url, fields, fuser):
+    async with open_pool(PoolConfig.model_validate(pool_of(worker.url, fuser={"url": url}))) as pool:
+        request = resolve(GenerateRequest(prompt=QUESTION, **fields), Caller(), pool)
+        assert (await request.fuser.fuse(job_with())).fuser == fuser
 
 
 async def test_a_short_budget_costs_beams_and_is_never_passed(url):

@@ -100,7 +100,7 @@ def resolve(
     abilities = abilities_for(conversation) + ["logprobs"] * ("logprobs" in options)
     members = _members(request.models, pool, abilities, options, caller.straight_through)
     policy_name = request.policy or "auto"
-    policy, fuser = POLICIES[policy_name], _fuser(request, members, abilities, pool)
+    policy = POLICIES[policy_name]
     workload = request.workload or workload_of(conversation)
     router = (
         pool.workload_routers(key.name if key else None, workload)
@@ -108,6 +108,7 @@ def resolve(
         else pool.predictor
     )
     target = _target(request, policy, router, pool)
+    fuser = _fuser(request, members, abilities, pool, target)
     is_streamed_prose = bool(request.stream) and not conversation.is_structured
     one_model = is_streamed_prose and policy_name == "auto" and bool(target) and not request.max_stages
     # A caller who names an ensemble has chosen to wait for it.
@@ -233,7 +234,13 @@ def _target(request: Options, policy: Policy, router: Predictor | None, pool: Po
     return pool.config.usual_target
 
 
-def _fuser(request: Options, members: Sequence[PoolModel], abilities: Sequence[str], pool: Pool) -> Fuser:
+def _fuser(
+    request: Options,
+    members: Sequence[PoolModel],
+    abilities: Sequence[str],
+    pool: Pool,
+    target: Target | None,
+) -> Fuser:
     """An answer made for one of the `abilities` is never rewritten."""
     name = request.fuser or "auto"
     if request.ranker and not pool.ranker:
@@ -251,7 +258,8 @@ def _fuser(request: Options, members: Sequence[PoolModel], abilities: Sequence[s
     if name == "auto":
         has_synthesizer = any(member.name == pool.config.synthesizer for member in members)
         synthesize = pool.synthesizer_among(members) if has_synthesizer else None
-        return AutoFuser(pool.gen_fuser, synthesize, ranked(Select(), by_default=True))
+        # A target's quality was measured on the models' own answers, so GEN-FUSER may not rewrite them.
+        return AutoFuser(None if target else pool.gen_fuser, synthesize, ranked(Select(), by_default=True))
     writer = pool.gen_fuser if name == "gen-fuser" else pool.synthesizer_among(members)
     if writer is None:
         raise InputError(

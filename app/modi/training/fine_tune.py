@@ -22,7 +22,7 @@ LENGTH_WEIGHT = 0.5
 WARM_UP_SHARE = 0.1
 CHECKS_PER_EPOCH = 2
 PATIENCE = 3  # checks
-MAX_TOKENS_PER_PASS = 4096  # a larger batch is run in parts, to bound memory
+MAX_TOKENS_PER_PASS = 1024  # a larger batch is run in parts, to bound memory
 
 
 def fine_tune(

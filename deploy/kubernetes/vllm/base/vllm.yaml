@@ -17,8 +17,9 @@ spec:
           image: vllm/vllm-openai:v0.33.0
           args:  # each model puts its id first, and its own flags last
             - --gpu-memory-utilization=0.9
-            - --max-model-len=8192
+            - --max-model-len=65536
             - --max-num-seqs=64
+            - --enable-prompt-tokens-details  # report cached tokens
             - --enable-auto-tool-choice
             - --shutdown-timeout=120
           env:
