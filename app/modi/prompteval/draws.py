@@ -78,7 +78,7 @@ def _accuracies(request: EstimateRequest, matrix: Matrix, target: Target) -> Flo
     if request.method == "mean" or (matrix.cells.is_complete and target == "these_questions"):
         return _observed_means(matrix.cells)[None]
     # These load SciPy, which a service that never estimates does without.
-    from modi.prompteval.bayes.posterior import sample_posterior
+    from modi.prompteval.bayes import sample_posterior
     from modi.prompteval.rasch import rasch_accuracies
 
     if request.method == "rasch":

@@ -69,7 +69,7 @@ def _search_round(matrix: Matrix, num_cells: int, rng: np.random.Generator) -> t
     weights: Floats = np.ones(cells.num_prompts)
     promise = rng.random(cells.num_questions)
     if cells:
-        from modi.prompteval.bayes.posterior import sample_posterior
+        from modi.prompteval.bayes import sample_posterior
 
         with one_thread():
             posterior = sample_posterior(matrix, rng, is_rough=True)
