@@ -94,9 +94,9 @@ def stopping_at_a_width(rng: Rng) -> Outcome:
     """Eight templates, until no quantile's interval is wider than 0.25."""
     scores, cells, seed = answers(logits(effects(8, rng), rng), rng), [], int(rng.integers(2**32))
     while True:
-        size, result = cells_to_width(EstimateRequest(**revealed(scores, cells)), len(scores), 0.25)
-        if result:
-            return judged(result, scores.mean(1))
+        request = EstimateRequest(**revealed(scores, cells))
+        if not (size := cells_to_width(request, len(scores), 0.25)):
+            return judged(estimate(request), scores.mean(1))
         cells += planned(revealed(scores, cells), cells=size, seed=seed)
 
 

@@ -63,6 +63,13 @@ def few_broken(rng: Rng) -> Floats:
     return scores
 
 
+def three_broken(rng: Rng) -> Floats:
+    """Three of 40 templates score under about 0.1, on 300 questions."""
+    scores = answers(logits(0.15 * rng.standard_normal(40), rng, 300), rng)
+    scores[:3] = rng.random((3, 300)) < rng.uniform(0, 0.1)
+    return scores
+
+
 def graded(rng: Rng) -> Floats:
     """A judge's marks from 1 to 5."""
     residual = logits(rng.uniform(0.05, 0.5) * rng.standard_normal(NUM_PROMPTS), rng) / 3

@@ -37,6 +37,26 @@ def test_broken_templates_are_found_without_spreading_the_rest():
     assert distribution[7:-3] == pytest.approx([0.7] * 50, abs=0.1)
 
 
+def test_five_cells_each_leave_room_for_three_broken_templates():
+    # The truth is 0.06 for the first three. The others score 0.6.
+    right = [0, 0, 1] + [1, 2, 2, 3, 3, 3, 3, 4, 4, 5] * 3 + [2, 3, 3, 3, 4, 4, 2]
+    observations = [
+        {"prompt": i, "question": 40 * j + i, "score": float(j < count)}
+        for i, count in enumerate(right)
+        for j in range(5)
+    ]
+    result = run({"prompts": 40, "questions": 200, "observations": observations})
+    assert result.quantiles[0].low < 0.06 and result.spread_interval.high > 0.145
+
+
+def test_two_answers_do_not_clear_a_prompt_however_good_the_others_are():
+    observations = [{"prompt": n % 100, "question": n, "score": float(n >= 24)} for n in range(200)]
+    result = run({"prompts": 100, "questions": 200, "observations": observations})
+    half_right, all_right = result.prompts[0], result.prompts[-1]
+    assert half_right.low < 0.4 and all_right.low < 0.7 and all_right.estimate > 0.85
+    assert result.mean_interval.low > 0.8
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("field", ["prompt_texts", "prompt_features"])
 def test_texts_and_features_help_if_they_can_and_do_no_harm_if_not(field):

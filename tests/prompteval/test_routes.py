@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
+from modi import __version__
 from modi.server import gateway
 from modi.server.routes import evaluation, evaluation_jobs, score_files_job
 from tests.support.databases import bearer, key
@@ -62,6 +63,13 @@ def test_one_keys_queue_does_not_stand_before_another_keys_job(serve, monkeypatc
         eventually(lambda: order)
         client.post("/eval/plan", json=1, headers=bearer("search"))
     assert order.index(b"1") < num_queued - 1
+
+
+def test_a_prompt_named_original_is_the_baseline_and_the_reply_says_how_it_was_made(client):
+    body = {"scores": [[1, 1], [1, 0]], "prompts": ["new", "original"], "seed": 7, "settings": {"model": "m"}}
+    reply = client.post("/eval/estimate", json=body).json()
+    assert (reply["baseline"], reply["prompts"][0]["over_baseline"]["value"]) == ("original", 0.5)
+    assert (reply["version"], reply["seed"], reply["settings"]) == (__version__, 7, {"model": "m"})
 
 
 def test_models_are_compared_over_http(client):

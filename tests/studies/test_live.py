@@ -3,7 +3,10 @@ import re
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from modi import __version__
+from modi.cli.main import app
 from modi.errors import InputError, NoAnswerError
 from tests.support.service import pool_of
 from tests.support.worker import Say
@@ -122,6 +125,36 @@ def test_the_search_names_the_best_template_and_spares_the_worst(modi_eval, work
     assert modi_eval(f"best {FILES} --cells 60").stdout.endswith(f"{TEMPLATES[0]}\n")
     assert len(worker.calls) == 60
     assert sum(call.prompt.startswith("Poor") for call in worker.calls) < 60 / 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "allowed", "status", "max_calls"),
+    [("Good", "Poor", 0.02, 3, 40), ("Good", "Good again", 0.1, 0, 134), ("Fair", "Long", 0.02, 4, 202)],
+)
+def test_a_gate_pairs_the_questions_and_stops_once_more_would_change_nothing(
+    worker, old, new, allowed, status, max_calls
+):
+    worker.script = lambda seen: Say("So", finish_reason="length") if "Long" in seen.prompt else reply(seen)
+    Path("t.json").write_text(json.dumps([f"{old} {{question}}", f"{new} {{question}}"]))
+    Path("q.csv").write_text("question,reference\n" + "".join(f"Say {n}.,{n}\n" for n in range(990)))
+    command = f"eval run {FILES} --baseline 0 --max-regression {allowed} --cells 400".split()
+    assert CliRunner().invoke(app, command).exit_code == status
+    assert 2 * len({line["question"] for line in logged()}) == (num_calls := len(worker.calls)) <= max_calls
+    assert (CliRunner().invoke(app, command).exit_code, len(worker.calls)) == (status, num_calls)
+
+
+def test_a_width_is_priced_before_any_call(modi_eval, worker):
+    text = modi_eval(f"run {FILES} --width 0.3 --dry-run").stdout
+    assert re.search(r"small: A width of 0.3 should take about \d+ more cells .*\$", text)
+    assert not worker.calls
+
+
+def test_a_report_names_what_would_reproduce_it(modi_eval):
+    modi_eval(f"run {FILES} --cells 120 --seed 4 --temperature 0.5 --max-tokens 30 --report run.md")
+    modi_eval("estimate eval.jsonl --seed 4 --report log.md")
+    rows = {"model": "small", "scorer": "final-answer", "temperature": 0.5, "max tokens": 30}
+    for name, value in (rows | {"seed of the estimate": 4, "modi version": __version__}).items():
+        assert all(f"| {name} | {value} |" in Path(each).read_text() for each in ("run.md", "log.md"))
 
 
 def test_a_file_that_is_no_log_is_never_written_to(modi_eval):

@@ -7,7 +7,7 @@ import typer
 
 from modi.cli import eval_live
 from modi.cli import eval_options as shared
-from modi.cli.eval_report import Output, warn
+from modi.cli.eval_report import Output, exit_by_verdict, forecast_text, warn
 from modi.cli.eval_vary import vary
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def estimate(
     ] = None,
     target: shared.Target = None,
     baseline: shared.Baseline = None,
+    max_regression: shared.MaxRegression = None,
     quantiles: shared.Quantiles = None,
     level: shared.Level = None,
     prompts: shared.AllPrompts = None,
@@ -80,6 +81,7 @@ def estimate(
         method=method, target=target, baseline=baseline, quantiles=quantiles, level=level, seed=seed
     )
     options |= shared.given(
+        max_regression=max_regression,
         earlier=read_earlier(earlier or (), reading),
         text_features="fine-tuned" if fine_tune else "embeddings" if embed else None,
     )
@@ -90,12 +92,30 @@ def estimate(
         comparison.models[name].warnings[:0] = scores.warnings
         templates |= dict(zip(scores.fields["prompts"], scores.fields.get("prompt_texts", ()), strict=False))
     output.write(comparison, templates)
+    exit_by_verdict(comparison)
 
 
 @app.command()
 def plan(
-    cells: Annotated[int, typer.Option(min=1, help="How many more cells to evaluate.")],
     files: Annotated[list[Path] | None, typer.Argument(help=f"The scores so far, if any: {_FILES}")] = None,
+    cells: Annotated[
+        int | None,
+        typer.Option(min=1, help="How many more cells to evaluate. Default: the forecast for --width."),
+    ] = None,
+    width: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001, max=1, help="Forecast the cells after which no quantile's interval is wider."
+        ),
+    ] = None,
+    usd_per_cell: Annotated[
+        float | None, typer.Option(min=0, help="What a cell costs, for the forecast's price.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="Plan for leads over this prompt: all get the same questions.")
+    ] = None,
+    quantiles: shared.Quantiles = None,
+    level: shared.Level = None,
     goal: Annotated[
         Literal["distribution", "best"], typer.Option(help="Learn the distribution, or find the best prompt.")
     ] = "distribution",
@@ -147,11 +167,17 @@ def plan(
         )
     [scores] = read.values()
     options = shared.given(cells=cells, goal=goal, seed=seed, earlier=read_earlier(earlier or (), reading))
+    options |= shared.given(
+        width=width, usd_per_cell=usd_per_cell, baseline=baseline, quantiles=quantiles, level=level
+    )
     request = scores.request(prompteval.PlanRequest, **options)
     result = prompteval.plan(request, embed_templates)
     result.warnings[:0] = scores.warnings
     text = plan_text(result, form or ("csv" if out and out.suffix.lower() == ".csv" else "json"), scores)
     warn(result.warnings)
+    if result.forecast:
+        price = None if result.forecast.usd is None else f"${result.forecast.usd:,.2f}"
+        typer.echo(forecast_text(result.forecast, price), err=True)
     if out:
         out.write_text(text, encoding="utf-8")
     else:

@@ -75,6 +75,15 @@ Target = Annotated[
 Baseline = Annotated[
     str | None, typer.Option(help="The prompt to compare the others with. Default: the one named original.")
 ]
+MaxRegression = Annotated[
+    float | None,
+    typer.Option(
+        min=0,
+        max=1,
+        metavar="X",
+        help="Exit 0 if no prompt is more than X below the baseline, 3 if one is, and 4 if that is unsure.",
+    ),
+]
 Quantiles = Annotated[
     list[float] | None,
     typer.Option("--quantile", "-q", help="May be repeated. Default: 0.05, 0.25, 0.5, 0.75 and 0.95."),

@@ -12,8 +12,10 @@ from modi.cli.progress import print_rows
 
 if TYPE_CHECKING:
     from modi.prompteval import Comparison
-    from modi.prompteval.report.tables import ResultTable
+    from modi.prompteval.replies import Forecast
+    from modi.prompteval.report import ResultTable
 
+EXIT_STATUSES = {"pass": 0, "fail": 3, "inconclusive": 4}
 MAX_ID_CHARACTERS = 48
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 REPORT_FORMS = {".html": "html", ".md": "markdown", ".csv": "csv", ".tex": "latex"}
@@ -42,8 +44,7 @@ class Output:
                 raise typer.BadParameter(f"{path} is one of the inputs", param_hint=flag)
 
     def write(self, comparison: "Comparison", templates: Mapping[int | str, str]) -> None:
-        from modi.prompteval.report.formats import WRITERS
-        from modi.prompteval.report.tables import all_warnings, result_tables
+        from modi.prompteval.report import WRITERS, all_warnings, result_tables
 
         models, tables, warnings = comparison.models, result_tables(comparison), all_warnings(comparison)
         warn(warnings)
@@ -58,23 +59,23 @@ class Output:
                 self._print(table, has_title=table is not tables[0])
         for path in self.reports:
             if (form := REPORT_FORMS[path.suffix.lower()]) == "html":
-                from modi.prompteval.report.page import html_page
+                from modi.prompteval.html_report import html_page
 
                 path.write_text(html_page(comparison, templates), encoding="utf-8")
             else:
                 path.write_text(WRITERS[form](tables, warnings), encoding="utf-8")
         if self.plot:
-            from modi.prompteval.report.plots import distributions
+            from modi.prompteval.html_report import distributions
 
             distributions(models).savefig(self.plot)
 
     def _print(self, table: "ResultTable", has_title: bool) -> None:
-        from modi.prompteval.report.formats import cell_text, shortened
+        from modi.prompteval.report import cell_text, shortened
 
         header, *rows = (
             [shortened(cell_text(cell), MAX_ID_CHARACTERS) for cell in row] for row in table.lines
         )
-        if table.is_ranking:
+        if table.is_long:
             if not self.top:
                 return
             if (num_hidden := len(rows) - 2 * self.top) > 1:
@@ -82,6 +83,26 @@ class Output:
         if has_title:
             typer.echo(printable(f"\n{table.title}. {table.note}".rstrip()))
         print_rows(header, rows)
+
+
+def exit_by_verdict(comparison: "Comparison") -> None:
+    """If there is a gate, say its verdict and end with its status. The worst model's decides."""
+    from modi.prompteval.gate import worst
+    from modi.prompteval.report import verdict_text
+
+    gates = {name: estimate.gate for name, estimate in comparison.models.items() if estimate.gate}
+    for name in gates:
+        text = verdict_text(comparison.models[name])
+        typer.echo(printable(f"{name}: {text}" if len(gates) > 1 else text), err=True)
+    if gates:
+        raise typer.Exit(EXIT_STATUSES[worst(gate.verdict for gate in gates.values())])
+
+
+def forecast_text(forecast: "Forecast", price: str | None) -> str:
+    return (
+        f"A width of {forecast.width:g} should take about {forecast.cells:,} more cells "
+        f"({forecast.cells_low:,} to {forecast.cells_high:,}){f', for {price}' if price else ''}."
+    )
 
 
 def warn(warnings: Iterable[str]) -> None:

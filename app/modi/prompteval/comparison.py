@@ -7,15 +7,13 @@ from itertools import combinations, permutations
 import numpy as np
 
 from modi.errors import InputError
-from modi.prompteval.arrays import Ints
-from modi.prompteval.cells import Cells
-from modi.prompteval.draws import Draws
-from modi.prompteval.earlier import Borrowed
-from modi.prompteval.estimates import Fit, fitted
-from modi.prompteval.matrix import Embed, Matrix
-from modi.prompteval.replies import Comparison, Difference, PromptLead
+from modi.prompteval.arrays import Floats, Ints
+from modi.prompteval.cells import Mishaps
+from modi.prompteval.draws import FOR_MEANS, TIE, Samples
+from modi.prompteval.estimates import Fit, fit_request, mean_over_prompts, summarize
+from modi.prompteval.matrix import Borrowed, Embed, Matrix
+from modi.prompteval.replies import Comparison, Difference, Lead, PromptLead
 from modi.prompteval.requests import EstimateRequest, Id
-from modi.prompteval.summary import leads
 
 MAX_MODELS_IN_ALL_PAIRS = 6  # Each pair takes a fit. More models are each compared with the first.
 MIN_SHARED = 0.5  # Of either model's cells. With fewer, pairing would discard more than it gains.
@@ -27,16 +25,20 @@ def compare(requests: Mapping[str, EstimateRequest], embed: Embed | None = None)
     replies, fits = {}, {}
     for name, request in requests.items():
         try:
-            replies[name], fits[name] = fitted(request, embed)
+            fits[name] = fit_request(request, embed)
+            replies[name] = summarize(fits[name])
         except InputError as error:
             raise InputError(f"{name}: {error.message}" if len(requests) > 1 else error.message) from None
     medians = {
-        name: np.sort(np.median(fit.draws.accuracies, 1)) for name, fit in fits.items() if fit.draws.level
+        name: fit.draws.accuracies.map(lambda each: np.median(each, -1), FOR_MEANS)
+        for name, fit in fits.items()
+        if fit.draws.level
     }
     chances: dict[str, dict[str, float]] = {name: {} for name in medians}
     for name, other in permutations(medians, 2):
-        beaten = [np.searchsorted(medians[other], medians[name] + tie) for tie in (-1e-12, 1e-12)]
-        chances[name][other] = float(np.mean(beaten)) / len(medians[other])
+        own, rival = medians[name], medians[other]
+        least, most = _chance_above(own.least[0], rival.most[0]), _chance_above(own.most[0], rival.least[0])
+        chances[name][other] = min(max(0.5, least), most)
     pairs = list(combinations(fits, 2))[: None if len(fits) <= MAX_MODELS_IN_ALL_PAIRS else len(fits) - 1]
     differences = [
         _difference(a, b, fits[a], fits[b]) for a, b in pairs if _settings(fits[a]) == _settings(fits[b])
@@ -52,6 +54,11 @@ def compare(requests: Mapping[str, EstimateRequest], embed: Embed | None = None)
     return Comparison(models=replies, p_median_beats=chances, differences=differences, warnings=warnings)
 
 
+def _chance_above(draws: Floats, others: Floats) -> float:
+    """For independent draws. A tie counts half."""
+    return float(np.mean([np.sort(others).searchsorted(draws + tie) for tie in (-TIE, TIE)])) / len(others)
+
+
 def _settings(fit: Fit) -> tuple[str, str, float]:
     return fit.request.method, fit.request.target, fit.request.level
 
@@ -60,8 +67,12 @@ def _difference(model: str, other: str, a: Fit, b: Fit) -> Difference:
     if paired := paired_difference(model, other, a.request, a.matrix, b.matrix):
         return paired
     rng = np.random.default_rng(a.request.seed)
-    first, second = (rng.choice(fit.draws.accuracies.mean(1), (NUM_UNPAIRED_DRAWS, 1)) for fit in (a, b))
-    [mean] = leads(Draws((first - second)[..., None], np.ones(1), a.draws.level), first - second)
+
+    def resampled(fit: Fit) -> Samples:
+        means = mean_over_prompts(fit.draws.accuracies)
+        return means.select(rng.integers(len(means.values), size=NUM_UNPAIRED_DRAWS).tolist(), -2)
+
+    [mean] = (resampled(a) - resampled(b)).leads(a.draws.level)
     return Difference(model=model, other=other, paired=False, num_cells=0, mean=mean, prompts=[])
 
 
@@ -74,10 +85,16 @@ def paired_difference(
     sign = 1 if spreads[0] >= spreads[1] else -1
     if (matrix := _paired(*(a, b)[::sign])) is None:
         return None
-    fit = Fit.of(request, matrix)
-    own, general = (sign * (2 * draws.accuracies - 1) for draws in (fit.own, fit.draws))
-    [mean] = leads(fit.draws, general.mean(1, keepdims=True))
-    by_prompt = zip(matrix.prompt_ids, leads(fit.own, own), strict=True)
+    fit = Fit.of(request, matrix, with_poor=False)
+
+    def leads(scores: Samples) -> list[Lead]:
+        differences = scores.map(lambda each: 2 * each - 1)
+        if sign < 0:
+            differences = Samples(-differences.values, -differences.most, -differences.least)
+        return differences.leads(fit.draws.level)
+
+    [mean] = leads(mean_over_prompts(fit.draws.accuracies))
+    by_prompt = zip(matrix.prompt_ids, leads(fit.own.accuracies), strict=True)
     prompts = [PromptLead(id=name, **lead.model_dump()) for name, lead in by_prompt]
     return Difference(
         model=model, other=other, paired=True, num_cells=len(matrix.cells), mean=mean, prompts=prompts
@@ -85,23 +102,36 @@ def paired_difference(
 
 
 def _paired(a: Matrix, b: Matrix) -> Matrix | None:
-    """The cells that both have, each scored `(1 + a - b) / 2`. What they find easy or hard alike cancels."""
+    """The cells that both tried, each scored `(1 + a - b) / 2`. What they find easy or hard alike cancels."""
     prompts = (
         _matching(b.prompt_ids, a.prompt_ids) if len(a.prompt_ids) + len(b.prompt_ids) > 2 else np.arange(1)
     )
     questions, size = _matching(b.question_ids, a.question_ids), a.cells.num_questions
     if prompts is None or questions is None:
         return None
+    first, second = a.mishaps, b.mishaps
     shared, in_a, in_b = np.intersect1d(
-        a.cells.prompts * size + a.cells.questions,
-        prompts[b.cells.prompts] * size + questions[b.cells.questions],
+        first.tried.flat,
+        prompts[second.tried.prompts] * size + questions[second.tried.questions],
         return_indices=True,
     )
-    if len(shared) < MIN_SHARED * max(len(a.cells), len(b.cells)):
+    scores, least, most = (
+        (1 + own[in_a] - other[in_b]) / 2
+        for own, other in (
+            (first.tried.scores, second.tried.scores),
+            (first.least, second.most),
+            (first.most, second.least),
+        )
+    )
+    is_scored = ~np.isnan(scores)
+    if len(shared) < MIN_SHARED * max(len(first.tried), len(second.tried)) or not is_scored.any():
         return None
-    scores = (1 + a.cells.scores[in_a] - b.cells.scores[in_b]) / 2
-    cells = Cells(a.cells.num_prompts, size, shared // size, shared % size, scores, a.cells.subtask_of)
-    return replace(a, cells=cells, prompt_texts=None, embeddings=None, borrowed=Borrowed())
+    tried, cells = (
+        replace(a.cells, prompts=shared[kept] // size, questions=shared[kept] % size, scores=scores[kept])
+        for kept in (slice(None), is_scored)
+    )
+    mishaps = Mishaps({}, tried, least, most)
+    return replace(a, cells=cells, mishaps=mishaps, prompt_texts=None, embeddings=None, borrowed=Borrowed())
 
 
 def _matching(ids: Sequence[Id], others: Sequence[Id]) -> Ints | None:

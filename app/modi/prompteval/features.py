@@ -1,13 +1,16 @@
-"""Numbers that describe prompts and questions: counts of formatting marks, wording, given features."""
+"""Numbers that describe prompts and questions: factors, formatting marks, wording, given features."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
+from modi.errors import InputError
 from modi.prompteval.arrays import Floats
+from modi.prompteval.requests import MAX_FEATURES
 
 MAX_COMPONENTS = 32
 EMBEDDING_DIMENSIONS = 25  # As in the paper.
@@ -15,6 +18,33 @@ EMBEDDING_DIMENSIONS = 25  # As in the paper.
 _WORD_STYLES = [re.compile(style) for style in (r"\b[A-Z]{2,}\b", r"\b[a-z]+\b", r"\b[A-Z][a-z]+\b", r"\w:")]
 _MARKS = ("\n", " ", ":", "::", "-", "||", "<sep>", "(", ")", '"', "?", "{")
 _TOKEN = re.compile(r"\w+|\s+|[^\w\s]")
+
+
+@dataclass(frozen=True)
+class Factors:
+    """The ways in which templates differ, such as the separator."""
+
+    choices: dict[str, list[str]]  # By factor, each prompt's choice.
+
+    @classmethod
+    def of(cls, prompts: Sequence[Mapping[str, str]]) -> "Factors | None":
+        """None if no factor varies."""
+        for i, choices in enumerate(prompts):
+            if choices.keys() != prompts[0].keys():
+                raise InputError(f"prompt_factors[{i}]: it must name the same factors as the first")
+        columns = {name: [choices[name] for choices in prompts] for name in (prompts[0] if prompts else ())}
+        varying = {name: column for name, column in columns.items() if len(set(column)) > 1}
+        if sum(len(set(column)) for column in varying.values()) > MAX_FEATURES:
+            raise InputError(f"prompt_factors: the limit is {MAX_FEATURES:,} choices in all")
+        return cls(varying) if varying else None
+
+    @cached_property
+    def columns(self) -> list[tuple[str, str]]:
+        return [(name, choice) for name, column in self.choices.items() for choice in dict.fromkeys(column)]
+
+    @cached_property
+    def indicators(self) -> Floats:
+        return np.array([[c == choice for c in self.choices[name]] for name, choice in self.columns], float).T
 
 
 def formatting_counts(texts: Sequence[str]) -> Floats:
@@ -72,6 +102,8 @@ def _unit_size(block: Floats) -> Floats:
 
 def _wording(texts: Sequence[str]) -> Floats:
     """Coordinates that keep the cosine distances between the texts' bags of tokens and of token pairs."""
+    from scipy import sparse  # A service that never estimates does without SciPy.
+
     vocabulary: dict[object, int] = {}
     terms, counts, starts = [], [], [0]
     for text in texts:

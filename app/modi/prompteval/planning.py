@@ -8,26 +8,36 @@ import numpy as np
 from modi.errors import InputError
 from modi.prompteval.arrays import Floats, Ints, one_thread
 from modi.prompteval.cells import Cells
+from modi.prompteval.draws import chance_of_best
+from modi.prompteval.estimates import check_options
 from modi.prompteval.ids import has_unnamed
 from modi.prompteval.matrix import Embed, Matrix, to_matrix
 from modi.prompteval.replies import Plan, PlannedCell
-from modi.prompteval.requests import MAX_PLANNED_CHARACTERS, PlanRequest
-from modi.prompteval.summary import chance_of_best
+from modi.prompteval.requests import MAX_PLANNED_CELLS, MAX_PLANNED_CHARACTERS, PlanRequest
+from modi.prompteval.stopping import forecast
 
+MAX_FEW_PROMPTS = 5  # So few prompts are there to be compared.
 NUM_SEARCH_ROUNDS = 8
 BALANCED_SHARE = 0.25  # Of a search round: without it, the intervals of the quantiles cover too little.
 NUM_PROBES = 4  # Prompts that try a question before it is known whether it tells them apart.
 
 
 def plan(request: PlanRequest, embed: Embed | None = None) -> Plan:
+    if request.cells is None and request.width is None:
+        raise InputError("say how much to plan, with cells, width or both")
+    if request.goal == "best" and (request.width or request.max_regression is not None):
+        raise InputError("goal: a search for the best prompt takes neither width nor max_regression")
     matrix = to_matrix(request, embed)
+    check_options(request, matrix)
+    is_shared = _shares_questions(request, matrix)
+    needed = forecast(request, matrix, request.width, is_shared) if request.width else None
     cells, warnings = matrix.cells, list(matrix.warnings)
     num_left = cells.num_prompts * cells.num_questions - len(cells)
-    if num_left < request.cells:
+    if num_left < (request.cells or 0):
         warnings.append(f"Fewer cells are left to evaluate than were asked for: {num_left:,}.")
     # A stream for each stage of an evaluation, so that one seed does not repeat its choices.
     rng = np.random.default_rng([request.seed, len(cells)])
-    num_cells = min(request.cells, num_left)
+    num_cells = min(request.cells or (needed.cells if needed else 0), num_left, MAX_PLANNED_CELLS)
     _check_named(matrix)
     longest = sum(max(len(str(name)) for name in ids) for ids in (matrix.prompt_ids, matrix.question_ids))
     if num_cells * longest > MAX_PLANNED_CHARACTERS:
@@ -35,12 +45,20 @@ def plan(request: PlanRequest, embed: Embed | None = None) -> Plan:
     if request.goal == "best" and num_cells:
         prompts, questions = _search_round(matrix, num_cells, rng)
     else:
-        prompts, questions = _balanced(cells, num_cells, rng)
+        prompts, questions = (_shared if is_shared else _balanced)(cells, num_cells, rng)
     planned = [
         PlannedCell(prompt=matrix.prompt_ids[i], question=matrix.question_ids[j])
         for i, j in zip(prompts.tolist(), questions.tolist(), strict=True)
     ]
-    return Plan.model_construct(goal=request.goal, cells=planned, warnings=warnings)
+    return Plan.model_construct(goal=request.goal, cells=planned, forecast=needed, warnings=warnings)
+
+
+def _shares_questions(request: PlanRequest, matrix: Matrix) -> bool:
+    """The same questions make a difference between prompts surer, and the level of them all less sure."""
+    asks_for_leads = request.max_regression is not None or (
+        request.baseline is not None and not request.width
+    )
+    return asks_for_leads or matrix.cells.num_prompts <= MAX_FEW_PROMPTS
 
 
 def _check_named(matrix: Matrix) -> None:
@@ -61,6 +79,13 @@ def _balanced(cells: Cells, num_cells: int, rng: np.random.Generator) -> tuple[I
     """The least evaluated prompts, each on the least used questions."""
     quotas = _fill_up(cells.per_prompt, np.ones(cells.num_prompts), cells.num_questions, num_cells, rng)
     return _assign(cells, quotas, lambda uses: uses + rng.random(len(uses)), rng)
+
+
+def _shared(cells: Cells, num_cells: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """The least evaluated prompts, on the questions that the others have, and then on the same new ones."""
+    quotas = _fill_up(cells.per_prompt, np.ones(cells.num_prompts), cells.num_questions, num_cells, rng)
+    order = rng.random(cells.num_questions) - cells.per_question
+    return _assign(cells, quotas, lambda uses: order.copy(), rng)
 
 
 def _search_round(matrix: Matrix, num_cells: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -124,7 +149,8 @@ def _assign(
     for prompt in order[quotas[order] > 0]:
         costs = cost(uses)
         costs[cells.questions[starts[prompt] : starts[prompt + 1]]] = np.inf
-        chosen.append(rng.permutation(np.argpartition(costs, quotas[prompt] - 1)[: quotas[prompt]]))
+        cheapest = np.argpartition(costs, quotas[prompt] - 1)[: quotas[prompt]]
+        chosen.append(cheapest[np.argsort(costs[cheapest])])
         uses[chosen[-1]] += 1
     prompts = np.repeat(order, quotas[order])
     turns = np.concatenate([np.arange(len(questions)) for questions in chosen]) + cells.per_prompt[prompts]

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
-from modi.prompteval.requests import Goal, Method, Target
+from modi.prompteval.requests import Goal, Method, Setting, Target, Verdict
 
 
 class _Reply(BaseModel):
@@ -94,6 +94,35 @@ class Bounds(_Reply):
     least_spread: float
 
 
+class SubtaskLead(Figure):
+    id: int | str
+
+
+class PromptVerdict(_Reply):
+    id: int | str
+    verdict: Verdict
+    lead: Figure
+    """Its score less the baseline's. The verdict is read from this interval."""
+    num_pairs: int
+    """How many questions were tried with both it and the baseline."""
+    paired: bool
+    """Whether the lead comes from those alone. If they are too few, it comes from the fitted model."""
+    subtasks: list[SubtaskLead]
+    num_worse: int
+    num_better: int
+    worse: list[int | str]
+    """The questions on which it scored below the baseline, the largest change first. A long list is cut."""
+    better: list[int | str]
+
+
+class Gate(_Reply):
+    """Whether any prompt scores more than `max_regression` below the baseline."""
+
+    verdict: Verdict
+    max_regression: float
+    prompts: list[PromptVerdict]
+
+
 class Estimate(_Reply):
     """Intervals and chances are null for a method that has none."""
 
@@ -123,6 +152,12 @@ class Estimate(_Reply):
     factors: list[FactorEffect] = []
     """The one with the largest effects first."""
     bounds: Bounds | None = None
+    gate: Gate | None = None
+    """Given if the request has `max_regression`."""
+    version: str
+    """modi's. With `seed` and `settings`, it is what reproduces the result."""
+    seed: int
+    settings: dict[str, Setting]
     warnings: list[str]
 
 
@@ -156,7 +191,20 @@ class PlannedCell(TypedDict):
     question: int | str
 
 
+class Forecast(_Reply):
+    """How many more cells it takes until no quantile's interval is wider than `width`."""
+
+    width: float
+    cells: int
+    cells_low: int
+    """Most studies need from `cells_low` to `cells_high`."""
+    cells_high: int
+    usd: float | None
+    """The price of `cells`, if the request has `usd_per_cell`."""
+
+
 class Plan(_Reply):
     goal: Goal
     cells: list[PlannedCell]
+    forecast: Forecast | None = None
     warnings: list[str]

@@ -30,10 +30,13 @@ MAX_SUBTASKS = 128
 MAX_SUBTASK_ROWS = 12_000  # Prompts x subtasks.
 MAX_FACTORS = 32
 MAX_MODELS = 16
+MAX_SETTINGS = 32
 
 Method = Literal["bayes", "rasch", "mean"]
 Target = Literal["these_questions", "new_questions", "new_prompts"]
 Status = Literal["cut", "unparsed", "failed"]
+Verdict = Literal["pass", "inconclusive", "fail"]  # From the best to the worst.
+Setting = str | bool | int | float | None
 Goal = Literal["distribution", "best"]
 TextFeatures = Literal["formatting", "embeddings", "fine-tuned"]
 
@@ -136,11 +139,15 @@ class EstimateRequest(Evaluation):
     target: Target = "these_questions"
     """These prompts on these questions, or on further ones like them; or further prompts like these."""
     baseline: Id | None = None
-    """The prompt to compare every other with, such as the one in use."""
+    """The prompt to compare every other with, such as the one in use. Default: the one named `original`."""
+    max_regression: Share | None = None
+    """Ask for a verdict on whether any prompt scores more than this below the baseline."""
     quantiles: list[Share] = Field(default=[0.05, 0.25, 0.5, 0.75, 0.95], max_length=1001, fail_fast=True)
     """Which quantiles of accuracy over prompts to report."""
     level: float = Field(default=0.9, gt=0, lt=1, strict=True)
     """The chance that an interval holds the true value."""
+    settings: dict[str, Setting] = Field(default={}, max_length=MAX_SETTINGS, fail_fast=True)
+    """How the scores were made, such as the model, the scorer and the temperature. The reply repeats it."""
 
 
 class CompareRequest(BaseModel):
@@ -156,11 +163,17 @@ class CompareRequest(BaseModel):
     """The body of an estimate for each model, by its name."""
 
 
-class PlanRequest(Evaluation):
+class PlanRequest(EstimateRequest):
+    """The estimate that is wanted, and how many cells may be spent on it."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [{"prompts": 3, "questions": 50, "cells": 12}]})
 
-    cells: Annotated[StrictInt, Field(ge=1, le=MAX_PLANNED_CELLS)]
-    """How many more cells to evaluate."""
+    cells: Annotated[StrictInt, Field(ge=1, le=MAX_PLANNED_CELLS)] | None = None
+    """How many more cells to evaluate. Default: as many as the forecast for `width`."""
+    width: float | None = Field(default=None, ge=0.001, le=1, strict=True)
+    """Ask for a forecast of the cells after which no quantile's interval is wider than this."""
+    usd_per_cell: float | None = Field(default=None, ge=0, le=1e6, strict=True)
+    """What a cell costs, for the forecast's price."""
     goal: Goal = "distribution"
     """Learn the distribution over prompts, or find the best prompt."""
 

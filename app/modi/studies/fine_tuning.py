@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from modi.prompteval.arrays import Floats
-from modi.prompteval.earlier import Lesson
 from modi.prompteval.features import EMBEDDING_DIMENSIONS
+from modi.prompteval.matrix import Lesson
 from modi.router.encoder import Encoder
 
 WINDOW = 128

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from modi.errors import InputError
 from modi.prompteval.files.run_log import Description, RunLog
 from modi.prompteval.files.templates import read_templates
 from modi.prompteval.requests import Id
-from modi.questions import ROLES, Question, read_plain_questions, read_questions
+from modi.questions import ROLES, Question, QuestionFile, read_plain_questions, read_questions
 from modi.studies.templates import Template
 from modi.tables import Layout, Table
 
@@ -21,11 +21,13 @@ NO_SUBTASK = "(none)"
 
 @dataclass(frozen=True)
 class Material:
+    """A study's templates and questions, by id."""
+
     templates: dict[Id, Template]
     factors: list[dict[str, str]]  # Each template's, or empty.
     questions: dict[Id, Question]
     table: Table  # Of the questions.
-    version: Literal[1, 2]  # Of the logs.
+    version: Literal[1, 2]  # Written to the logs.
     warnings: list[str]
 
     @property
@@ -48,26 +50,22 @@ class Material:
 def read_material(
     templates_path: Path, questions_path: Path, layout: Layout, answers: str | None, logs: Iterable[RunLog]
 ) -> Material:
-    given, old = read_templates(templates_path, layout), next((log for log in logs if log.version == 1), None)
-    layout = layout.only(*ROLES)
-    file = (
-        read_plain_questions(questions_path, layout)
-        if old
-        else read_questions(questions_path, layout, answers)
-    )
-    for question in [] if old else file.questions:
-        _offer_question(question, file.columns)
-    fields = {key: None for question in file.questions for key in question.fields}
+    given, layout = read_templates(templates_path, layout), layout.only(*ROLES)
+    version: Literal[1, 2]
+    if old := next((log for log in logs if log.version == 1), None):
+        version, file = 1, _migrate_version_1(old, given.texts, questions_path, layout)
+    else:
+        version, file = 2, read_questions(questions_path, layout, answers)
+        for question in file.questions:
+            _offer_question(question, file.columns)
     try:
-        templates = {name: Template(name, text, fields) for name, text in given.texts.items()}
+        templates = _templates(given.texts, file)
     except InputError as error:
-        if old or "question" in file.columns or "question" in fields:
+        if "question" in file.columns or "question" in _fields(file):
             raise
         hint = "Name the question's column with --column question=NAME, or all of them with --header"
         raise InputError(f"{error.message}. {hint}") from None
     warnings = file.warnings
-    if old:
-        _check_old(old, templates.values(), fields, warnings)
     used = {frozenset(template.used) for template in templates.values()}
     if (tools := file.table.find("tools", "functions")) and not any(
         {"tools", "functions"} & keys for keys in used
@@ -86,7 +84,7 @@ def read_material(
         )
     for template in templates.values():
         _try_out(template, questions.values(), warnings)
-    return Material(templates, list(given.factors.values()), questions, file.table, 1 if old else 2, warnings)
+    return Material(templates, list(given.factors.values()), questions, file.table, version, warnings)
 
 
 def _offer_question(question: Question, columns: dict[str, str]) -> None:
@@ -99,20 +97,30 @@ def _offer_question(question: Question, columns: dict[str, str]) -> None:
         question.fields.setdefault("question", question.text or None)
 
 
-def _check_old(
-    log: RunLog, templates: Iterable[Template], fields: Iterable[str], warnings: list[str]
-) -> None:
-    for template in templates:
+def _fields(file: QuestionFile) -> dict[str, None]:
+    return {key: None for question in file.questions for key in question.fields}
+
+
+def _templates(texts: Mapping[Id, str], file: QuestionFile) -> dict[Id, Template]:
+    fields = _fields(file)
+    return {name: Template(name, text, fields) for name, text in texts.items()}
+
+
+def _migrate_version_1(log: RunLog, texts: Mapping[Id, str], path: Path, layout: Layout) -> QuestionFile:
+    """The questions in a form from which today's templates make the prompts that the log has answers to."""
+    file = read_plain_questions(path, layout)
+    for template in _templates(texts, file).values():
         if not template.is_plain:
             raise InputError(
                 f"{log.path} is from a version that left template {template.name!r}'s braces unfilled; "
                 "write to a new file"
             )
-    if {"choices", "options"} & set(fields):
-        warnings.append(
+    if {"choices", "options"} & set(_fields(file)):
+        file.warnings.append(
             f"{log.path} began without letters on the options, and goes on so. If references are indexes or "
             "letters that the prompts lack, its scores are wrong; write to a new file."
         )
+    return file
 
 
 def _try_out(template: Template, questions: Iterable[Question], warnings: list[str]) -> None:

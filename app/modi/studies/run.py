@@ -8,7 +8,7 @@ from modi.errors import NoAnswerError
 from modi.prompteval import Comparison, compare
 from modi.prompteval.files.run_log import Answer, Failure
 from modi.prompteval.planning import search_round_size
-from modi.prompteval.stopping import cells_to_width, widest
+from modi.prompteval.stopping import cells_to_verdict, cells_to_width, widest
 from modi.providers.base import ProviderError
 from modi.records.batch_client import BatchClient, run_all
 from modi.studies.marking import Marker
@@ -47,7 +47,7 @@ class Runner:
                 estimate.warnings.append(
                     f"{len(failures):,} cells are left unevaluated ({cause}); run this again to go on."
                 )
-            if study.width and widest(estimate) > study.width:
+            if study.width and widest(estimate.quantiles) > study.width:
                 estimate.warnings.append(f"The run ended with an interval wider than {study.width:g}.")
         return result
 
@@ -64,12 +64,12 @@ class Runner:
             return work
         if study.goal == "best":
             size = search_round_size(len(tried), study.max_cells)
+        requests = [study.estimate_request(model) for model in self.clients]
+        if study.max_regression is not None:
+            size = min(size, max(cells_to_verdict(each, study.max_cells) for each in requests))
         elif study.width:
-            requests = map(study.estimate_request, self.clients)
-            size = min(
-                size,
-                max(cells_to_width(each, len(study.material.templates), study.width)[0] for each in requests),
-            )
+            num_prompts = len(study.material.templates)
+            size = min(size, max(cells_to_width(each, num_prompts, study.width) for each in requests))
         return dict.fromkeys(self.clients, study.next_cells(size) if size else [])
 
     async def _evaluate(self, model: str, cells: Sequence[Cell]) -> None:

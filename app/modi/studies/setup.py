@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 from modi.budget.cost import Cost
 from modi.config import ModelConfig, PoolConfig
@@ -11,7 +12,7 @@ from modi.core.chat_format import Message
 from modi.core.conversation import Conversation
 from modi.errors import InputError
 from modi.prompteval.estimates import check_options
-from modi.prompteval.files.run_log import Description, RunLog
+from modi.prompteval.files.run_log import RunLog
 from modi.prompteval.matrix import to_matrix
 from modi.records.batch_client import AskSettings, BatchClient, chosen_models, open_clients
 from modi.records.estimate import Lengths, prompts_estimate
@@ -70,7 +71,7 @@ class Setup:
         for model, log in study.logs.items():
             request = study.estimate_request(model)
             check_options(request, to_matrix(request))
-            log.check_continues(self._description(study, model))
+            log.check_continues(study.material.description(study.settings[model]))
 
     def cost_of(self, model: str, prompts: Sequence[list[Message]], num_calls: int) -> tuple[int, Cost, Cost]:
         """For calls like these: a typical answer's length, their cost at that length, and at the longest."""
@@ -87,7 +88,7 @@ class Setup:
     async def started(self, study: Study) -> AsyncIterator[dict[str, BatchClient]]:
         with ExitStack() as logs:
             for model, log in study.logs.items():
-                logs.enter_context(log.appending(self._description(study, model)))
+                logs.enter_context(log.appending(study.material.description(study.settings[model])))
             async with open_clients(
                 self.pool, [*self.models, *filter(None, [self.judge])], self.settings
             ) as opened:
@@ -100,8 +101,8 @@ class Setup:
     async def _ask_judge(self, prompt: Conversation) -> str:
         return await ask_judge(self.clients[-1], prompt)
 
-    def _description(self, study: Study, model: str) -> Description:
+    def settings_of(self, model: str, system: str | None) -> dict[str, Any]:
+        """All that decides an answer or its score, besides the templates and the questions."""
         names = {"model": model, "served_model": self.models[model].model_id, "judge": self.judge}
         limits = {"max_tokens": self.settings.max_tokens, **self.settings.options}
-        scorer = self.marker.scorer.metric
-        return study.material.description({**names, "scorer": scorer, **limits, "system": study.system})
+        return {**names, "scorer": self.marker.scorer.metric, **limits, "system": system}

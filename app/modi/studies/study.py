@@ -6,7 +6,7 @@ from typing import Any
 from modi.core.chat_format import Message
 from modi.prompteval import EstimateRequest, Observation, PlanRequest, plan
 from modi.prompteval.files.run_log import RunLog
-from modi.prompteval.ids import ORIGINAL
+from modi.prompteval.replies import Forecast
 from modi.prompteval.requests import MAX_PLANNED_CELLS, Goal, Id, validated
 from modi.studies.material import Material
 
@@ -15,6 +15,8 @@ Cell = tuple[Id, Id]
 
 @dataclass
 class Study:
+    """Templates and questions, when to stop asking them, and each model's log."""
+
     material: Material
     logs: dict[str, RunLog]  # By model.
     goal: Goal = "distribution"
@@ -23,11 +25,16 @@ class Study:
     system: str | None = None
     seed: int = 0
     estimate_options: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # By model: what decides its scores.
 
     @property
     def max_cells(self) -> int:
         size = len(self.material.templates) * len(self.material.questions)
         return min(self.cells or size, size)
+
+    @property
+    def max_regression(self) -> float | None:
+        return self.estimate_options.get("max_regression")
 
     def messages(self, cell: Cell) -> list[Message]:
         """A question that is a conversation keeps its earlier turns; the template makes the last."""
@@ -63,14 +70,25 @@ class Study:
         }
         # A plan passes over cells that have a score. For a search, one that failed counts as wrong.
         taken = [Observation(prompt=p, question=q, score=scores.get((p, q)) or 0) for p, q in self.tried()]
-        options = {"cells": min(num_cells, MAX_PLANNED_CELLS), "goal": self.goal, "observations": taken}
+        options: dict[str, Any] = {
+            "cells": min(num_cells, MAX_PLANNED_CELLS),
+            "goal": self.goal,
+            "observations": taken,
+        }
+        # What the study is for decides whether its prompts share their questions.
+        options["max_regression"] = self.max_regression
+        if not self.width:
+            options["baseline"] = self.estimate_options.get("baseline")
         planned = plan(validated(PlanRequest, self._matrix() | options)).cells
         return [(cell["prompt"], cell["question"]) for cell in planned]
 
+    def forecast(self, model: str) -> Forecast | None:
+        request = PlanRequest(**dict(self.estimate_request(model)), cells=1, width=self.width)
+        return plan(request).forecast
+
     def estimate_request(self, model: str) -> EstimateRequest:
-        baseline = {"baseline": ORIGINAL} if ORIGINAL in self.material.templates else {}
-        observed = {"observations": self.observations(model)}
-        return validated(EstimateRequest, self._matrix() | observed | baseline | self.estimate_options)
+        own = {"observations": self.observations(model), "settings": self.settings[model]}
+        return validated(EstimateRequest, self._matrix() | own | self.estimate_options)
 
     def _matrix(self) -> dict[str, Any]:
         material = self.material

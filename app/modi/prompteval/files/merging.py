@@ -181,7 +181,7 @@ def _merged(models: list[Model], reading: Reading, shown: Callable[[str], str]) 
 def _identity(model: Model) -> dict[str, str]:
     """Its model and provider, as far as they are known. A plan repeats the name of the part that it joins."""
     facts = model.parts[0].facts
-    known = {kind: column_key(facts[kind]) for kind in ("model", "provider") if kind in facts}
+    known: dict[str, str] = {kind: column_key(facts[kind]) for kind in ("model", "provider") if kind in facts}
     return known or ({"model": column_key(model.name)} if model.is_apart else {})
 
 

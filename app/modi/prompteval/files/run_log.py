@@ -178,6 +178,7 @@ def read_run_log(path: Path) -> Source:
         subtasks=dict(zip(questions, description.subtasks, strict=False)),
         prompts=list(texts),
         questions=list(questions),
+        options={"settings": description.settings},
     )
 
 

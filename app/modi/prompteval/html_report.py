@@ -1,15 +1,57 @@
-"""A result as pictures."""
+"""A result as plots, and as one HTML file that needs nothing else."""
 
+import io
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from importlib.resources import files
 from typing import Any
 
+import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from modi.prompteval import replies
-from modi.prompteval.report.formats import cell_text, shortened
-from modi.prompteval.report.tables import ResultTable, Signed
+from modi.prompteval.replies import Comparison
+from modi.prompteval.report import (
+    TARGETS,
+    ResultTable,
+    Signed,
+    all_warnings,
+    cell_text,
+    result_tables,
+    shortened,
+    verdict_text,
+)
+from modi.prompteval.requests import Id
+
+
+def html_page(comparison: Comparison, templates: Mapping[Id, str]) -> str:
+    source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    first, tables = next(iter(comparison.models.values())), result_tables(comparison)
+    # The answer comes before the long tables.
+    tables.sort(key=lambda table: table.is_long + 0.5 * bool(table.plotted))
+    template: jinja2.Template = jinja2.Template(
+        source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    return template.render(
+        models=list(comparison.models),
+        target=TARGETS[first.target],
+        level=f"{100 * first.level:g}%" if first.band else None,
+        verdicts={name: verdict_text(each) for name, each in comparison.models.items() if each.gate},
+        warnings=all_warnings(comparison),
+        distribution=_embedded(distributions(comparison.models)),
+        sections=[(table, _embedded(_intervals(table)) if table.plotted else None) for table in tables],
+        templates=templates,
+        cell_text=cell_text,
+    )
+
+
+def _embedded(figure: Figure) -> str:
+    saved = io.BytesIO()
+    figure.savefig(saved, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{b64encode(saved.getvalue()).decode()}"
+
 
 WIDTH = 5.4  # In inches: the text is still legible on a phone, and fits a paper's column.
 MAX_PLOTTED_ROWS = 60
@@ -37,7 +79,7 @@ def distributions(estimates: Mapping[str, replies.Estimate]) -> Figure:
     return figure
 
 
-def intervals(table: ResultTable) -> Figure:
+def _intervals(table: ResultTable) -> Figure:
     """A row of dots and bars for each row of the table. Of a long one, its first and last rows."""
     half = MAX_PLOTTED_ROWS // 2
     rows = table.rows if len(table.rows) <= MAX_PLOTTED_ROWS else table.rows[:half] + table.rows[-half:]

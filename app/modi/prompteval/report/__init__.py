@@ -1,1 +1,0 @@
-"""A result as tables and plots: for a terminal, a paper or a page."""
