@@ -18,7 +18,6 @@ from benchmarks.load.wrk import KEY, load
 from modi.record_ids import first_id_at
 from modi.server.store import records
 from modi.server.store.database import Database
-from modi.server.store.schema import AMOUNTS
 from modi.server.store.views import Entry, Line
 
 CHAT = {"model": "modi", "messages": [{"role": "user", "content": "What is NUMBER plus two?"}]}
@@ -52,12 +51,14 @@ def throughput(url: str, database: str, seconds: int, rounds: int, loads: list[i
 def entry(number: int, started: float, chance: random.Random) -> Entry:
     user, model = chance.randrange(NUM_USERS), chance.choice(MODELS)
     group = time.strftime("%Y-%m-%d", time.gmtime(started)), f"team-{user % NUM_KEYS}", f"user-{user}"
-    row = dict.fromkeys((*AMOUNTS, "seconds", "prompt_tokens", "completion_tokens"), 1) | {
+    row = dict.fromkeys(
+        ("flops", "usd", "saved_flops", "saved_usd", "seconds", "prompt_tokens", "completion_tokens"), 1
+    ) | {
         **dict.fromkeys(("id", "route", "asked_for", "outcome"), "-"),
         **{"record_id": f"{first_id_at(started)}{number:020x}", "time": started, "status": 200, "bill": "{}"},
         **{"key": group[1], "user": group[2], "model": model},
     }
-    return Entry(row, [Line(*group, model, 1, 1, 100, 50, 1e12, 1e-4, 1e12, 1e-4)])
+    return Entry(row, [Line(*group, "", model, 1, 1, 100, 50, 1e12, 1e-4, 1e12, 1e-4)])
 
 
 def reports(url: str, database: str, num_records: int) -> None:

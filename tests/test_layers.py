@@ -7,7 +7,7 @@ SOURCE = Path(__file__).parent.parent / "app" / "modi"
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"learning"},
+    {"learning", "autopilot"},
     {"server"},
     {"check", "discover", "starter"},
     {"bench", "studies", "live_pool"},

@@ -124,6 +124,10 @@ def traffic(request, periods):
     return periods[request.param]
 
 
+def is_named(bill):
+    return [call["model"] for call in bill["candidates"]] == ["medium"]
+
+
 def exactly(expected):
     return pytest.approx(expected, rel=1e-9, abs=0)
 
@@ -150,6 +154,10 @@ def test_cost_panels_equal_the_bills(traffic, name, unit, teams):
             by_stage["fuser" if call["purpose"] == "fusion" else "models"] += call["used"][unit]
         if "baseline" in bill:
             baseline[team] += bill["used"][unit] + bill["baseline"]["saved"][unit]
+        else:  # the baseline would have failed at the same cost
+            baseline[team] += sum(
+                c["used"][unit] for c in bill["candidates"] if c["model"] == "large" or is_named(bill)
+            )
     saved = {team: baseline[team] - by_key[team] for team in teams}
     key = "|".join(teams)
 

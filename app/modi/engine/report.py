@@ -13,6 +13,7 @@ from modi.errors import ModiError, NoAnswerError, OutOfTokensError, RateLimitedE
 from modi.fusion.base import Fused
 from modi.policies.option import Caps
 from modi.reply import (
+    NOTHING,
     Baseline,
     Bill,
     BudgetReport,
@@ -130,6 +131,20 @@ def why_not_baseline(state: RequestState, answered_by: str | None) -> str | None
         if call.model == baseline.name and call.candidate:
             return call.candidate.error or "it gave no whole answer"
     return state.quote.skipped.get(baseline.name, state.baseline_obstacle)
+
+
+def saving_of(state: RequestState, bill: Bill) -> Spend:
+    """A request's saving, however it ended. With no answer, all but the baseline's calls is extra cost."""
+    if isinstance(bill, Reply):
+        return bill.baseline.saved
+    if len(state.request.members) == 1:
+        return NOTHING
+    baseline = state.request.pool.baseline.name
+    own = [each.used for each in bill.candidates if (each.model, each.purpose) == (baseline, "answer")]
+    return Spend(
+        flops=min(0.0, sum(each.flops for each in own) - bill.used.flops),
+        usd=min(0.0, sum(each.usd for each in own) - bill.used.usd),
+    )
 
 
 def _baseline(state: RequestState, returned: Answer | None, missed_share: float, may_save: bool) -> Baseline:

@@ -14,7 +14,7 @@ from modi.server.teams.recorder import Recorder, Spool
 
 def entry(**fields):
     row = {each.name: each.type.python_type(1) for each in requests.c} | {"record_id": new_record_id()}
-    return Entry(row | fields, [Line("2027-01-01", "search", "", "small", requests=1)])
+    return Entry(row | fields, [Line("2027-01-01", "search", "", "", "small", requests=1)])
 
 
 def num_counted(database):

@@ -65,6 +65,26 @@ def test_usage_metrics_and_bills_agree(serve, worker, database):
         assert get(client, "/usage", by=by).json()["total"] == pytest.approx(total)
 
 
+def test_a_broken_request_to_the_baseline_alone_is_no_saving_and_no_extra_cost(serve, worker, sqlite):
+    client = serve(database=sqlite, api_keys=KEYS)
+    worker.script = Say(end="error")
+    for fields in ({"models": ["large"]}, {"models": ["small"]}, {"policy": "single", "max_stages": 1}):
+        error = ask(client, **fields).json()["error"]
+    others = sum(call["used"]["usd"] for call in error["candidates"] if call["model"] != "large")
+    total = get(client, "/usage").json()["total"]
+    assert total["usd"] > others and total["saved_usd"] == pytest.approx(-others)
+
+
+def test_an_answer_from_the_cache_is_recorded_as_free_and_as_its_own_kind_of_saving(serve, worker, sqlite):
+    client = serve(database=sqlite, api_keys=KEYS, cache={})
+    first, again = (ask(client, temperature=0).json() for _ in range(2))
+    total, cost = get(client, "/usage").json()["total"], first["used"]["usd"]
+    assert (total["requests"], total["cache_hits"], total["usd"]) == (2, 1, cost)
+    assert total["saved_usd"] == total["cache_saved_usd"] == again["baseline"]["saved"]["usd"] == cost
+    assert counted(client, "modi_cache_saved_usd_total") == cost
+    assert get(client, f"/requests/{again['record_id']}").json()["cached"]
+
+
 def test_a_key_reads_and_scores_only_its_own(serve, database):
     client = serve(database=database, api_keys=KEYS)
     reply = chat(client, user="ada", model="small")

@@ -22,7 +22,7 @@ from sqlalchemy import (
 
 from modi.errors import InputError
 from modi.server.store.database import insert_into
-from modi.server.store.schema import AMOUNTS, COUNTS, requests, usage_tables
+from modi.server.store.schema import AMOUNTS, COUNTS, SUMS, requests, usage_tables
 from modi.server.store.views import (
     Entry,
     Line,
@@ -33,8 +33,6 @@ from modi.server.store.views import (
     UsageQuery,
     stored_user,
 )
-
-_SUMS = (*COUNTS, *AMOUNTS)
 
 
 def add(connection: Connection, entries: Sequence[Entry]) -> None:
@@ -77,13 +75,13 @@ def _of(key: str | None) -> ColumnElement[bool]:
 def _add_to_totals(connection: Connection, lines: Sequence[Line]) -> None:
     for table in usage_tables:
         names = [column.name for column in table.primary_key]
-        group_of, sums_of = operator.attrgetter(*names), operator.attrgetter(*_SUMS)
+        group_of, sums_of = operator.attrgetter(*names), operator.attrgetter(*SUMS)
         groups: dict[tuple[str, ...], list[tuple[float, ...]]] = {}
         for line in lines:
             groups.setdefault(group_of(line), []).append(sums_of(line))
         # In one order, so that two replicas cannot deadlock.
         rows = [
-            dict(zip((*names, *_SUMS), (*group, *map(sum, zip(*sums, strict=True))), strict=True))
+            dict(zip((*names, *SUMS), (*group, *map(sum, zip(*sums, strict=True))), strict=True))
             for group, sums in sorted(groups.items())
         ]
         connection.execute(_increase(connection.dialect.name, table), rows)
@@ -92,7 +90,7 @@ def _add_to_totals(connection: Connection, lines: Sequence[Line]) -> None:
 @cache
 def _increase(dialect: str, table: Table) -> Executable:
     insert = insert_into(dialect, table)
-    sums = {name: table.c[name] + insert.excluded[name] for name in _SUMS}
+    sums = {name: table.c[name] + insert.excluded[name] for name in SUMS}
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
 
 
@@ -106,7 +104,7 @@ def usage_report(connection: Connection, asked: UsageQuery) -> Usage:
     equal = {name: value for name, value in equal.items() if value is not None}
     table = next(each for each in usage_tables if all(name in each.c for name in (*asked.by, *equal)))
     groups, most = [table.c[name] for name in asked.by], asked.max_rows
-    sums = select(*(func.coalesce(func.sum(table.c[name]), 0).label(name) for name in _SUMS))
+    sums = select(*(func.coalesce(func.sum(table.c[name]), 0).label(name) for name in SUMS))
     sums = sums.where(
         table.c.day.between(str(since), str(until)), *(table.c[n] == v for n, v in equal.items())
     )

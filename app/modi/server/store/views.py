@@ -23,6 +23,7 @@ class Line(NamedTuple):
     day: str
     key: str
     user: str  # empty for none
+    workload: str  # likewise
     model: str
     requests: int = 0
     calls: int = 0
@@ -32,6 +33,13 @@ class Line(NamedTuple):
     usd: float = 0.0
     saved_flops: float = 0.0
     saved_usd: float = 0.0
+    # Spent on samples of this key's requests. `saved` is net of it, and it is billed to the key `(capture)`.
+    sampling_flops: float = 0.0
+    sampling_usd: float = 0.0
+    # The response cache's part of `requests` and of `saved`.
+    cache_hits: int = 0
+    cache_saved_flops: float = 0.0
+    cache_saved_usd: float = 0.0
 
 
 def stored_user(user: str) -> str:
@@ -72,6 +80,8 @@ class RequestSummary(_Documented):
     time: datetime
     key: str
     user: str | None
+    workload: str | None
+    """As `/autopilot` names it; null without `autopilot` or `capture`."""
     route: str
     asked_for: str
     """`modi`, a preset or a pool model."""
@@ -80,6 +90,8 @@ class RequestSummary(_Documented):
     """Whose answer was returned."""
     outcome: str
     """`answered`, `no_answer`, `cancelled`, `error`, `planned` for `/route`, or `captured`."""
+    cached: bool
+    """The response cache answered it."""
     status: int
     seconds: float
     prompt_tokens: int

@@ -8,8 +8,9 @@ import orjson
 from starlette.types import Scope
 
 from modi.config.keys import CAPTURE
+from modi.engine.report import saving_of
 from modi.record_ids import time_of
-from modi.reply import Bill, Reply
+from modi.reply import Bill, Reply, Spend
 from modi.server.context import SCOPE_KEY, RequestRecord
 from modi.server.store.views import Entry, Line, StoredRequest, stored_user
 from modi.server.telemetry.metrics import FUSED, GEN_FUSER, ROUTER
@@ -27,15 +28,19 @@ _BILL_FIELDS: dict[str, Any] = {
 }
 
 
-def entry_of(record: RequestRecord, route: str, status: int, seconds: float) -> Entry:
+def entry_of(
+    record: RequestRecord, route: str, status: int, seconds: float, workload: str = "", sampled_key: str = ""
+) -> Entry:
+    """For a call that samples or judges, `sampled_key` is the key whose saving it comes off."""
     assert record.state
     assert record.bill
     request, bill, key = record.state.request, record.bill, record.key_name
     outcome = "planned" if route == "/route" else "captured" if key == CAPTURE else record.outcome
     reply = bill if isinstance(bill, Reply) else None
-    # Whatever is spent on no answer to a client comes off the savings.
-    saved = reply.baseline.saved if reply and outcome == "answered" else None
-    saved_flops, saved_usd = (saved.flops, saved.usd) if saved else (-bill.used.flops, -bill.used.usd)
+    saved = (
+        Spend(flops=-bill.used.flops, usd=-bill.used.usd) if sampled_key else saving_of(record.state, bill)
+    )
+    is_cached = bool(reply and reply.cached)
     started, user = time_of(request.record_id), stored_user(request.user or "")
     model = (reply.model or FUSED) if reply else None
     row = {
@@ -44,26 +49,36 @@ def entry_of(record: RequestRecord, route: str, status: int, seconds: float) -> 
         "time": started,
         "key": key,
         "user": user or None,
+        "workload": workload or None,
         "route": route,
         "asked_for": request.asked_for,
         "target": request.target.model_dump_json(exclude_none=True) if request.target else None,
         "model": model,
         "outcome": outcome,
+        "cached": is_cached,
         "status": status,
         "seconds": seconds,
         "prompt_tokens": bill.prompt_tokens,
         "completion_tokens": bill.completion_tokens,
         "flops": bill.used.flops,
         "usd": bill.used.usd,
-        "saved_flops": saved_flops,
-        "saved_usd": saved_usd,
+        "saved_flops": saved.flops,
+        "saved_usd": saved.usd,
         "score": None,
         "bill": _without_text(bill),
     }
-    group = time.strftime("%Y-%m-%d", time.gmtime(started)), key, user
-    num_requests = int(outcome not in ("planned", "captured"))
-    answer = Line(*group, model or NO_MODEL, num_requests, saved_flops=saved_flops, saved_usd=saved_usd)
-    return Entry(row, [answer, *_spending(bill, group)])
+    day = time.strftime("%Y-%m-%d", time.gmtime(started))
+    line = Line(day, sampled_key or key, user, workload, model or NO_MODEL)
+    line = line._replace(saved_flops=saved.flops, saved_usd=saved.usd)
+    if sampled_key:
+        line = line._replace(sampling_flops=bill.used.flops, sampling_usd=bill.used.usd)
+    elif is_cached:
+        line = line._replace(
+            requests=1, cache_hits=1, cache_saved_flops=saved.flops, cache_saved_usd=saved.usd
+        )
+    else:
+        line = line._replace(requests=int(outcome not in ("planned", "captured")))
+    return Entry(row, [line, *_spending(bill, (day, key, user, workload))])
 
 
 def _without_text(bill: Bill) -> str:
@@ -71,7 +86,7 @@ def _without_text(bill: Bill) -> str:
     return orjson.dumps(bill.model_dump(include=_BILL_FIELDS) | {"notices": codes}).decode()
 
 
-def _spending(bill: Bill, group: tuple[str, str, str]) -> list[Line]:
+def _spending(bill: Bill, group: tuple[str, str, str, str]) -> list[Line]:
     lines = [
         Line(
             *group,

@@ -13,8 +13,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from modi import __version__
-from modi.config.keys import ANONYMOUS
+from modi.config.keys import ANONYMOUS, CAPTURE
 from modi.core.answer import Status
+from modi.engine.report import saving_of
 from modi.engine.state import RequestState
 from modi.live_pool import LivePool
 from modi.pool import Pool
@@ -70,11 +71,8 @@ class RecentRequest(NamedTuple):
     saved: Spend
 
     @classmethod
-    def of(cls, bill: Bill) -> Self:
-        if isinstance(bill, Reply):
-            winner, saved = _source_of(bill), bill.baseline.saved
-        else:
-            winner, saved = None, Spend(flops=-bill.used.flops, usd=-bill.used.usd)
+    def of(cls, bill: Bill, saved: Spend) -> Self:
+        winner = _source_of(bill) if isinstance(bill, Reply) else None
         calls = [
             RecentCall(c.model, c.used, c.seconds, c.status in ("failed", "timeout", "empty"), c is winner)
             for c in bill.candidates
@@ -124,6 +122,11 @@ class Metrics(Collector):
         self._estimated_usd = counter("estimated_usd", "Money of calls with no final count.", "key")
         self._baseline_flops = counter("baseline_flops", "FLOPs if the baseline model had answered.", "key")
         self._baseline_usd = counter("baseline_usd", "Money if the baseline model had answered.", "key")
+        self._sampling_flops = counter("sampling_flops", "FLOPs of samples of the key's requests.", "key")
+        self._sampling_usd = counter("sampling_usd", "Money of samples of the key's requests.", "key")
+        self._cache_hits = counter("cache_hits", "Requests that the response cache answered.", "key")
+        self._cache_saved_flops = counter("cache_saved_flops", "FLOPs that the response cache saved.", "key")
+        self._cache_saved_usd = counter("cache_saved_usd", "Money that the response cache saved.", "key")
         self._tokens = counter("tokens", "Tokens of calls to models.", "model", "kind", "key")
         self._calls = counter("calls", "Calls to models, by how they ended.", "model", "status", "key")
         self._answers = counter(
@@ -188,6 +191,8 @@ class Metrics(Collector):
                 (self._baseline_flops, self._baseline_usd, self._overshoots, self._budget_use), [[keys]]
             ),
             *product((self._estimated_flops, self._estimated_usd), [[keys]]),
+            *product((self._sampling_flops, self._sampling_usd), [[keys]]),
+            *product((self._cache_hits, self._cache_saved_flops, self._cache_saved_usd), [[keys]]),
             (self._http, [ROUTES, (200, 500, 502, 503)]),
             (self._requests, [keys, OUTCOMES]),
             (self._refusals, [keys, REFUSALS]),
@@ -217,6 +222,11 @@ class Metrics(Collector):
             self._record_first_tokens(record.state, route, isinstance(bill, Reply))
         return route
 
+    def record_sampling(self, bill: Bill, sampled_key: str) -> None:
+        self.record_spending(bill, CAPTURE)
+        self._sampling_flops(sampled_key).inc(bill.used.flops)
+        self._sampling_usd(sampled_key).inc(bill.used.usd)
+
     def record_spending(self, bill: Bill, key: str) -> None:
         if bill.cost.predictor.flops:
             self._add(bill.cost.predictor, ROUTER, "predictor", key)
@@ -243,11 +253,17 @@ class Metrics(Collector):
         if isinstance(bill, Reply):
             self._answers(bill.model or FUSED, bill.finish_reason, key).inc()
             self._methods(bill.predictor, bill.fuser or "none", key).inc()
-            # Dashboards take the bills from this, so it moves by the saving and no more.
-            self._baseline_flops(key).inc(max(0.0, bill.used.flops + bill.baseline.saved.flops))
-            self._baseline_usd(key).inc(max(0.0, bill.used.usd + bill.baseline.saved.usd))
+        assert record.state
+        saved = saving_of(record.state, bill)
+        # Dashboards take the bills from this, so it moves by the saving and no more.
+        self._baseline_flops(key).inc(max(0.0, bill.used.flops + saved.flops))
+        self._baseline_usd(key).inc(max(0.0, bill.used.usd + saved.usd))
+        if isinstance(bill, Reply) and bill.cached:
+            self._cache_hits(key).inc()
+            self._cache_saved_flops(key).inc(saved.flops)
+            self._cache_saved_usd(key).inc(saved.usd)
         self._requests(key, record.outcome).inc()
-        self.recent[None].append(recent := RecentRequest.of(bill))
+        self.recent[None].append(recent := RecentRequest.of(bill, saved))
         self.recent[key].append(recent)
 
     def _record_first_tokens(self, state: RequestState, route: str, was_answered: bool) -> None:
