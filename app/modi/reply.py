@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PlainSerializer, SkipValidation
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, PlainSerializer, SkipValidation, computed_field
+from pydantic.json_schema import SkipJsonSchema
 
 from modi.budget.cost import Cost, Unit
-from modi.core.answer import Answer, Status
+from modi.core.answer import Answer, Status, Usage
 
 Purpose = Literal["answer", "fusion", "self_check"]
 
@@ -129,6 +130,12 @@ class Bill(_Documented):
     seconds: dict[str, float]
     """Time spent on each step: `predictor`, `models`, `fuser`."""
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def usage(self) -> dict[str, int]:
+        """The tokens of all calls together, by a candidate's names for them."""
+        return {name: sum([getattr(each, name) for each in self.candidates]) for name in Usage._fields}
+
     @property
     def prompt_tokens(self) -> int:
         return sum(each.prompt_tokens for each in self.candidates)
@@ -159,6 +166,8 @@ class Reply(Bill):
     """The thinking behind that answer, where its model shows any."""
     logprobs: _Logprobs | None = None
     """Of that answer's tokens, as its worker sent them, where a chat asked for them."""
+    answer: SkipJsonSchema[InstanceOf[Answer]] = Field(Answer("", ""), exclude=True, repr=False)
+    """What the front doors write: the answer that was returned, with its own usage."""
 
 
 class PlannedCall(_Documented):

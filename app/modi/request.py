@@ -16,7 +16,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from modi.core.chat_format import read_chat
+from modi.core.chat_format import check_num_images, read_chat
 from modi.core.conversation import Conversation
 
 PolicyName = Literal["auto", "knapsack", "single", "all", "random", "frugalgpt", "hybrid-llm"]
@@ -167,21 +167,23 @@ def _sendable(value: Any) -> Any:
 Sendable = AfterValidator(_sendable)
 
 
-def _text_only(message: ChatMessage) -> ChatMessage:
+def _text_or_images(message: ChatMessage) -> ChatMessage:
     content = message.get("content")
     if content is None and message["role"] != "assistant":
         raise ValueError("content is required")
     for part in content if isinstance(content, list) else ():
         if part.get("type") == "refusal":  # no chat template knows of those
             part.update(type="text", text=part.pop("refusal", None))
-        if part.get("type") != "text" or not isinstance(part.get("text"), str):
+        if part.get("type") != "image_url" and (
+            part.get("type") != "text" or not isinstance(part.get("text"), str)
+        ):
             kind = str(part.get("type"))[:40]
-            raise ValueError(f"content parts must be text with a `text` string, not {kind!r}")
+            raise ValueError(f"content parts must be `image_url`, or text with a `text` string, not {kind!r}")
     return message
 
 
 Messages = Annotated[
-    list[Annotated[ChatMessage, AfterValidator(_text_only), Sendable]],
+    list[Annotated[ChatMessage, AfterValidator(_text_or_images), Sendable]],
     Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True),
 ]
 
@@ -196,7 +198,7 @@ class GenerateRequest(Options):
     prompt: Annotated[str, Sendable] | None = None
     """One user message. Give this or `messages`."""
     messages: Messages | None = None
-    """A conversation in OpenAI's form, text only."""
+    """A conversation in OpenAI's form, with text and images."""
     user: Annotated[str, Field(max_length=1000)] | None = None
     """The application's end user, for `/usage`. It is not sent to the models."""
     preset: str | None = None
@@ -208,6 +210,7 @@ class GenerateRequest(Options):
             raise ValueError("give exactly one of prompt and messages")
         if self.conversation.is_blank:
             raise ValueError("prompt is blank" if self.messages is None else "messages hold no text")
+        check_num_images(self.conversation, "messages")
         return self
 
     @cached_property

@@ -24,12 +24,11 @@ def test_lists_the_ensemble_the_presets_and_the_models(api):
     assert api.models.retrieve("small").id == "small"
 
 
-def test_usage_sums_every_call_and_the_bill_is_under_one_key(api, worker):
+def test_usage_is_the_answers_own_and_the_bill_is_under_one_key(api, worker):
     reply = api.chat.completions.create(model="everyone", messages=HI)
     assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == ("The answer is 4.", "stop")
-    assert reply.usage.total_tokens == sum(
-        call.prompt_tokens + call.completion_tokens for call in worker.calls
-    )
+    assert reply.usage.prompt_tokens == worker.calls[0].prompt_tokens
+    assert reply.modi["usage"]["prompt_tokens"] == sum(call.prompt_tokens for call in worker.calls)
     assert list(reply.model_extra) == ["modi"]
     assert len(reply.modi["candidates"]) == 3
 

@@ -216,7 +216,8 @@ def test_every_ending_validates_and_streams_as_it_comes_whole(worker, say, statu
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0]"),
         ({"input": [{"type": "function_call"}]}, "input[0]"),
         ({"input": [{"role": "user", "content": 3}]}, "input[0]"),
-        ({"tools": [{"type": "web_search"}]}, "tools"),
+        ({"tools": [{"type": "local_shell"}]}, "tools[0]"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice"),
     ],
 )
 def test_responses_refuses_by_name(fields, param):

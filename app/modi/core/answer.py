@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import orjson
 
 from modi.core.conversation import Conversation, Thinking, ToolCall
-from modi.core.schemas import misfit
+from modi.core.schemas import misfit, unfenced
 
 Status = Literal[
     "ok", "truncated", "empty", "failed", "timeout", "cancelled", "filtered", "refused", "invalid"
@@ -95,6 +95,9 @@ def make_answer(
     """The one way to an answer, live or recorded. With no `conversation`, it need fit no tools or schema."""
     status: Status
     finish_reason, problem = standard_reason(finish_reason), None
+    if conversation and (bare := unfenced(conversation, text)) != text:
+        start, text = text.find(bare), bare
+        logprobs = [(end - start, each) for end, each in logprobs if start < end <= start + len(bare)]
     if finish_reason == "content_filter":
         status, problem = "filtered", "its worker's content filter stopped it"
     elif finish_reason not in (*WHOLE, "length"):

@@ -1,13 +1,16 @@
 """A conversation in OpenAI's chat format, which clients send, records store and most workers read."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import orjson
 
+from modi.core import opaque
 from modi.core.conversation import (
     Conversation,
+    Extra,
     Image,
     OutputFormat,
     Part,
@@ -26,6 +29,11 @@ Message = dict[str, Any]
 # The fields of a chat, beside `messages`, that belong to its conversation.
 FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "response_format")
 THINKING_KEYS = ("reasoning", "reasoning_content")
+MAX_IMAGES = 600
+MAX_IMAGE_BYTES = 20_000_000
+MAX_IMAGE_URL_CHARS = 8192
+_IMAGE_DATA = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/]++={0,2}")
+_IMAGE_ADDRESS = re.compile(r"https?://\S+", re.IGNORECASE)
 
 
 @contextmanager
@@ -73,7 +81,9 @@ def with_fields(conversation: Conversation, fields: Mapping[str, Any]) -> Conver
 
 def text_of(message: Message) -> str:
     content = message.get("content") or ""
-    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
+    return (
+        content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
+    )
 
 
 def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
@@ -83,6 +93,43 @@ def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
     arguments = arguments if isinstance(arguments, str) else orjson.dumps(arguments or {}).decode()
     extra = _other_keys(call, "id", "type", "function", "name", "arguments")
     return ToolCall(str(call.get("id") or ""), string(function["name"]), arguments, extra=extra)
+
+
+def read_function(function: Mapping[str, Any], extra: Extra | None = None) -> Tool:
+    parameters, description, strict = map(function.get, ("parameters", "description", "strict"))
+    if not isinstance(parameters, dict | None):
+        raise ValueError("its parameters must be a JSON Schema object")
+    return Tool(
+        string(function["name"]), parameters, description and string(description), strict, extra or {}
+    )
+
+
+def read_schema(described: Mapping[str, Any]) -> OutputFormat:
+    schema, description, strict = map(described.get, ("schema", "description", "strict"))
+    return OutputFormat("json_schema", schema, string(described.get("name", "answer")), description, strict)
+
+
+def read_image(url: str, detail: str | None = None, extra: Extra | None = None) -> Image:
+    """No other scheme passes, since a worker might read a `file:` URL from its own disk."""
+    if string(url).startswith("data:"):
+        if len(url) * 3 // 4 > MAX_IMAGE_BYTES:
+            raise ValueError(f"an image may have {MAX_IMAGE_BYTES} bytes; scale it down")
+        # Tools wrap base64 in lines, and a file's extension makes `jpg`.
+        url = url.replace("\n", "").replace("\r", "").replace("data:image/jpg;", "data:image/jpeg;", 1)
+        if not _IMAGE_DATA.fullmatch(url):
+            raise ValueError(
+                "an image must be PNG, JPEG, GIF or WebP in base64, as data:image/png;base64,..."
+            )
+    elif len(url) > MAX_IMAGE_URL_CHARS or not _IMAGE_ADDRESS.fullmatch(url):
+        raise ValueError(
+            f"an image's URL must be data:, or http(s) of up to {MAX_IMAGE_URL_CHARS} characters"
+        )
+    return Image(url, detail and string(detail), extra or {})
+
+
+def check_num_images(conversation: Conversation, where: str) -> None:
+    if (count := sum(1 for turn in conversation.turns for _ in turn.parts_of(Image))) > MAX_IMAGES:
+        raise InputError(f"{where}: a request may have {MAX_IMAGES} images, not {count}", param=where)
 
 
 def _read_turn(message: Mapping[str, Any]) -> Turn:
@@ -96,24 +143,25 @@ def _read_turn(message: Mapping[str, Any]) -> Turn:
     keys = tuple(key for key in THINKING_KEYS if message.get(key) and isinstance(message[key], str))
     parts: list[Part] = [Thinking(message[keys[0]], keys=keys)] if keys else []
     parts += [*said, *map(read_tool_call, message.get("tool_calls") or ())]
-    return Turn(role, tuple(parts), _other_keys(message, "role", "content", "tool_calls", *keys))
+    details = message.get("reasoning_details")
+    data = [each.get("data") for each in details] if isinstance(details, list) else []
+    signed = next(filter(None, map(opaque.unpack, data)), None)
+    read = ("role", "content", "tool_calls", *keys, *(["reasoning_details"] if signed else []))
+    turn = Turn(role, tuple(parts), _other_keys(message, *read))
+    return opaque.attach(signed, turn) if signed else turn
 
 
 def _read_content(part: Mapping[str, Any]) -> Text | Image:
     if part["type"] == "image_url":
-        image = part["image_url"]
-        return Image(string(image["url"]), image.get("detail"), _other_keys(part, "type", "image_url"))
+        image = {"url": part["image_url"]} if isinstance(part["image_url"], str) else part["image_url"]
+        return read_image(image["url"], image.get("detail"), _other_keys(part, "type", "image_url"))
     return Text(string(part["text"]), _other_keys(part, "type", "text"))
 
 
 def _read_tool(tool: Mapping[str, Any]) -> Tool:
     if (kind := tool.get("type", "function")) != "function":
         raise ValueError(f"{str(kind)[:40]!r} tools are not supported; offer a function that you run")
-    function = tool["function"]
-    parameters, description, strict = map(function.get, ("parameters", "description", "strict"))
-    return Tool(
-        string(function["name"]), parameters, description, strict, _other_keys(tool, "type", "function")
-    )
+    return read_function(tool["function"], _other_keys(tool, "type", "function"))
 
 
 def _read_tool_choice(fields: Mapping[str, Any]) -> ToolChoice:
@@ -131,13 +179,7 @@ def _read_output_format(wanted: Mapping[str, Any] | None) -> OutputFormat | None
         return None
     if kind != "json_schema" or not (described := wanted.get("json_schema")):
         return OutputFormat(kind, extra=_other_keys(wanted, "type"))
-    return OutputFormat(
-        kind,
-        described.get("schema"),
-        described.get("name", "answer"),
-        described.get("description"),
-        described.get("strict"),
-    )
+    return read_schema(described)
 
 
 def _other_keys(given: Mapping[str, Any], *known: str) -> dict[str, Any]:

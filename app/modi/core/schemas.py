@@ -1,5 +1,6 @@
 """Whether an answer is what its conversation's tools and output format call for."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -16,6 +17,14 @@ from modi.core.conversation import Conversation, ToolCall
 MAX_CHECK_S = 0.05
 MAX_PROBLEM_LENGTH = 200
 _deadline: ContextVar[float] = ContextVar("deadline")
+_FENCED = re.compile(r"\s*+```(?:json)?+(.*)```\s*", re.DOTALL | re.IGNORECASE)
+
+
+def unfenced(conversation: Conversation, text: str) -> str:
+    """The text, without a code fence around it where JSON was asked for."""
+    wanted = conversation.output_format
+    fenced = _FENCED.fullmatch(text) if wanted and wanted.is_json else None
+    return fenced[1].strip() if fenced else text
 
 
 def misfit(conversation: Conversation, text: str, calls: Sequence[ToolCall]) -> str | None:

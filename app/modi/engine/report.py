@@ -7,6 +7,7 @@ from typing import Any
 
 from modi.budget.cost import Cost
 from modi.core.answer import Answer, Usage
+from modi.core.conversation import typical_tokens
 from modi.engine import limits
 from modi.engine.state import RequestState
 from modi.errors import ModiError, NoAnswerError, OutOfTokensError, RateLimitedError, WorkerRefusedError
@@ -49,7 +50,14 @@ def reply(state: RequestState, fused: Fused, missed_cache_share: float) -> Reply
         refusal=answer.text if answer and answer.status == "refused" else None,
         reasoning=("".join([each.text for each in answer.thinking]) or None) if answer else None,
         logprobs=call.transcript.raw_logprobs if call else None,
+        answer=answer or _merged_answer(state, fused),
     )
+
+
+def _merged_answer(state: RequestState, fused: Fused) -> Answer:
+    """Its usage is the length of the conversation, and an estimate of its own."""
+    prompt_tokens = max(each.usage.prompt_tokens for each in state.answers.values())
+    return Answer(fused.fuser or "", fused.text, Usage(prompt_tokens, typical_tokens(fused.text)))
 
 
 def repeat(state: RequestState, earlier: Reply) -> Reply:

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import orjson
 from cachetools import TTLCache
@@ -45,7 +46,8 @@ class ResponseCache:
         is_forced = any(each.code in ("baseline_unavailable", "answer_invalid") for each in reply.notices)
         is_whole = reply.finish_reason in ("stop", "tool_calls") and not reply.refusal
         if is_whole and not is_forced and _size(reply) <= self._replies.maxsize:
-            self._replies[key] = reply.model_copy(update={"candidates": []})
+            answer = replace(reply.answer, logprobs=())
+            self._replies[key] = reply.model_copy(update={"candidates": [], "answer": answer})
 
 
 async def cache_key(request: ResolvedRequest) -> bytes | None:
@@ -68,4 +70,6 @@ def _digest(request: ResolvedRequest) -> bytes:
 
 def _size(reply: Reply) -> int:
     """Each text is held twice: in the reply, and in its answer."""
-    return _BYTES_A_REPLY + 2 * len(orjson.dumps([reply.text, reply.reasoning, reply.tool_calls]))
+    return _BYTES_A_REPLY + 2 * len(
+        orjson.dumps([reply.text, reply.answer.thinking, reply.answer.tool_calls])
+    )

@@ -8,6 +8,7 @@ from starlette.requests import Request
 
 from modi.config import KeyConfig
 from modi.config.keys import ANONYMOUS
+from modi.engine.caller import Caller
 from modi.engine.listener import Listener
 from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
@@ -56,6 +57,16 @@ class RequestRecord(Listener):
 def record_of(request: Request) -> RequestRecord:
     record: RequestRecord = request.scope[SCOPE_KEY]
     return record
+
+
+def caller_of(
+    request: Request, model_options: dict[str, Any] | None = None, is_named: bool = False
+) -> Caller:
+    record = record_of(request)
+    cache_control = b",".join([value for name, value in request.scope["headers"] if name == b"cache-control"])
+    return Caller(
+        record.request_id, record.key, model_options or {}, is_named, cache_control.decode("latin-1").lower()
+    )
 
 
 def body_size_of(request: Request) -> int:

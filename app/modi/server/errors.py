@@ -18,15 +18,20 @@ from modi.errors import (
     OutOfTokensError,
     OverloadedError,
     PromptTooLongError,
+    QuotaExceededError,
     RateLimitedError,
     WorkerRefusedError,
     describe,
 )
 from modi.server.context import record_of
-from modi.server.error_bodies import anthropic_error, openai_error
 
 RETRY_AFTER_S = 1
+MAX_RETRY_WAIT_S = 60
 _LEFT_OUT = ("embeddings", "images", "audio", "completions", "moderations", "files", "batches")
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = _TYPES | {404: "not_found_error", 503: "overloaded_error", 504: "timeout_error"}
+_BAD_REQUESTS = (InputError, PromptTooLongError, WorkerRefusedError, OutOfTokensError)
+_OVERFLOW_CODE = "context_length_exceeded"
 
 
 class HttpError(ModiError):
@@ -63,28 +68,45 @@ def internal_error() -> ModiError:
     )
 
 
+def is_overflow(error: ModiError) -> bool:
+    return isinstance(error, PromptTooLongError) or error.details.get("code") == _OVERFLOW_CODE
+
+
+def error_body(request: Request, error: ModiError) -> dict[str, Any]:
+    """In the shape that the request's client parses, with modi's `code` and details.
+
+    Agents compact their context on an overflow, which they know by OpenAI's code or by Anthropic's words.
+    """
+    path, body, is_clients_fault = request.scope["path"], error.body()["error"], error.status < 500
+    if is_overflow(error) and path.startswith("/v1/"):
+        body["code"] = _OVERFLOW_CODE
+    if not (path.startswith("/v1/messages") or "anthropic-version" in request.headers):
+        kind = _TYPES.get(error.status, "invalid_request_error" if is_clients_fault else "server_error")
+        return {"error": {"type": kind, "param": None, **body}}
+    if is_overflow(error):
+        length, context = body.get("prompt_tokens"), body.get("context")
+        sizes = f": {max(length, context + 1)} tokens > {context} maximum" if length and context else ""
+        body["message"] = f"prompt is too long{sizes}. {error.message}"
+    kind = _ANTHROPIC_TYPES.get(error.status, "invalid_request_error" if is_clients_fault else "api_error")
+    return {"type": "error", "error": body | {"type": kind}, "request_id": record_of(request).request_id}
+
+
 def error_response(request: Request, error: ModiError) -> Response:
     record, status, headers = record_of(request), error.status, {}
     record.error_code = error.code
-    path = request.scope["path"]
     may_retry = isinstance(error, RateLimitedError)  # a rate limit turns a call away for free
     if (record.bill or isinstance(error, NoAnswerError)) and not may_retry:
         headers["x-should-retry"] = "false"  # or OpenAI's client spends the budget three times
     if wait_s := error.details.get("retry_after_s", isinstance(error, OverloadedError) and RETRY_AFTER_S):
         headers["retry-after"] = str(math.ceil(wait_s))
+    if isinstance(error, QuotaExceededError) and wait_s > MAX_RETRY_WAIT_S:
+        headers["x-should-retry"] = "false"  # or an agent waits in silence until the quota returns
     if status == 401:
         headers["www-authenticate"] = "Bearer"
-    if type(error) in (
-        InputError,
-        PromptTooLongError,
-        WorkerRefusedError,
-        OutOfTokensError,
-    ) and path.startswith("/v1/"):
+    if type(error) in _BAD_REQUESTS and request.scope["path"].startswith("/v1/"):
         status = 400  # what OpenAI's clients expect of a bad request
-    is_anthropic = path.startswith("/v1/messages") or "anthropic-version" in request.headers
-    body = anthropic_error(error, record.request_id) if is_anthropic else openai_error(error)
     # The standard encoder escapes whatever a message quotes, lone surrogates too.
-    return Response(json.dumps(body), status, headers, "application/json")
+    return Response(json.dumps(error_body(request, error)), status, headers, "application/json")
 
 
 async def handle_error(request: Request, error: Exception) -> Response:

@@ -31,6 +31,7 @@ from modi.server.routes import (
     evaluation,
     generation,
     messages,
+    models,
     responses,
     status,
     usage,
@@ -39,7 +40,7 @@ from modi.server.teams.records import UnsentBills
 from modi.server.telemetry.metrics import Metrics
 
 _FRONT_DOORS = (generation.router, chat.router, responses.router, messages.router)
-_OTHER_ROUTES = (evaluation.router, status.router, usage.router, console.router)
+_OTHER_ROUTES = (models.router, evaluation.router, status.router, usage.router, console.router)
 
 
 class Service(FastAPI):
@@ -78,6 +79,7 @@ async def open_service(
         app = _build_app(gateway)
         app.state.live, app.state.ensemble, app.state.gateway = live, live.ensemble, gateway
         app.state.metrics, app.state.teams, app.state.unsent = metrics, teams, unsent
+        app.state.items = responses.ItemStore()
         yield app
 
 

@@ -6,23 +6,25 @@ import json
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
+from typing import Any
 
+import orjson
+from fastapi import Request
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
 from modi.engine.listener import Listener
 from modi.engine.resolve import ResolvedRequest
 from modi.engine.state import RequestState
-from modi.ensemble import Ensemble
 from modi.errors import ModiError
 from modi.reply import Bill, Reply
 from modi.runtime.bulk import off_loop_if_large
-from modi.server.context import RequestRecord
-from modi.server.error_bodies import openai_error
-from modi.server.errors import internal_error
-from modi.server.reply_size import size_of
+from modi.server.context import ensemble_of, record_of
+from modi.server.errors import error_body, internal_error
 
 KEEP_ALIVE_S = 15
 BYTES_PER_WRITE = 1 << 20
+BYTES_PER_LOGPROB = 80
+EVENT_STREAM: dict[str, Any] = {"content": {"text/event-stream": {}}}
 _HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
 logger = logging.getLogger(__name__)
@@ -32,10 +34,10 @@ class EventStream(Listener, ABC):
     """The reply begins with the first event, so that an error before it keeps its HTTP status."""
 
     error_event: str | None = None
-    streamed_errors: tuple[type[ModiError], ...] = ()  # sent as events even where none came before
 
-    def __init__(self, record: RequestRecord) -> None:
-        self._record = record
+    def __init__(self, request: Request) -> None:
+        self.request, self.record = request, record_of(request)
+        self.is_streamed = False  # until `respond`, nothing is sent
         self._unsent: list[bytes] = []
         self._news = asyncio.Event()
 
@@ -44,25 +46,34 @@ class EventStream(Listener, ABC):
         """Send the closing events. For a large reply this runs on a thread, while nothing else sends."""
 
     def on_start(self, state: RequestState) -> None:
-        self._record.on_start(state)
+        self.record.on_start(state)
 
     def on_bill(self, bill: Bill) -> None:
-        self._record.on_bill(bill)
+        self.record.on_bill(bill)
 
     def send(self, data: str, event: str | None = None) -> None:
         self._unsent.append(format_sse_event(data_str=data, event=event))
         self._news.set()
 
-    def send_error(self, error: ModiError) -> None:
-        self.send(json.dumps(openai_error(error)), self.error_event)
+    def send_json(self, data: object, event: str | None = None) -> None:
+        if self.is_streamed:
+            self.send(orjson.dumps(data).decode(), event)
 
-    async def respond(self, ensemble: Ensemble, request: ResolvedRequest) -> EventSourceResponse:
-        work = self._record.work = asyncio.create_task(ensemble.answer(request, self))
+    def send_error(self, error: ModiError) -> None:
+        self.send(json.dumps(error_body(self.request, error)), self.error_event)
+
+    def is_streamed_error(self, error: ModiError) -> bool:
+        """Whether it is sent as an event even where none came before."""
+        return False
+
+    async def respond(self, resolved: ResolvedRequest) -> EventSourceResponse:
+        self.is_streamed = True
+        work = self.record.work = asyncio.create_task(ensemble_of(self.request).answer(resolved, self))
         work.add_done_callback(lambda _: self._news.set())
         await self._wait_for_news()
-        if work.done() and not self._unsent:
-            with contextlib.suppress(*self.streamed_errors):
-                work.result()
+        error = work.exception() if work.done() and not self._unsent else None
+        if error and not (isinstance(error, ModiError) and self.is_streamed_error(error)):
+            raise error
         return EventSourceResponse(self._events(work), headers=_HEADERS)
 
     async def _events(self, work: asyncio.Task[Reply]) -> AsyncIterator[bytes]:
@@ -74,7 +85,7 @@ class EventStream(Listener, ABC):
         except ModiError as error:
             self._fail(error)
         except Exception:
-            logger.exception("request failed", extra={"fields": {"request_id": self._record.request_id}})
+            logger.exception("request failed", extra={"fields": {"request_id": self.record.request_id}})
             self._fail(internal_error())
         closing = await off_loop_if_large(sum(map(len, self._unsent)), self._take)
         for start in range(0, len(closing), BYTES_PER_WRITE):
@@ -83,7 +94,7 @@ class EventStream(Listener, ABC):
             yield closing[start : start + BYTES_PER_WRITE]
 
     def _fail(self, error: ModiError) -> None:
-        self._record.error_code = error.code
+        self.record.error_code = error.code
         self.send_error(error)
 
     def _take(self) -> bytes:
@@ -95,3 +106,10 @@ class EventStream(Listener, ABC):
             async with asyncio.timeout(KEEP_ALIVE_S):
                 await self._news.wait()
         self._news.clear()
+
+
+def size_of(reply: Reply) -> int:
+    """How much JSON a reply makes, roughly, known before it is written."""
+    tokens = reply.logprobs or []
+    num_rivals = len(tokens[0]["top_logprobs"]) if tokens else 0
+    return len(reply.text) + BYTES_PER_LOGPROB * len(tokens) * (1 + num_rivals)

@@ -1,19 +1,14 @@
 """/generate and /route."""
 
-from typing import Any
-
-import orjson
 from fastapi import APIRouter, Request, Response
 
-from modi.engine.caller import Caller
 from modi.engine.resolve import resolve
 from modi.reply import Candidate, Reply, Route, Stage
 from modi.request import GenerateRequest
-from modi.server.context import ensemble_of, record_of
-from modi.server.streaming import EventStream
+from modi.server.context import caller_of, ensemble_of, record_of
+from modi.server.streaming import EVENT_STREAM, EventStream
 
 router = APIRouter(tags=["generation"])
-EVENT_STREAM: dict[str, Any] = {"content": {"text/event-stream": {}}}
 _ANSWER_FIELDS = {"id", "text", "finish_reason", "model", "fuser", "reason"}
 
 
@@ -24,7 +19,7 @@ class GenerateStream(EventStream):
         self.send(stage.model_dump_json(), "plan")
 
     def on_text(self, piece: str) -> None:
-        self.send(orjson.dumps({"text": piece}).decode(), "delta")
+        self.send_json({"text": piece}, "delta")
 
     def on_candidate(self, candidate: Candidate) -> None:
         self.send(candidate.model_dump_json(), "candidate")
@@ -38,9 +33,9 @@ class GenerateStream(EventStream):
 async def generate(body: GenerateRequest, request: Request) -> Response:
     """The best answer that the pool can give within the budget, and its bill."""
     ensemble, record = ensemble_of(request), record_of(request)
-    resolved = resolve(body, Caller(record.request_id, record.key), ensemble.pool)
+    resolved = resolve(body, caller_of(request), ensemble.pool)
     if resolved.stream:
-        return await GenerateStream(record).respond(ensemble, resolved)
+        return await GenerateStream(request).respond(resolved)
     reply = await ensemble.answer(resolved, record)
     return Response(reply.model_dump_json(), media_type="application/json")
 
@@ -48,5 +43,4 @@ async def generate(body: GenerateRequest, request: Request) -> Response:
 @router.post("/route")
 async def route(body: GenerateRequest, request: Request) -> Route:
     """Each model's predicted quality and cost, and the plan. Generates nothing."""
-    record = record_of(request)
-    return await ensemble_of(request).route(body, Caller(record.request_id, record.key), record)
+    return await ensemble_of(request).route(body, caller_of(request), record_of(request))

@@ -11,7 +11,7 @@ from modi.pool import Pool
 from modi.server.context import ensemble_of, record_of
 from modi.server.errors import HttpError
 
-router = APIRouter()
+router = APIRouter(prefix="/v1", tags=["OpenAI"])
 _STARTED = int(time.time())
 
 
