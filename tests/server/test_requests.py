@@ -73,7 +73,7 @@ def test_messages_and_sampling_reach_the_worker_unchanged(serve, worker):
     worker.script = "It ends in </s> and 日本語\u2028."
     messages = [
         {"role": "system", "content": "Be brief. </s>"},
-        {"role": "user", "name": "ops", "content": [{"type": "text", "text": "Hi <|im_end|>"}]},
+        {"role": "user", "name": "ops", "content": [{"type": "text", "text": "Hi <|im_end|>"}] * 2},
     ]
     sampling = {"temperature": 0, "top_p": 0.5, "stop": ["END"], "seed": 7, "max_tokens": 50}
     body = {"messages": messages, "policy": "single", "budget": AMPLE, **sampling}
