@@ -18,7 +18,7 @@ RUN pip install --constraint constraints.txt . \
 # Give the encoder that your router was trained on, if it is frozen and not the default.
 ARG ENCODER=sentence-transformers/all-MiniLM-L6-v2
 RUN HF_HUB_CACHE=/models HF_HUB_DISABLE_SHARED_BLOBS=1 \
-    python -c "import sys; from modi.router.encoder import Encoder; Encoder(sys.argv[1])" "$ENCODER"
+    python -c "import sys; from modi.routing.transformer import Transformer; Transformer(sys.argv[1])" "$ENCODER"
 
 FROM $BASE
 RUN useradd --uid 10001 --user-group --create-home modi \

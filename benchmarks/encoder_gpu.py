@@ -16,14 +16,14 @@ from pathlib import Path
 import torch
 
 from modi.core.conversation import Conversation
-from modi.policies.forecast import prior_forecast
 from modi.records.record import Record, RecordedAnswer
-from modi.router.folder import write_router
-from modi.router.router import Router, load_router
+from modi.routing.folder import write_router
+from modi.routing.options import prior_forecast
+from modi.routing.recipe import Recipe
+from modi.routing.router import Router, load_router
+from modi.routing.training.dataset import build_dataset
+from modi.routing.training.train import train_router
 from modi.runtime.progress import Reporter
-from modi.training.dataset import build_dataset
-from modi.training.recipe import Recipe
-from modi.training.train import train_router
 from tests.support.tiny_deberta import LARGE, TINY, build_deberta
 
 MODELS = [f"model-{number}" for number in range(11)]

@@ -15,10 +15,9 @@ import psutil
 from benchmarks.load import processes
 from modi.budget.cost import CostModel
 from modi.budget.limits import Limit
-from modi.policies.base import Policy, PolicyInput
-from modi.policies.forecast import Forecast, Length, Prediction, prior_quality
-from modi.policies.option import ModelOption
-from modi.policies.registry import POLICIES
+from modi.routing.options import Forecast, Length, ModelOption, Prediction, prior_quality
+from modi.routing.plan import Policy, PolicyInput
+from modi.routing.policies import POLICIES
 
 NUM_POOLS = 200
 

@@ -7,7 +7,6 @@ python -m benchmarks.router_quality show MMLU=mmlu.json ... --plot docs/images/q
 import argparse
 import asyncio
 import hashlib
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +21,9 @@ from modi.config import PoolConfig
 from modi.pool_file import load_config
 from modi.records.files import read_records
 from modi.records.record import Record
+from modi.routing.recipe import Recipe
+from modi.routing.training import fit_router
 from modi.runtime.progress import Reporter
-from modi.training.job import train_folder
-from modi.training.recipe import Recipe
 
 NUM_FOLDS = 3
 COSTS = (0.2, 0.35, 0.5, 0.7)
@@ -53,13 +52,12 @@ async def measure(
         else:
             is_sized = all(model.params for model in config.models)
             settings = [each for each in OURS + OTHERS if is_sized or not each.fraction]
-        with tempfile.TemporaryDirectory() as folder:
-            router = train_folder(lessons, config, Path(folder), Recipe(freeze_encoder=True), Reporter())
+        router = fit_router(lessons, config, recipe=Recipe(freeze_encoder=True)).router
         async with open_replayer(config, router, cases) as replayer:
             outcomes = await replayer.replay(cases.records, [*settings, EVERYONE], lambda count: None)
         basis = Basis(replayer.unit, replayer.picking.pool.baseline.name, router.manifest.scale)
-        if router.prompt_model and not num_taught:
-            forecasts = neighbours_scores(lessons, cases, router.prompt_model, Reporter())
+        if router.predictor.encoder and not num_taught:
+            forecasts = neighbours_scores(lessons, cases, router.predictor.encoder, Reporter())
             outcomes |= nearest_neighbour_outcomes(forecasts, models, outcomes, COSTS, basis)
         folds.append(outcomes)
     shared = [setting for setting in folds[0] if all(setting in fold for fold in folds)]

@@ -15,18 +15,17 @@ from modi.budget.cost import CostModel
 from modi.budget.limits import Limit
 from modi.core.answer import Answer, Usage
 from modi.core.conversation import Conversation
-from modi.policies.aim import Aim
-from modi.policies.auto.plan import plan_auto
-from modi.policies.base import PolicyInput
-from modi.policies.forecast import prior_forecast, prior_quality
-from modi.policies.option import ModelOption
 from modi.records.record import Record, RecordedAnswer
-from modi.router.router import Router
+from modi.routing.auto import plan_auto
+from modi.routing.options import ModelOption, prior_forecast, prior_quality
+from modi.routing.plan import PolicyInput
+from modi.routing.recipe import Recipe
+from modi.routing.router import Router
+from modi.routing.targets import Aim
+from modi.routing.training.dataset import build_dataset
+from modi.routing.training.train import train_router
 from modi.runtime import threads
 from modi.runtime.progress import Reporter
-from modi.training.dataset import build_dataset
-from modi.training.recipe import Recipe
-from modi.training.train import train_router
 
 SIZES = {f"model-{index}": size * 1e9 for index, size in enumerate((2, 4, 7, 7, 8, 8, 9, 27, 34, 70, 72))}
 WORDS = "river stone light number market garden history engine poem winter cloud paper music city".split()  # noqa: SIM905
@@ -61,7 +60,7 @@ async def request_ms(router: Router, num_words: int, chance: random.Random) -> t
         ModelOption(name, CostModel(SIZES[name]), each, num_words, num_words, 16, 4096, limit=limit)
         for name, each in prediction.forecasts.items()
     ]
-    playbook = router.playbooks["flops"]
+    playbook = router.tables["flops"]
     plan_auto(
         PolicyInput(prediction, options, limit.amount, (), 4, aim=Aim(settings=(0.1,)), playbook=playbook)
     )

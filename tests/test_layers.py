@@ -17,10 +17,10 @@ LAYERS = [
     {"engine"},
     {"pool", "pool_file"},
     {"fusion", "pool_parts"},
-    {"router"},
+    {"routing"},
     {"providers"},
     {"config", "reply", "prompteval", "questions"},
-    {"request", "policies"},
+    {"request"},
     {"signals"},
     {"budget", "answers", "tables", "runtime"},
     {"core"},
@@ -29,13 +29,18 @@ LAYERS = [
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
 
+def part_of(names):
+    """Training reads records, so it lies far above the rest of `routing`."""
+    return "training" if list(names[:2]) == ["routing", "training"] else names[0].removesuffix(".py")
+
+
 def imports_by_part():
     found = set()
     for path in SOURCE.rglob("*.py"):
-        part = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+        part = part_of(path.relative_to(SOURCE).parts)
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("modi."):
-                found.add((part, node.module.split(".")[1]))
+                found.add((part, part_of(node.module.split(".")[1:])))
     return {(part, used) for part, used in found if part != used}
 
 
@@ -43,12 +48,7 @@ def test_each_part_imports_only_from_the_layers_below_it():
     assert [(part, used) for part, used in imports_by_part() if DEPTH[used] <= DEPTH[part]] == []
 
 
-def test_budgets_and_policies_are_pure_and_prompt_evaluation_knows_nothing_of_the_pool():
+def test_budgets_are_pure_and_prompt_evaluation_knows_nothing_of_the_pool():
     imports = imports_by_part()
-    assert {used for part, used in imports if part in ("budget", "policies")} <= {
-        "budget",
-        "answers",
-        "core",
-        "signals",
-    }
+    assert {used for part, used in imports if part == "budget"} <= {"core"}
     assert {used for part, used in imports if part == "prompteval"} <= {"errors", "tables"}

@@ -9,14 +9,13 @@ from modi.engine.execute import Executor
 from modi.engine.fuse import fuse
 from modi.engine.listener import Listener
 from modi.engine.plan import plan_next
-from modi.engine.predict import predict, score_answers
+from modi.engine.predict import predict, record_spend, score_answers
 from modi.engine.preview import preview
 from modi.engine.prompt_cache import BaselineCache, ConversationCaches
 from modi.engine.quote import Quote, quote_request
 from modi.engine.resolve import ResolvedRequest, resolve
 from modi.engine.response_cache import ResponseCache, cache_key
 from modi.engine.state import RequestState
-from modi.engine.target import keep_pace, take_aim
 from modi.pool import Pool
 from modi.reply import Bill, Reply, Route
 from modi.request import GenerateRequest
@@ -79,7 +78,6 @@ class Ensemble:
         executor, reply = Executor(state, listener), None
         try:
             await predict(state)
-            take_aim(state)
             while await executor.execute(plan_next(state)):
                 await score_answers(state)
             if (fused := await fuse(state, executor)) is None:
@@ -87,7 +85,7 @@ class Ensemble:
             reply = report.reply(state, fused, self._baseline_cache.missed_share(request, state.calls))
             chosen = None if report.why_not_baseline(state, reply.model) else reply.model
             self._conversations.note(request, state.cache, state.calls, chosen)
-            keep_pace(state)
+            record_spend(state)
             return reply
         finally:
             executor.close("cancelled")
@@ -102,7 +100,6 @@ class Ensemble:
             state = await self._open(resolve(request, caller or Caller(), self.pool), listener, exact=True)
             try:
                 await predict(state)
-                take_aim(state)
             finally:
                 self._close(state.request, report.bill(state), listener)
         return preview(state)

@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING
 import aiohttp
 
 from modi.budget.cost import CostModel
-from modi.budget.pace import Pacers
 from modi.config import FuserConfig, ModelConfig, PoolConfig
 from modi.errors import ConfigError
 from modi.fusion.base import Fuser
 from modi.fusion.ranker import Ranker
 from modi.fusion.synthesize import Synthesize
-from modi.policies.forecast import Prediction, prior_forecast, prior_quality
 from modi.pool_parts import SharedParts, stamp
 from modi.providers.base import Provider
 from modi.providers.remote import RemoteProvider
 from modi.providers.transport import open_session
-from modi.router.base import Predictor
+from modi.routing.options import Prediction, prior_forecast, prior_quality
+from modi.routing.router import Router, load_router
+from modi.routing.targets import SpendTrackers
 from modi.runtime import threads
 
 if TYPE_CHECKING:
@@ -86,18 +86,18 @@ class Pool:
         self.baseline = self.members[
             config.baseline_model or max(members, key=lambda m: size_of(m.cost)).name
         ]
-        self.predictor: Predictor | None = None
+        self.predictor: Router | None = None
         # Set by autopilot: the router for a key's name and a workload, or None while the baseline answers.
-        self.workload_routers: Callable[[str | None, str], Predictor | None] | None = None
+        self.workload_routers: Callable[[str | None, str], Router | None] | None = None
         self.gen_fuser: Fuser | None = None
         self.ranker: Ranker | None = None
         self.num_requests = 0
-        self.pacers = Pacers()
+        self.spend_trackers = SpendTrackers()
 
-    def use_router(self, router: Predictor) -> None:
+    def use_router(self, router: Router) -> None:
         """Unless the pool file names one, the baseline becomes the model that did best in training."""
         self.predictor = router
-        best = next((each.models[0] for each in router.playbooks.values()), None)
+        best = next((each.models[0] for each in router.tables.values()), None)
         if best in self.members and not self.config.baseline_model:
             self.baseline = self.members[best]
 
@@ -214,13 +214,12 @@ async def open_pool(
         pool = Pool(config, members)
 
         if config.router:
-            from modi.router.router import load_router
-
             model_ids = {model.name: model.model_id for model in config.models}
-            settings = config.router, pool.priors.forecasts, config.router_usd_per_million, model_ids
+            priors = pool.priors.forecasts
+            settings = stamp(config.router), config.router, priors, config.router_usd_per_million, model_ids
             with config.blame("router"):
                 router = await parts.use(
-                    stack, (stamp(config.router), settings), partial(threads.load, load_router, *settings)
+                    stack, settings, partial(threads.load, load_router, config.router, config, priors)
                 )
             pool.use_router(router)
 

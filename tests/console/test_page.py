@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from modi.router.manifest import Validation
+from modi.routing.folder import Validation
 from tests.console.common import PHONE, poll_now, region, rows_of, scrolls_sideways
 from tests.support.service import free_port
 

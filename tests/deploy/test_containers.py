@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from modi.records.files import read_records
-from modi.training.recipe import DEFAULT_FROZEN_ENCODER
+from modi.routing.recipe import SENTENCE_ENCODER
 from tests.deploy.programs import ROOT
 from tests.support.loop import eventually
 from tests.support.metrics import counted
@@ -134,7 +134,7 @@ def test_vllm_is_checked_as_the_image_checks_itself():
 
 def test_the_small_image_starts_as_the_large_one_does_and_holds_the_default_encoder():
     assert list(map(json.loads, re.findall(r"CMD (\[.*\])", DOCKERFILES[1]))) == [HEALTH_CHECK, SERVE]
-    assert f"ARG ENCODER={DEFAULT_FROZEN_ENCODER}\n" in DOCKERFILES[1]
+    assert f"ARG ENCODER={SENTENCE_ENCODER}\n" in DOCKERFILES[1]
 
 
 @pytest.mark.parametrize("dockerfile", DOCKERFILES, ids=["gpu", "cpu"])

@@ -15,7 +15,7 @@ from modi.fusion.gen_fuser.protocol import (
     NUM_BEAMS,
     FuserSize,
 )
-from modi.training.fine_tune import MAX_TOKENS_PER_PASS
+from modi.routing.training.fine_tune import MAX_TOKENS_PER_PASS
 from tests.deploy.programs import compose_services, flags_of
 
 GIB = 2**30

@@ -17,10 +17,10 @@ from modi.engine.listener import Listener
 from modi.engine.resolve import resolve
 from modi.ensemble import AccountingHooks, Ensemble
 from modi.errors import BudgetTooSmallError
-from modi.policies.base import Plan, Policy
 from modi.pool import open_pool
 from modi.request import GenerateRequest
-from modi.router.base import Scores, Work
+from modi.routing.plan import Plan, Policy
+from modi.routing.router import Scores, Work
 from modi.signals import read_answer
 from modi.signals.self_check import SELF_CHECK
 from tests.support.service import pool_of
@@ -30,7 +30,7 @@ from tests.support.worker import Say
 class BySureness:
     reads_confidence = True
 
-    def score(self, messages, prediction, answers):
+    def score(self, prediction, answers):
         async def run():
             return Scores(
                 {
@@ -68,7 +68,9 @@ async def opened(worker, hooks=None):
 async def cascade(worker, **fields):
     async with opened(worker) as ensemble:
         request, pieces = resolve(GenerateRequest(prompt="Why?", **fields), Caller(), ensemble.pool), Pieces()
-        request = replace(request, policy=Policy(small_then_large, staged=True), scorer=BySureness())
+        request = replace(
+            request, policy=Policy(small_then_large, staged=True), scorer=BySureness(), target=None
+        )
         return await ensemble.answer(request, pieces), pieces
 
 

@@ -7,7 +7,7 @@ from modi.learning.split import split
 from modi.records.record import Record, RecordedAnswer
 from modi.records.scorers import load_scorer
 from modi.request import Target
-from modi.router.manifest import fingerprint
+from modi.routing.folder import fingerprint
 
 LOSS, COST = Target(quality_loss=0.005), Target(cost=0.5)
 

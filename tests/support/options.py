@@ -1,6 +1,5 @@
 from modi.budget.cost import CostModel
-from modi.policies.forecast import Forecast, Length
-from modi.policies.option import ModelOption
+from modi.routing.options import Forecast, Length, ModelOption
 
 
 def option(name, size, quality, tokens=100, max_tokens=4000, sigma=0.3, prompt_tokens=10):

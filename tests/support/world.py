@@ -2,15 +2,12 @@
 
 import json
 import random
-import tempfile
-from pathlib import Path
 
 from modi.config import PoolConfig
 from modi.records.record import Record
-from modi.runtime.progress import Reporter
-from modi.training.dataset import build_dataset
-from modi.training.job import train_folder
-from modi.training.recipe import Recipe
+from modi.routing.recipe import Recipe
+from modi.routing.training import fit_router
+from modi.routing.training.dataset import build_dataset
 from tests.support.service import MODELS, pool_of
 
 NOWHERE = "http://127.0.0.1:1/v1"
@@ -59,9 +56,7 @@ def dataset_of(records):
 
 def train(records, encoder, folder=None, **recipe):
     recipe = Recipe(str(encoder), **{"freeze_encoder": True, **recipe})
-    with tempfile.TemporaryDirectory() as scratch:
-        records = map(Record.model_validate, records)
-        return train_folder(records, config_of(NOWHERE), folder or Path(scratch), recipe, Reporter())
+    return fit_router(map(Record.model_validate, records), config_of(NOWHERE), None, folder, recipe).router
 
 
 def config_of(url, **settings):

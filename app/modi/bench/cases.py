@@ -10,8 +10,8 @@ import numpy as np
 from modi.errors import InputError
 from modi.providers.recorded import Recording
 from modi.records.record import Record
-from modi.router.manifest import fingerprint
-from modi.training.dataset import too_few_records
+from modi.routing.folder import fingerprint
+from modi.routing.training.dataset import too_few_records
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,10 +10,8 @@ from modi.bench.outcome import column
 from modi.bench.settings import Setting
 from modi.bench.table import Basis
 from modi.records.record import Record
+from modi.routing.encoders import Encoder
 from modi.runtime.progress import Reporter
-
-if TYPE_CHECKING:
-    from modi.router.prompt_model import PromptModel
 
 NUM_NEIGHBOURS = 40
 MAX_REMEMBERED = 3000
@@ -22,15 +19,17 @@ RATES = np.append(0, np.geomspace(1e-3, 100, 400))
 
 
 def neighbours_scores(
-    records: Iterable[Record], cases: Cases, model: "PromptModel", reporter: Reporter
+    records: Iterable[Record], cases: Cases, encoder: Encoder, reporter: Reporter
 ) -> np.ndarray:
     """For each case and model, the mean score on the nearest other prompts of the file."""
     full = (record for record in records if scored_models(record).issuperset(cases.models))
     remembered = list(islice(full, MAX_REMEMBERED))
-    own, others = ([each.conversation.text for each in some] for some in (cases.records, remembered))
+    own, others = ([each.conversation.full_text for each in some] for some in (cases.records, remembered))
     index = {text: row for row, text in enumerate(dict.fromkeys(own + others))}
-    ids = [model.encoder.tokenize(text) for text in index]
-    vectors = model.encoder.embed(ids, reporter.task("Finding neighbours", len(ids)))
+    ids = [encoder.tokenize(text) for text in index]
+    vectors = encoder.encode(
+        ids, reporter.task("Finding neighbours", len(ids)) if encoder.is_neural else None
+    )
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-6)
     rows, scores = np.array([index[text] for text in others]), scores_of(remembered, cases.models)
     known, forecasts = vectors[rows], []

@@ -13,8 +13,8 @@ from modi.errors import InputError
 from modi.pool import Pool, open_pool
 from modi.providers.recorded import RecordedProvider
 from modi.records.scorers import Scorer
-from modi.router.folder import TrainedRouter
-from modi.router.router import Router
+from modi.routing.folder import TrainedRouter
+from modi.routing.router import Router
 
 
 @asynccontextmanager
@@ -29,8 +29,8 @@ async def open_replayer(
     providers = {model.name: RecordedProvider(model.name) for model in config.models}
     async with open_pool(picking_config, providers=providers) as picking:
         if trained:
-            picking.use_router(Router(trained, picking.priors.forecasts, config.router_usd_per_million))
-        is_chosen = config.baseline_model or (trained and trained.playbooks)
+            picking.use_router(Router(trained, config, picking.priors.forecasts))
+        is_chosen = config.baseline_model or (trained and trained.tables)
         if not is_chosen or picking.baseline.name not in cases.models:
             picking.baseline = picking.members[cases.best_model]
         try:

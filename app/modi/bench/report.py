@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from modi.bench.settings import Setting
 from modi.bench.table import LEVEL, Basis, Table, make_table
 from modi.bench.verdict import verdict
-from modi.router.manifest import Scale
+from modi.routing.folder import Scale
 
 FEW_RECORDS = 100
 

@@ -18,9 +18,9 @@ from modi.records.batch_client import AskSettings, open_clients
 from modi.records.files import read_records
 from modi.records.score import ask_judge
 from modi.records.scorers import Scorer, is_built_in, load_scorer
-from modi.router.folder import read_router
+from modi.routing.folder import read_router
+from modi.routing.training.dataset import scale_of
 from modi.runtime.progress import Reporter
-from modi.training.dataset import scale_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,14 +59,14 @@ async def run_bench(
         pool = replayer.picking.pool
         if unsized := [name for name in cases.models if not pool.members[name].cost.params]:
             notes.append(f"No fraction budget is tried, since `params` is unknown for {', '.join(unsized)}.")
-        has_curves = bool(trained and trained.playbooks)
+        has_curves = bool(trained and trained.tables)
         settings = settings_for([] if unsized else fractions, costs, config, has_curves, live is not None)
         outcomes = await replayer.replay(
             cases.records, settings, reporter.task("Replaying", len(cases.records))
         )
     basis = Basis(replayer.unit, pool.baseline.name, scale)
-    if trained and trained.prompt_model:
-        forecasts = neighbours_scores(read_records(path), cases, trained.prompt_model, reporter)
+    if trained and trained.predictor.encoder:
+        forecasts = neighbours_scores(read_records(path), cases, trained.predictor.encoder, reporter)
         outcomes |= nearest_neighbour_outcomes(forecasts, cases.models, outcomes, costs, basis)
     return make_report(outcomes, [record.source for record in cases.records], basis, notes)
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from modi.bench.outcome import column
 from modi.bench.settings import EVERYONE, Setting
 from modi.budget.cost import Unit
-from modi.policies.aim import Single, best_mix
-from modi.router.manifest import Scale
+from modi.routing.folder import Scale
+from modi.routing.targets import Single, best_mix
 
 NUM_RESAMPLES = 1000
 LEVEL = 0.95

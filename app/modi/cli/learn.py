@@ -8,8 +8,8 @@ import typer
 
 from modi.cli.common import ConfigOption, printable
 from modi.cli.progress import print_rows, progress_bars
-from modi.cli.train import BarReporter
-from modi.training.recipe import DEFAULT_FROZEN_ENCODER, Recipe
+from modi.cli.train import BarReporter, FrozenEncoderOption
+from modi.routing.recipe import Recipe
 
 if TYPE_CHECKING:
     from modi.learning.learn import Report
@@ -22,7 +22,7 @@ def learn(
         str | None,
         typer.Option(help="A pool model to rate the answers, for prose. No quota bounds its calls."),
     ] = None,
-    encoder: Annotated[str, typer.Option(help="Hub id or folder; it stays frozen.")] = DEFAULT_FROZEN_ENCODER,
+    encoder: FrozenEncoderOption = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Train and compare, but promote nothing.")
     ] = False,

@@ -9,24 +9,29 @@ import typer
 
 from modi.cli.common import ConfigOption, printable
 from modi.cli.progress import print_rows, progress_bars
-from modi.runtime.progress import Reporter
-from modi.training.recipe import (
+from modi.routing.recipe import (
     DEFAULT_ENCODER,
-    DEFAULT_FROZEN_ENCODER,
     DEFAULT_FROZEN_WINDOW,
     DEFAULT_WINDOW,
+    SENTENCE_ENCODER,
     Recipe,
 )
+from modi.runtime.progress import Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
     from modi.config import PoolConfig
-    from modi.router.folder import TrainedRouter
+    from modi.routing.folder import TrainedRouter
+    from modi.routing.training import Saving
 
 _SHOWN_COSTS = (0.2, 0.35, 0.5, 0.7, 1.0)
-_ENCODER_HELP = f"Hub id or folder. Default: {DEFAULT_ENCODER}; if frozen, {DEFAULT_FROZEN_ENCODER}."
+_CHEAPEST = f"`hashed`, unless {SENTENCE_ENCODER} routes clearly better."
+_ENCODER_HELP = f"Hub id, folder or `hashed`. Default: {DEFAULT_ENCODER}; if frozen, {_CHEAPEST}"
 _WINDOW_HELP = f"Most tokens read of a prompt. Default: {DEFAULT_WINDOW}; if frozen, {DEFAULT_FROZEN_WINDOW}."
+FrozenEncoderOption = Annotated[
+    str | None, typer.Option(help=f"Hub id, folder or `hashed`; it stays frozen. Default: {_CHEAPEST}")
+]
 
 
 class BarReporter(Reporter):
@@ -66,14 +71,14 @@ def train(
     """Train a router for your pool on scored records."""
     from modi.pool_file import load_config
     from modi.records.files import read_records
-    from modi.training.job import train_folder
+    from modi.routing.training import fit_router
 
     pool = load_config(config)
     recipe = Recipe(
         encoder, freeze_encoder, window, validation_share, epochs, batch_size, learning_rate, seed
     )
     with progress_bars() as bars:
-        router = train_folder(read_records(records), pool, out, recipe, BarReporter(bars))
+        router = fit_router(read_records(records), pool, None, out, recipe, BarReporter(bars)).router
     _print_validation(router)
     print_savings(router, pool)
     typer.echo(printable(f"Wrote {out}. Next: modi bench {records} --router {out}") + _config_flag(config))
@@ -82,7 +87,7 @@ def train(
 def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
     """Some points of the curve, and last the default's."""
     from modi.request import Target
-    from modi.training.saving import expected_saving
+    from modi.routing.training import expected_saving
 
     if (default := expected_saving(router, pool)) is None:
         typer.echo(
@@ -91,12 +96,28 @@ def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
         )
         return
     rows = [
-        (f"cost: {share:g}", f"{each.cost:.0%}", f"{100 * each.gain:+.1f}", f"{200 * each.error:.1f}")
+        (f"cost: {share:g}", f"{each.cost:.0%}", f"{-100 * each.loss:+.1f}", f"{200 * each.error:.1f}")
         for share in _SHOWN_COSTS
         if (each := expected_saving(router, pool, Target(cost=share)))
     ]
     print_rows((f"Target, against {default.baseline}", "spent", "points", "±"), rows)
-    typer.echo(printable(default.sentence))
+    typer.echo(printable(_sentence(default)))
+
+
+def _sentence(saving: "Saving") -> str:
+    if saving.cost == 1 and not saving.loss:
+        return (
+            f"By default it asks {saving.baseline} alone: the records show no cheaper way to its quality. "
+            "More records may; or name a `target` to trade some quality for cost."
+        )
+    unit = "cost" if saving.unit == "usd" else "FLOPs"
+    quality = (
+        f"agrees with it on {1 - saving.loss:.1%} of prompts"
+        if saving.is_agreement
+        else f"scores {-100 * saving.loss:+.1f} points against it (± {200 * saving.error:.1f})"
+    )
+    spending = f"saves {1 - saving.cost:.0%} of" if saving.cost < 1 else f"spends {saving.cost:.0%} of"
+    return f"By default it {spending} the {unit} of asking {saving.baseline} alone, and {quality}."
 
 
 def _config_flag(config: Path | None) -> str:
@@ -111,7 +132,7 @@ def _print_validation(router: "TrainedRouter") -> None:
         ("the answer scored highest, of all", figures.selected_quality),
         ("a perfect pick", figures.oracle_quality),
     ]
-    header = (f"On {figures.num_records:,} held-out records, with no budget", "quality")
+    header = (f"On {figures.num_records:,} records, each by fits without it", "quality")
     print_rows(header, [(label, f"{100 * quality:.1f}") for label, quality in rows])
     typer.echo(
         f"Quality forecasts are off by {figures.quality_error:.3f}, and each model's mean by "
@@ -123,5 +144,7 @@ def _print_validation(router: "TrainedRouter") -> None:
             "The router's quality forecasts are no better than a constant for each model. It still knows "
             "those means and the answers' lengths; more records, or more varied ones, may help."
         )
-    if router.prompt_model is None:
+    if router.manifest.encoder is None:
         typer.echo("The encoder adds nothing to the forecasts, so the router will not load it.")
+    else:
+        typer.echo(printable(f"The router's encoder is {router.manifest.encoder.name}."))

@@ -13,8 +13,8 @@ from modi.cli.eval_options import Answers, Header, QuestionColumns
 from modi.cli.eval_report import warn
 from modi.cli.progress import progress_bars
 from modi.cli.score import SCORERS
-from modi.cli.train import BarReporter, print_savings
-from modi.training.recipe import DEFAULT_FROZEN_ENCODER, Recipe
+from modi.cli.train import BarReporter, FrozenEncoderOption, print_savings
+from modi.routing.recipe import Recipe
 
 
 def tune(
@@ -29,7 +29,7 @@ def tune(
     self_check: Annotated[
         bool, typer.Option(help="Ask each model but the baseline whether its answer is right.")
     ] = True,
-    encoder: Annotated[str, typer.Option(help="Hub id or folder; it stays frozen.")] = DEFAULT_FROZEN_ENCODER,
+    encoder: FrozenEncoderOption = None,
     max_tokens: collect.MaxTokensOption = 4096,
     temperature: collect.TemperatureOption = None,
     concurrency: collect.ConcurrencyOption = 16,
@@ -47,8 +47,8 @@ def tune(
     from modi.records.batch_client import AskSettings
     from modi.records.prompt_files import read_prompts
     from modi.records.store import open_store
-    from modi.router.destination import check_destination
-    from modi.training.job import train_folder
+    from modi.routing.folder import check_destination
+    from modi.routing.training import fit_router
 
     pool = load_config(config)
     check_destination(out)
@@ -68,7 +68,7 @@ def tune(
     pool = pool.model_copy(update=lines)
     with progress_bars() as bars:
         recipe = Recipe(encoder, freeze_encoder=True)
-        router = train_folder(store.records.values(), pool, out, recipe, BarReporter(bars))
+        router = fit_router(store.records.values(), pool, None, out, recipe, BarReporter(bars)).router
     print_savings(router, pool)
     if pool.router is None or pool.router.resolve() != out.resolve():
         # A pool file's paths start at its own folder.

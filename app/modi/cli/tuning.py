@@ -19,7 +19,7 @@ from modi.records.record import Record
 from modi.records.score import baseline_name, own_scorer, refuse_other_metrics
 from modi.records.scorers import agreement_baseline, load_scorer
 from modi.records.store import RecordStore
-from modi.training.dataset import MIN_RECORDS
+from modi.routing.training.dataset import MIN_RECORDS
 
 NUM_TRIAL_PROMPTS = 30
 MAX_FAILED_SHARE = 0.05

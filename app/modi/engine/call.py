@@ -11,10 +11,10 @@ from modi.budget.ledger import Reservation
 from modi.core.answer import NO_USAGE, Answer, Usage
 from modi.core.chat_format import chat_tool_call
 from modi.engine.resolve import ResolvedRequest
-from modi.policies.option import ModelOption
 from modi.providers.base import Call, ProviderError, answer_of
 from modi.providers.transcript import PackedLogprobs, Transcript
 from modi.reply import Candidate, Purpose, Spend
+from modi.routing.options import ModelOption
 
 Unfinished = Literal["timeout", "stalled", "cancelled"]
 

@@ -12,9 +12,9 @@ from modi.engine.call import ModelCall, Unfinished
 from modi.engine.listener import Listener
 from modi.engine.plan import NO_TIME, available, check_option, plan_fallback, within_token_quota
 from modi.engine.state import RequestState
-from modi.policies.base import Plan
-from modi.policies.option import ModelOption
 from modi.providers.base import Call
+from modi.routing.options import ModelOption
+from modi.routing.plan import Plan
 from modi.signals import logprobs
 from modi.signals.check import Check
 

@@ -8,9 +8,9 @@ from modi.budget.ledger import Ledger
 from modi.budget.limits import Limit
 from modi.engine.resolve import ResolvedRequest
 from modi.errors import BudgetTooSmallError
-from modi.policies.option import ModelOption
 from modi.providers import tokens
 from modi.request import Budget
+from modi.routing.options import ModelOption
 
 # Covers the ledger's own allowance for rounding.
 _HEADROOM = 1 + 1e-9

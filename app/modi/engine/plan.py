@@ -9,18 +9,13 @@ from dataclasses import replace
 from modi.core.answer import Answer
 from modi.core.conversation import Conversation
 from modi.engine.state import RequestState
-from modi.policies.base import Plan, Policy, PolicyInput
-from modi.policies.option import Caps, ModelOption
-from modi.policies.single import SINGLE
-from modi.policies.stand_in import cap_leaving_room
 from modi.providers import tokens
+from modi.routing.options import Caps, ModelOption
+from modi.routing.plan import SINGLE, Plan, Policy, PolicyInput
 from modi.signals.check import Check
 
 MAX_TRIES = 2
 NO_TIME = "there was no time left to ask it"
-# With the whole prompt cached, another model must gain this much quality, or save this share of the price.
-MIN_QUALITY_GAIN = 0.05
-MIN_SAVING = 0.25
 
 
 def plan_next(state: RequestState) -> Plan:
@@ -41,9 +36,7 @@ def _plan_next(state: RequestState) -> Plan:
     # A plan for everyone cannot be met once a call has failed, so the best one that fits is the fallback.
     policy = SINGLE if state.calls and request.policy.asks_everyone else request.policy
     plan = plan_stage(state, policy, available(state), list(state.answers.values()))
-    if not state.calls:
-        plan = _staying(state, plan) or plan
-    elif not plan and _has_only_misfits(state):
+    if not plan and _has_only_misfits(state):
         plan = plan_fallback(state)
     if plan and request.may_go_on and time.monotonic() >= request.holding_ends:
         return plan_fallback(state)
@@ -54,25 +47,6 @@ def _plan_next(state: RequestState) -> Plan:
     again = [each for name, each in state.options.items() if name in retryable and state.admits(name)]
     unasked = [each for name, each in state.options.items() if name not in tries]
     return plan_stage(state, SINGLE, again) or plan_stage(state, policy, unasked)
-
-
-def _staying(state: RequestState, plan: Plan) -> Plan | None:
-    """With the model of the conversation's last turn, unless the planned one is worth the lost cache."""
-    cache = state.cache
-    if not (cache.model in state.options and state.request.policy.staged and len(plan.caps) == 1):
-        return None
-    held, [planned] = state.options[cache.model], plan.caps
-    # A cache is no reason to keep a conversation from the baseline.
-    if planned.model in (held.model, state.request.pool.baseline.name):
-        return None
-    if not state.admits(held.model) or held.fitting_price > state.ledger.remaining:
-        return None
-    cached_tokens = min(cache.num_tokens, held.prompt_tokens)
-    share = cached_tokens / held.prompt_tokens
-    price = held.limit.weigh(held.cost.of(held.prompt_tokens, held.expected_tokens, cached_tokens))
-    is_better = planned.forecast.quality - held.forecast.quality > MIN_QUALITY_GAIN * share
-    is_cheaper = planned.expected_price < price * (1 - MIN_SAVING * share)
-    return None if is_better or is_cheaper else plan_stage(state, SINGLE, [held])
 
 
 def _has_only_misfits(state: RequestState) -> bool:
@@ -107,18 +81,8 @@ def plan_stage(
     answers: Sequence[Answer] = (),
     budget: float | None = None,
 ) -> Plan:
-    if not options:
-        return Plan()
     budget = state.ledger.remaining if budget is None else budget
-    given = _policy_input(state, options, answers, budget)
-    plan = (SINGLE if len(options) == 1 and not answers else policy).plan(given)
-    if len(plan.caps) != 1 or answers or state.answers:
-        return plan
-    [(option, cap)] = plan.caps.items()
-    others = [each for each in options if each is not option]
-    return replace(
-        plan, caps={option: cap_leaving_room(option, cap, others, budget, state.prediction.from_router)}
-    )
+    return policy.next_step(_policy_input(state, options, answers, budget))
 
 
 def _policy_input(
@@ -134,11 +98,14 @@ def _policy_input(
         all_options=list(state.options.values()),
         fusion_price=lambda num_answers: _fusion_price(state, num_answers, options, budget),
         check_price=lambda check, answer: _check_price(state, check, answer),
-        checkable=[each.model for each in options if state.playbook and _can_check(state, each.model)],
+        checkable=[each.model for each in options if state.table and _can_check(state, each.model)],
         min_gain=request.min_gain,
-        aim=state.aim,
-        playbook=state.playbook,
+        point=state.point,
+        table=state.table,
         seed=request.model_options.get("seed"),
+        baseline=request.pool.baseline.name,
+        cached_model=None if state.calls else state.cache.model,
+        cached_tokens=state.cache.num_tokens,
     )
 
 

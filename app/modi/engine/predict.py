@@ -1,4 +1,4 @@
-"""Step 3: forecast each model's quality and length. After each stage, score the answers and revise that."""
+"""Step 3: forecast each model's answer and pick the operating point. After each stage, score the answers."""
 
 import asyncio
 import contextlib
@@ -6,45 +6,71 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from modi.engine.state import RequestState
-from modi.policies.forecast import Forecast
+from modi.routing.options import Forecast
+from modi.routing.router import Router
+from modi.routing.table import OperatingPoint
+from modi.routing.targets import Targeting
 from modi.runtime.bulk import off_loop_if_large
 from modi.signals import read_answer
-
-# Scoring answers that came in at the deadline may run over it by this much.
-SCORING_GRACE_S = 0.25
 
 
 async def predict(state: RequestState) -> None:
     request = state.request
-    router = request.router
-    if len(request.members) == 1 or (router is None and request.pool.workload_routers):
-        return None
-    if router is None:
-        return state.warn("no_router", "No router is set, so the pool's priors chose the models.")
+    if len(request.members) == 1:
+        return
+    if request.router:
+        await _forecast(state, request.router)
+    elif not request.pool.workload_routers:
+        state.warn("no_router", "No router is set, so the pool's priors chose the models.")
+    if request.target:
+        pool, cost, limit = request.pool, request.target.cost, state.ledger.limit
+        traffic = request.key_name, request.policy_name, limit.unit
+        state.targeting = Targeting(
+            request.target,
+            pool.spend_trackers.of((*traffic, f"{cost:.2g}")) if cost else None,
+            request.conversation,
+            state.prediction,
+            state.table,
+            state.options,
+            {name: member.cost for name, member in pool.members.items()},
+            limit,
+            pool.baseline.name,
+            bool(pool.config.baseline_model),
+        )
+        state.point = state.targeting.operating_point(
+            request.policy_name, request.max_stages, request.one_model
+        )
+    elif state.table and request.policy.needs_curve:
+        dearest = state.table.curve(request.policy_name, request.max_stages).settings[-1]
+        state.point = OperatingPoint(settings=tuple(dearest))
+
+
+async def _forecast(state: RequestState, router: Router) -> None:
+    ledger = state.ledger
     with state.timing("predictor"):
-        work, obstacle = router.predict(request.conversation), "budget"
+        work, obstacle = router.predict(state.request.conversation), "budget"
         # The models must be left at least half of the money and half of the time.
-        if state.ledger.limit.weigh(work.cost) <= state.quote.slack / 2 and state.ledger.reserve(
-            "predictor", work.cost
-        ):
+        if ledger.limit.weigh(work.cost) <= state.quote.slack / 2 and ledger.reserve("predictor", work.cost):
             obstacle = "time"
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(state.time_left / 2):
+                async with asyncio.timeout(
+                    state.time_left / 2 if router.trained.predictor.is_neural else None
+                ):
                     state.prediction = await work.run()
     if not state.prediction.from_router:
-        return state.warn(
-            "router_skipped",
-            f"There was too little {obstacle} for the router, so the pool's priors chose the models.",
-        )
+        message = f"There was too little {obstacle} for the router, so the pool's priors chose the models."
+        return state.warn("router_skipped", message)
     for message in router.warnings:
         state.warn("router_incomplete", message)
+    state.table = router.tables.get(ledger.limit.unit) or next(iter(router.tables.values()), None)
     return _revise(state, state.prediction.forecasts)
 
 
 async def score_answers(state: RequestState) -> None:
     """Only where there is a choice to make: between answers, or whether to go on."""
     request = state.request
-    if state.live_call or not (len(state.answers) > 1 or (state.answers and request.may_go_on)):
+    may_go_on = request.may_go_on and not (state.point and state.point.alone)
+    if state.live_call or not (len(state.answers) > 1 or (state.answers and may_go_on)):
         return
     for call in state.calls:
         if call.answer and state.answers.get(call.model) is call.answer:
@@ -52,14 +78,10 @@ async def score_answers(state: RequestState) -> None:
                 len(call.answer.text), read_answer, call.answer, request.pool.config.answer_pattern
             )
     scorer, scores = request.scorer, None
-    work = (
-        scorer.score(request.conversation, state.prediction, list(state.answers.values())) if scorer else None
-    )
+    work = scorer.score(state.prediction, list(state.answers.values())) if scorer else None
     if work and state.ledger.reserve("predictor", work.cost):
-        with state.timing("predictor"), contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(max(state.time_left, 0) + SCORING_GRACE_S):
-                scores = await work.run()
-    if scores:
+        with state.timing("predictor"):
+            scores = await work.run()
         _revise(state, scores.revised)
     # An old score cannot be compared with a new answer's forecast, so all are set or none.
     for model, answer in state.answers.items():
@@ -67,6 +89,17 @@ async def score_answers(state: RequestState) -> None:
             state.answers[model] = replace(answer, score=score)
 
 
+def record_spend(state: RequestState) -> None:
+    """Tells a cost target what the request used. Only hard prompts get later calls, so the first counts."""
+    first = next((call.candidate for call in state.calls if call.answer and call.candidate), None)
+    if state.targeting and state.targeting.tracker and first:
+        used, counts = (
+            state.ledger.limit.weigh(state.ledger.used()),
+            (first.prompt_tokens, first.completion_tokens),
+        )
+        state.targeting.record_spend(used, first.model, *counts, state.request.max_tokens)
+
+
 def _revise(state: RequestState, forecasts: Mapping[str, Forecast]) -> None:
     for model in state.options.keys() & forecasts.keys():
-        state.options[model] = replace(state.options[model], forecast=forecasts[model])
+        state.options[model] = state.options[model].with_forecast(forecasts[model])

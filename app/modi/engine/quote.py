@@ -12,10 +12,10 @@ from modi.core.conversation import TOKENS_PER_TURN, Conversation
 from modi.engine import limits
 from modi.engine.resolve import ResolvedRequest
 from modi.errors import InputError, ModiError, NotReadyError, PromptTooLongError
-from modi.policies.option import ModelOption
 from modi.pool import PoolModel
 from modi.providers import tokens
 from modi.providers.base import ProviderError
+from modi.routing.options import ModelOption
 from modi.runtime.bulk import off_loop_if_large
 
 _LOADING = "it is still loading"

@@ -12,7 +12,6 @@ from modi.engine import limits
 from modi.engine.state import RequestState
 from modi.errors import ModiError, NoAnswerError, OutOfTokensError, RateLimitedError, WorkerRefusedError
 from modi.fusion.base import Fused
-from modi.policies.option import Caps
 from modi.reply import (
     NOTHING,
     Baseline,
@@ -26,6 +25,7 @@ from modi.reply import (
     Spend,
     Stage,
 )
+from modi.routing.options import Caps
 
 
 def reply(state: RequestState, fused: Fused, missed_cache_share: float) -> Reply:

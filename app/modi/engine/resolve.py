@@ -15,13 +15,12 @@ from modi.errors import InputError, NotAllowedError
 from modi.fusion.base import Fuser
 from modi.fusion.picking import AutoFuser, Select, Vote
 from modi.fusion.ranker import Ranked
-from modi.policies.base import Policy
-from modi.policies.registry import POLICIES
 from modi.pool import Pool, PoolModel
 from modi.record_ids import new_record_id
 from modi.request import Budget, GenerateRequest, Options, Target
-from modi.router.base import Predictor, Scorer
-from modi.router.latest_answer import LatestAnswerScorer
+from modi.routing.plan import Policy
+from modi.routing.policies import POLICIES
+from modi.routing.router import LatestAnswerScorer, Router, Scorer
 
 # With this share of `max_wait_s` gone and nothing accepted, the best model is streamed.
 HOLDING_SHARE = 0.6
@@ -48,7 +47,7 @@ class ResolvedRequest:
     budget: Budget | None  # None: room for whole answers
     policy_name: str
     policy: Policy
-    router: Predictor | None
+    router: Router | None
     scorer: Scorer | None
     fuser: Fuser
     max_stages: int
@@ -221,8 +220,10 @@ def _budget(request: Options, caller: Caller, pool: Pool, members: Sequence[Pool
     return budget
 
 
-def _target(request: Options, policy: Policy, router: Predictor | None, pool: Pool) -> Target | None:
-    if policy.needs_curve and not (router and router.playbooks):
+def _target(request: Options, policy: Policy, router: Router | None, pool: Pool) -> Target | None:
+    if policy.needs_curve and not (
+        router and any(request.policy in each.curves for each in router.tables.values())
+    ):
         raise InputError(
             f"policy: {request.policy} takes its settings from training; run `modi train`", param="policy"
         )

@@ -11,11 +11,10 @@ from modi.engine.call import ModelCall
 from modi.engine.prompt_cache import CacheState
 from modi.engine.quote import Quote
 from modi.engine.resolve import ResolvedRequest
-from modi.policies.aim import Aim
-from modi.policies.forecast import Prediction
-from modi.policies.option import ModelOption
-from modi.policies.playbook import Playbook
 from modi.reply import Candidate, Notice
+from modi.routing.options import ModelOption, Prediction
+from modi.routing.table import CascadeTable, OperatingPoint
+from modi.routing.targets import Targeting
 
 # A call begun with less of the request's time than this would spend its reservation for nothing.
 MIN_TIME_SHARE = 0.02
@@ -34,8 +33,9 @@ class RequestState:
     answers: dict[str, Answer] = field(default_factory=dict)  # by model, with the latest signals and scores
     live_call: ModelCall | None = None  # its text has reached the client, so no other answer can
     live_since: float | None = None
-    playbook: Playbook | None = None
-    aim: Aim | None = None
+    table: CascadeTable | None = None
+    targeting: Targeting | None = None
+    point: OperatingPoint | None = None
     stage: int = 1
     slowest_stage_s: float = 0.0
     baseline_obstacle: str | None = None  # what kept the policy from asking the baseline

@@ -12,7 +12,7 @@ from modi.budget.cost import Cost, total
 from modi.config import RankerConfig
 from modi.core.conversation import Conversation
 from modi.fusion.base import Fused, Fuser, FusionError, FusionJob
-from modi.router.base import Work
+from modi.routing.router import Work
 from modi.runtime.batching import Batcher
 from modi.runtime.checkpoints import download_weights, loading
 

@@ -15,19 +15,17 @@ from modi.learning import labels
 from modi.learning.decision import decide
 from modi.learning.split import MIN_TRIAL_RECORDS, split
 from modi.learning.trial import run_trial
-from modi.policies.playbook import LOSS_PER_DISAGREEMENT
 from modi.records.batch_client import AskSettings, open_clients
 from modi.records.files import record_line
 from modi.records.record import Record
 from modi.records.score import ask_judge, baseline_name
 from modi.records.scorers import Scorer, load_scorer
-from modi.request import Target
-from modi.router.folder import TrainedRouter, read_router
+from modi.routing.folder import TrainedRouter, read_router
+from modi.routing.recipe import Recipe
+from modi.routing.training import fit_router
 from modi.runtime.progress import Reporter
 from modi.server.store import captures, routers
 from modi.server.store.database import Database
-from modi.training.job import train_folder
-from modi.training.recipe import Recipe
 
 MAX_CAPTURES = 50_000
 
@@ -64,10 +62,10 @@ class Learner:
             earlier, cases = split(records, [model.name for model in config.models], known)
             if len(cases.records) < MIN_TRIAL_RECORDS or baseline not in cases.models:
                 return Report(promote=False, reason=_too_few(len(records), len(cases.records)))
-            new = train_folder(earlier, config, Path(scratch, "new"), recipe, self.reporter)
+            new = fit_router(earlier, config, None, Path(scratch, "new"), recipe, self.reporter).router
             trial = await run_trial(cases, config, baseline, [current, new], self.reporter)
             decision, whole = (
-                decide(trial.new, trial.current, trial.baseline, _target(config, judge)),
+                decide(trial.new, trial.current, trial.baseline, config.usual_target),
                 trial.baseline,
             )
             report = Report(
@@ -124,14 +122,6 @@ async def _scorer(config: PoolConfig, judge: str | None, agreement: Scorer) -> A
         return
     async with open_clients(config, [judge], AskSettings(options={"temperature": 0})) as (client,):
         yield load_scorer("judge", partial(ask_judge, client))
-
-
-def _target(config: PoolConfig, judge: str | None) -> Target | None:
-    """In the labels' own terms: an answer that differs from the baseline's is not always a loss."""
-    target = config.usual_target
-    if judge or not (target and target.quality_loss):
-        return target
-    return Target(quality_loss=min(1.0, target.quality_loss / LOSS_PER_DISAGREEMENT))
 
 
 def _too_few(num_records: int, num_unseen: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from modi.bench.cases import Cases, scored_models
 from modi.records.record import Record
-from modi.router.manifest import fingerprint
+from modi.routing.folder import fingerprint
 
 TRIAL_SHARE = 0.25
 MAX_TRIAL_RECORDS = 2000

@@ -12,7 +12,7 @@ from modi.bench.settings import DEFAULT, Setting
 from modi.budget.cost import Unit
 from modi.config import PoolConfig
 from modi.learning.decision import Results
-from modi.router.folder import TrainedRouter
+from modi.routing.folder import TrainedRouter
 from modi.runtime.progress import Reporter
 
 

@@ -12,7 +12,7 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 def embed_templates(texts: list[str], lessons: tuple[Lesson, ...] = ()) -> Floats:
     """With `lessons`, the encoder is first fine-tuned on them."""
     # These load torch.
-    from modi.router.embedding import embed_texts
+    from modi.routing.transformer import embed_texts
     from modi.studies.fine_tuning import fine_tuned_embeddings
 
     encoder = os.environ.get("MODI_EVAL_ENCODER") or DEFAULT_ENCODER

@@ -9,7 +9,7 @@ import torch
 from modi.prompteval.arrays import Floats
 from modi.prompteval.features import EMBEDDING_DIMENSIONS
 from modi.prompteval.matrix import Lesson
-from modi.router.encoder import Encoder
+from modi.routing.transformer import Transformer
 
 WINDOW = 128
 BATCH_SIZE = 16
@@ -22,7 +22,7 @@ def fine_tuned_embeddings(texts: tuple[str, ...], lessons: tuple[Lesson, ...], e
     """A row of unit length for each text, from which each earlier model's effects can be read linearly."""
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        encoder = Encoder(encoder_name, window=WINDOW)
+        encoder = Transformer(encoder_name, window=WINDOW)
         projection = torch.nn.Linear(encoder.width, EMBEDDING_DIMENSIONS).to(encoder.model.device)
         _fit(encoder, projection, lessons)
     vectors = encoder.eval().embed([encoder.tokenize(text) for text in texts])
@@ -30,7 +30,7 @@ def fine_tuned_embeddings(texts: tuple[str, ...], lessons: tuple[Lesson, ...], e
     return np.asarray(projected / np.linalg.norm(projected, axis=1, keepdims=True))
 
 
-def _fit(encoder: Encoder, projection: torch.nn.Linear, lessons: tuple[Lesson, ...]) -> None:
+def _fit(encoder: Transformer, projection: torch.nn.Linear, lessons: tuple[Lesson, ...]) -> None:
     device, tokens = encoder.model.device, [encoder.tokenize(lesson.text) for lesson in lessons]
     models = torch.tensor([lesson.model for lesson in lessons], device=device)
     effects = torch.tensor([lesson.effect for lesson in lessons], device=device)

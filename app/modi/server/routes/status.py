@@ -14,12 +14,12 @@ from pydantic import BaseModel
 from modi import __version__
 from modi.config import KeyConfig, ModelPrices
 from modi.errors import NotReadyError
-from modi.policies.registry import POLICIES
 from modi.pool import Pool, PoolModel
 from modi.providers.base import Health
 from modi.providers.remote import RemoteProvider
 from modi.reply import Spend
 from modi.request import Budget, FuserName, PolicyName, Target
+from modi.routing.policies import POLICIES
 from modi.server.context import ensemble_of, record_of
 from modi.server.middleware import header
 from modi.server.telemetry.metrics import MetricsOfKey, RecentCall, RecentRequest

@@ -20,7 +20,6 @@ from modi.engine.resolve import ResolvedRequest, resolve
 from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
 from modi.errors import ModiError, NoAnswerError, PromptTooLongError
-from modi.policies.playbook import LOSS_PER_DISAGREEMENT
 from modi.records.files import record_line
 from modi.records.record import Record, RecordedAnswer
 from modi.reply import Reply
@@ -147,4 +146,4 @@ def _min_agreement(request: ResolvedRequest, settings: CaptureConfig) -> float |
     if settings.min_agreement is not None:
         return settings.min_agreement
     loss = request.target.quality_loss if request.target else None
-    return None if loss is None else max(0.0, 1 - loss / LOSS_PER_DISAGREEMENT)
+    return None if loss is None else 1 - loss

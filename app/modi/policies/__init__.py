@@ -1,1 +1,0 @@
-"""Which models to ask. No web, no tensors, no I/O."""

@@ -1,1 +1,0 @@
-"""Predicts how well, and at what length, each model will answer."""

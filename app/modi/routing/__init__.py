@@ -1,0 +1,1 @@
+"""Decides which models to ask: the predictor, the answer scorer, the policies, and their training."""

@@ -1,0 +1,21 @@
+"""The choices of `modi train`. The command's help reads its defaults here, so this imports nothing heavy."""
+
+from dataclasses import dataclass
+
+DEFAULT_ENCODER = "microsoft/deberta-v3-large"
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_WINDOW = 512
+DEFAULT_FROZEN_WINDOW = 128
+
+
+@dataclass(frozen=True)
+class Recipe:
+    encoder: str | None = None  # None, if frozen: the cheapest that validates as well as any
+    freeze_encoder: bool = False
+    window: int | None = None  # the most tokens of a prompt that a neural encoder reads
+    validation_share: float = 0.15
+    epochs: int = 3
+    batch_size: int = 16
+    learning_rate: float = 1e-5
+    seed: int = 0
+    fits_baselines: bool = True  # the settings of policies `frugalgpt` and `hybrid-llm`

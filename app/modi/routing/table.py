@@ -1,0 +1,118 @@
+"""What training learned about spending: the cascades, and each policy's curve of quality against cost."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modi.budget.cost import Unit
+from modi.routing.cascades import Cascades, Step, numbered_steps
+
+ONE_MODEL = "one-model"  # the curve of picking a single model before any answer
+ALONE = -1  # stands for the baseline alone, beside a curve's points
+LEAST_SAVING = 0.03  # for less, no quality is risked
+# The promise: with 95% confidence, the loss is at most the target and this much.
+LOSS_ALLOWANCE = 0.015
+CONFIDENCE_ERRORS = 1.645
+
+
+@dataclass(frozen=True, slots=True)
+class OperatingPoint:
+    """What a target means for one request: one model to ask alone, or else a point of a policy's curve."""
+
+    alone: str | None = None
+    settings: tuple[float, ...] = ()
+    cost_scale: float = 1.0
+    fallback: str | None = None  # under a loss target, the baseline: it answers where the cascade cannot
+
+
+class Blend(NamedTuple):
+    """Two points of a curve, which share the requests."""
+
+    dear: int = ALONE
+    cheap: int = ALONE
+    dear_share: float = 1.0
+
+    def of(self, values: np.ndarray, alone: float) -> float:
+        dear, cheap = (alone if point == ALONE else values[point] for point in (self.dear, self.cheap))
+        return float(self.dear_share * dear + (1 - self.dear_share) * cheap)
+
+    def pick(self, draw: float) -> int:
+        return self.dear if draw < self.dear_share else self.cheap
+
+
+def blend_at(values: np.ndarray, wanted: float) -> Blend:
+    """Where rising `values` reach `wanted`; beyond either end, that end."""
+    dear = int(np.searchsorted(values, wanted, side="right"))
+    if dear in (0, len(values)):
+        return Blend(max(dear - 1, 0), max(dear - 1, 0), 1.0)
+    return Blend(dear, dear - 1, float((wanted - values[dear - 1]) / (values[dear] - values[dear - 1])))
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A policy's results on prompts that it was not fitted to. A row for each point, cheapest first."""
+
+    settings: np.ndarray  # the policy's own; for `auto`, the cost weight
+    cost: np.ndarray  # as a share of the table's first model's
+    quality: np.ndarray
+    error: np.ndarray  # the standard error of the difference from each model
+
+
+@dataclass(frozen=True, eq=False)
+class CascadeTable:
+    """In one unit of cost. Arrays have an entry for each of `models`; the first was training's baseline."""
+
+    unit: Unit
+    models: list[str]
+    labels_are_agreement: bool
+    typical_cost: float  # of the first model, on a typical count of the prompt
+    quality: np.ndarray
+    cost: np.ndarray  # as a share of the first model's
+    length_scale: np.ndarray  # mean length over mean forecast: a few runaway answers raise it
+    cascades: Cascades
+    curves: Mapping[str, Mapping[int, Curve]]  # by policy, then by the most stages allowed
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {model: index for index, model in enumerate(self.models)}
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return numbered_steps(self.models)
+
+    def mean_length(self, model: str, forecast: float) -> float:
+        return forecast * self.length_scale.item(self.index[model]) if model in self.index else forecast
+
+    def curve(self, policy: str, max_stages: int) -> Curve:
+        curves = self.curves[policy]
+        return curves[max((stages for stages in curves if stages <= max_stages), default=min(curves))]
+
+    def within_loss(self, curve: Curve, allowed: float, baseline: str) -> Blend:
+        """The cheapest blend that keeps the promise for a loss of `allowed`."""
+        model = self.index[baseline]
+        losses, alone = self.quality[model] - curve.quality, self.cost[model]
+        margins = (2 * curve.error[:, model] - 0.012).clip(0)
+        slack = np.maximum.accumulate(allowed - losses - margins)
+        blends = [Blend(), blend_at(slack, -1e-12)] if slack[-1] >= 0 else [Blend()]
+        # A point that loses twice too much can serve half of the requests, if its loss is well known.
+        for point in np.flatnonzero((losses > allowed) & (margins == 0)).tolist():
+            blends.append(Blend(ALONE, point, 1 - allowed / losses[point]))
+        best = min(blends, key=lambda blend: blend.of(curve.cost, alone))
+        return best if best.of(curve.cost, alone) < (1 - LEAST_SAVING) * alone else Blend()
+
+    def within_cost(self, curve: Curve, share: float, correction: float, baseline: str) -> Blend:
+        """The baseline alone if that is within the `share`, and no worse. `correction` is for past spend."""
+        model = self.index[baseline]
+        blend, alone = blend_at(curve.cost, share * correction * self.cost[model]), self.quality[model]
+        return Blend() if share >= 1 and blend.of(curve.quality, alone) <= alone else blend
+
+
+def cost_scale(cost: Any, typical_cost: float) -> Any:
+    """How much more a prompt's calls must gain because it is dear to answer: from half to twice.
+
+    A fixed price of quality would save most, and would send every long prompt to the cheapest model.
+    """
+    return np.minimum(np.maximum((cost / typical_cost) ** 0.5, 0.5), 2)

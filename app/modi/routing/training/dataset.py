@@ -1,0 +1,204 @@
+"""Records as arrays: a row for each prompt, a column for each model, NaN where there is no label."""
+
+import math
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from re import Pattern
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from modi.core.answer import Answer
+from modi.core.conversation import typical_tokens
+from modi.errors import InputError
+from modi.records.record import Record
+from modi.routing.answer_scorer import (
+    NO_CLUSTER,
+    NUM_ANSWER_STATS,
+    TextFeatures,
+    TextReader,
+    clusters_of,
+    overlap,
+    signal_scale,
+)
+from modi.routing.folder import Scale, fingerprint
+from modi.signals import logprobs, read_answer, syntax
+from modi.signals.self_check import SELF_CHECK
+
+MIN_RECORDS = 10
+# All but the predictor learn from a sample of about this many answers, so that memory stays bounded.
+MAX_READ_ANSWERS = 50_000
+# In the order in which the calibration reads them. The one that costs a call is the last.
+SIGNALS = (syntax.NAME, *logprobs.NAMES, SELF_CHECK.name)
+# The metric of `relative_scores`. A record must name it, or its scores would be squeezed into 0 to 1.
+RELATIVE = "relative"
+
+
+def relative_scores(verdicts: Mapping[str, Literal["win", "tie", "loss"]], baseline: str) -> dict[str, float]:
+    """Scores from a judge's verdicts on each model's answer against the baseline's, which scores 1.
+
+    A loss scores 0, as a disagreement does. A win scores 2, so that it makes up for one loss.
+    """
+    worth = {"loss": 0.0, "tie": 1.0, "win": 2.0}
+    return {model: worth[verdict] for model, verdict in verdicts.items()} | {baseline: 1.0}
+
+
+class Answers(NamedTuple):
+    """The recorded answers to a sample of the prompts, as arrays of prompts x models."""
+
+    rows: np.ndarray  # each prompt's, in the dataset
+    usable: np.ndarray  # it has a label, and serving would not set it aside as empty, refused or invalid
+    wins: np.ndarray  # what a relative score has above 1: it counts in a curve, and teaches nothing
+    cluster: np.ndarray
+    stats: np.ndarray
+    overlap: np.ndarray
+    words: np.ndarray  # of arrays
+    signals: np.ndarray  # `SIGNALS` on a third axis, by `signal_scale`; NaN where one is missing
+    tokens: np.ndarray  # on a third axis: the prompt's, the answer's, and the prompt's by a typical count
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    models: list[str]
+    prompts: list[str]
+    fingerprints: np.ndarray
+    quality: np.ndarray
+    log_length: np.ndarray
+    answers: Answers
+    scale: Scale
+    strangers: list[str]  # models of the records that the pool lacks
+
+    def only(self, kept: np.ndarray) -> "Dataset":
+        """`kept` has a flag for each row."""
+        answers = Answers(*(each[kept[self.answers.rows]] for each in self.answers))
+        return replace(
+            self,
+            prompts=list(compress(self.prompts, kept)),
+            fingerprints=self.fingerprints[kept],
+            quality=self.quality[kept],
+            log_length=self.log_length[kept],
+            answers=answers._replace(rows=(kept.cumsum() - 1)[answers.rows]),
+        )
+
+
+def build_dataset(
+    records: Iterable[Record], pool_models: Sequence[str], pattern: Pattern[str] | None = None, seed: int = 0
+) -> Dataset:
+    column_of = {name: column for column, name in enumerate(pool_models)}
+    max_sampled, chance = MAX_READ_ANSWERS // max(len(pool_models), 10), random.Random(seed)
+    prompts, fingerprints, labels = list[str](), list[int](), list[np.ndarray]()
+    sample: list[tuple[int, Record]] = []
+    metrics, recorded = set[str](), set[str]()
+    for record in records:
+        recorded.update(answer.model for answer in record.candidates)
+        answers = [each for each in record.candidates if each.model in column_of and each.score is not None]
+        if not answers:
+            continue
+        row, conversation = np.full((2, len(pool_models)), np.nan), record.conversation
+        for answer in answers:
+            num_tokens = answer.completion_tokens or typical_tokens(answer.content)
+            score = min(answer.score or 0, 1) if record.metric == RELATIVE else answer.score
+            row[:, column_of[answer.model]] = score, math.log(max(num_tokens, 1))
+        if len(sample) < max_sampled:
+            sample.append((len(prompts), record))
+        elif (slot := chance.randrange(len(prompts) + 1)) < max_sampled:
+            sample[slot] = len(prompts), record
+        prompts.append(conversation.full_text)
+        fingerprints.append(fingerprint(conversation.text))
+        labels.append(row)
+        metrics.update([record.metric] if record.metric else [])
+    if len(prompts) < MIN_RECORDS:
+        raise too_few_records(len(prompts), MIN_RECORDS, recorded, pool_models)
+
+    scores, log_length = np.stack(labels, axis=1)
+    has_labels = ~np.isnan(scores).all(0)
+    models, scale = list(compress(pool_models, has_labels)), scale_of(scores, metrics)
+    return Dataset(
+        models,
+        prompts,
+        np.array(fingerprints, dtype=np.uint64),
+        scale.quality(scores[:, has_labels]),
+        log_length[:, has_labels],
+        _read_answers(sample, models, pattern),
+        scale,
+        sorted(recorded - set(pool_models)),
+    )
+
+
+def _read_answers(
+    sample: Sequence[tuple[int, Record]], models: Sequence[str], pattern: Pattern[str] | None
+) -> Answers:
+    shape = len(sample), len(models)
+    read = Answers(
+        rows=np.array([row for row, _ in sample]),
+        usable=np.zeros(shape, dtype=bool),
+        wins=np.zeros(shape),
+        cluster=np.full(shape, NO_CLUSTER),
+        stats=np.zeros((*shape, NUM_ANSWER_STATS), dtype=np.float32),
+        overlap=np.zeros((*shape, len(models)), dtype=np.float32),
+        words=np.empty(shape, dtype=object),
+        signals=np.full((*shape, len(SIGNALS)), np.nan),
+        tokens=np.zeros((*shape, 3)),
+    )
+    for row, (_, record) in enumerate(sample):
+        conversation = record.conversation
+        reader, finals = TextReader(conversation.full_text), list[str | None]([None] * len(models))
+        texts: dict[int, TextFeatures] = {}
+        for recorded in record.candidates:
+            if recorded.score is None or recorded.model not in models:
+                continue
+            column, answer = models.index(recorded.model), _as_served(recorded.answer(conversation), pattern)
+            read.tokens[row, column] = *answer.usage[:2], conversation.typical_tokens
+            read.wins[row, column] = max(recorded.score - 1, 0) if record.metric == RELATIVE else 0
+            if not answer.whole:
+                continue
+            text, signals = reader(answer.model, answer.content, answer.final), answer.signals
+            signals = {**signals, **syntax.read(answer)}
+            read.usable[row, column], finals[column] = True, answer.final
+            read.stats[row, column], read.words[row, column] = text.stats, text.words
+            read.signals[row, column] = [
+                signal_scale(n, signals[n]) if n in signals else None for n in SIGNALS
+            ]
+            for other, earlier in texts.items():
+                read.overlap[row, column, other] = read.overlap[row, other, column] = overlap(text, earlier)
+            texts[column] = text
+        read.cluster[row] = clusters_of(finals)
+    if not read.usable.any():
+        raise InputError(
+            "every scored answer is empty, refused or does not fit its schema; collect them anew"
+        )
+    return read
+
+
+def _as_served(answer: Answer, pattern: Pattern[str] | None) -> Answer:
+    """Serving allows longer answers than collecting does, so a cut one counts as it stands."""
+    return read_answer(replace(answer, status="ok") if answer.status == "truncated" else answer, pattern)
+
+
+def scale_of(scores: np.ndarray, metrics: set[str]) -> Scale:
+    """Scores within [0, 1] stay as they are; others are stretched to it, leaving out the extremes."""
+    metric = ", ".join(sorted(metrics)) or None
+    if 0 <= np.nanmin(scores) <= np.nanmax(scores) <= 1:
+        return Scale(metric=metric)
+    if len(metrics) > 1:
+        raise InputError(
+            f"the records mix the metrics {metric}, which are not all from 0 to 1; score them all with one"
+        )
+    low, high = np.nanquantile(scores, [0.005, 0.995])
+    if low == high:
+        low, high = np.nanmin(scores), np.nanmax(scores)
+    return Scale(metric=metric, low=low, high=high if high > low else low + 1)
+
+
+def too_few_records(found: int, needed: int, recorded: set[str], pool_models: Sequence[str]) -> InputError:
+    if recorded and recorded.isdisjoint(pool_models):
+        return InputError(
+            f"the records have answers of {', '.join(sorted(recorded)[:20])}, but the pool file names "
+            f"{', '.join(pool_models[:20])}; pass the pool file that they were collected with"
+        )
+    return InputError(
+        f"{found} records have a scored answer of a pool model, and at least {needed} must; "
+        "`modi collect` gathers answers and `modi score` scores them"
+    )

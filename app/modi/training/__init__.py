@@ -1,1 +1,0 @@
-"""Fits a router to scored records."""

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+from modi.routing.table import CascadeTable, Curve
+from modi.routing.targets import Single, best_mix
+
+COST = np.array([0.1, 0.4, 0.8, 1.5])
+
+
+def cost_within(allowed, losses, error):
+    curve = Curve(np.zeros((4, 1)), COST, 0.8 - np.array(losses), np.full((4, 1), error))
+    table = CascadeTable("usd", ["large"], False, 1.0, np.array([0.8]), np.ones(1), np.ones(1), None, {})
+    return table.within_loss(curve, allowed, "large").of(COST, 1.0)
+
+
+def test_the_cheapest_point_within_the_loss_lies_between_two_measured_ones():
+    assert cost_within(0.01, [0.2, 0.02, 0.0, -0.01], error=0.004) == pytest.approx(0.6)
+
+
+def test_a_point_that_loses_twice_too_much_serves_half_of_the_requests():
+    assert cost_within(0.005, [0.2, 0.01, 0.01, 0.0], error=0.004) == pytest.approx(0.7)
+
+
+def test_an_uncertain_curve_must_show_a_gain():
+    assert cost_within(0.005, [0, 0, 0, 0], error=0.03) == 1
+    assert cost_within(0.005, [0.2, -0.1, -0.1, -0.1], error=0.03) < 0.4
+
+
+def test_the_mix_leaves_out_models_that_two_others_beat_together():
+    singles = {"a": (1, 0.5), "b": (2, 0.52), "c": (3, 0.7), "d": (3, 0.6), "e": (9, 0.8), "f": (20, 0.75)}
+    assert best_mix({name: Single(*each) for name, each in singles.items()}) == ["a", "c", "e"]
