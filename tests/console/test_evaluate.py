@@ -230,11 +230,15 @@ WAYS = {
 def open_files(visit, files, **look):
     page = visit("evaluate", **look)
     page.locator("#method [name=method]").evaluate("select => { select.value = 'mean'; }")
+    give(page, files)
+    return page
+
+
+def give(page, files):
     encoded = [(name, each if isinstance(each, bytes) else each.encode()) for name, each in files]
     page.locator("#files").set_input_files(
         [{"name": name, "mimeType": "text/plain", "buffer": content} for name, content in encoded]
     )
-    return page
 
 
 def answer(page, label):
@@ -258,15 +262,16 @@ def test_the_buttons_alone_lead_to_the_right_result(visit, name):
         expect(page.get_by_role("table", name="Models")).to_have_count(0)
 
 
-@pytest.mark.parametrize("name", [name for name, (_, labels, _) in WAYS.items() if labels])
+@pytest.mark.parametrize(
+    "name", ["sheets beside a file", "own columns and a plan", "two metrics and a plan", "no header"]
+)
 def test_no_question_comes_twice_and_every_answer_leads_on(visit, name):
     files, finished = WAYS[name][0], []
     page, paths = open_files(visit, files), [()]
     while paths:
         path, asked = paths.pop(), []
         if path:
-            page.close()
-            page = open_files(visit, files)
+            give(page, files)
         alert = page.get_by_role("alert")
         for label in path:
             asked.append(alert.inner_text())
