@@ -1,5 +1,6 @@
 """One request, top to bottom: resolve, quote, predict, plan and execute by stage, fuse, report."""
 
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from modi.budget.limits import Limit
@@ -97,7 +98,8 @@ class Ensemble:
         """The predictions and the plan, without generating anything."""
         listener = Listener() if listener is None else listener
         with self.pool.in_use():
-            state = await self._open(resolve(request, caller or Caller(), self.pool), listener, exact=True)
+            resolved = replace(resolve(request, caller or Caller(), self.pool), is_preview=True)
+            state = await self._open(resolved, listener, exact=True)
             try:
                 await predict(state)
             finally:

@@ -134,9 +134,9 @@ def test_with_no_budget_the_services_default_holds_and_the_saving_is_in_money(vi
 @pytest.mark.parametrize(
     ("preset", "headline", "sentence"),
     [
-        ({"models": ["small", "medium"], "policy": "single"}, "saved 56%", "so this saved $"),
+        ({"target": {"cost": 0.07}}, "saved 89%", "so this saved $"),
         ({"policy": "all", "fuser": "vote"}, "56% dearer", "more."),
-        ({"models": ["small"]}, "no saving", "a model that was named counts as no saving"),
+        ({"models": ["small"]}, "no saving", "a request that kept it from answering counts as no saving"),
         ({"models": ["small", "medium"], "policy": "single", "max_tokens": 2}, "no saving", "a cut answer"),
     ],
 )

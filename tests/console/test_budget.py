@@ -21,8 +21,7 @@ def test_too_small_a_budget_gives_the_least_in_the_fields_unit(visit):
         press(page, "Use the smallest budget")
         expect(page.get_by_role("list", name="Stages")).to_contain_text("large")
         expect(page.get_by_label("Unit")).to_have_value(unit)
-        amount = f"{float(page.get_by_label('Amount').input_value()):.12f}".rstrip("0")
-        assert amount in message
+        assert page.get_by_label("Amount").input_value() in message  # and so it has no exponent
 
 
 def test_a_presets_budget_holds_until_the_user_gives_another(visit, serve):
@@ -75,9 +74,7 @@ def test_a_warning_names_a_budget_in_the_fields_unit(visit, worker):
 
 def test_a_target_is_sent_beside_the_cap_and_explained(visit):
     page = visit()
-    expect(
-        page.get_by_text("By default, the least cost within 0.5 points of the quality of large")
-    ).to_be_visible()
+    expect(page.get_by_text("no router to judge other models by, so large answers")).to_be_visible()
     press(page, "A fact")
     expect(page.get_by_role("list", name="Stages")).to_contain_text("large")
     set_budget(page, "0.01", "usd")
@@ -90,3 +87,16 @@ def test_a_target_is_sent_beside_the_cap_and_explained(visit):
     request = sent.value.post_data_json
     assert (request["target"], request["budget"]) == ({"cost": 0.07}, {"usd": 0.01})
     expect(region(page, "Answer")).to_contain_text("saved 89%")
+
+
+def test_a_number_is_not_carried_into_another_unit(visit):
+    page = visit()
+    kind, value = page.get_by_role("combobox", name="Target"), page.get_by_label("Target's value")
+    kind.select_option("cost")
+    value.fill("40")
+    kind.select_option("quality_loss")
+    expect(value).to_have_value("1")
+    expect(page.get_by_text("large answers and nothing is saved")).to_be_visible()
+    set_budget(page, "50", "fraction")
+    page.get_by_label("Unit").select_option("usd")
+    expect(page.get_by_label("Amount")).to_have_value("0.0000931")

@@ -2,6 +2,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.common import poll_now, press, region
+from tests.support.loop import eventually
+from tests.support.worker import Say
 
 KEY = "a-key-that-must-stay-secret"
 
@@ -41,3 +43,25 @@ def test_a_mistyped_key_leaves_the_working_one(page):
     press(page, "A fact")
     press(page, "Run")
     expect(region(page, "Answer")).to_contain_text("The answer is 4.")
+
+
+def test_nothing_of_one_key_stays_for_the_next_which_is_offered_only_its_own_model(visit, serve, worker):
+    limited = {"name": "other", "key": "the-key-for-one-model", "models": ["small"], "max_concurrent": 1}
+    service = serve(api_keys=[{"name": "me", "key": KEY}, limited])
+    worker.script = {"large": "A private answer.", "small": Say("word " * 900, pace=0.1)}
+    page = visit(service=service)
+    enter(page, KEY)
+    press(page, "A fact")
+    press(page, "Run")
+    expect(region(page, "Bill")).to_be_visible()
+    body, headers = {"prompt": "Hi", "models": ["small"], "stream": True}, {"x-api-key": limited["key"]}
+    with service.stream("POST", "/generate", json=body, headers=headers):  # it fills the key's one slot
+        press(page, "API key")
+        enter(page, limited["key"])
+        expect(page.get_by_role("list", name="Stages")).to_contain_text("small")
+    assert "private" not in page.locator("body").text_content()
+    assert page.get_by_label("Model").locator("option:enabled").all_inner_texts() == ["small"]
+    worker.script = "From the small one."
+    eventually(lambda: service.registry.get_sample_value("modi_requests_in_flight") == 0)
+    press(page, "Run")
+    expect(region(page, "Answer")).to_contain_text("From the small one.")

@@ -48,10 +48,16 @@ def test_the_pool_shows_size_price_health_and_use_and_recovers_from_an_outage(vi
     page.context.set_offline(True)
     poll_now(page)
     expect(page.get_by_role("alert")).to_contain_text("The service cannot be reached")
-    assert len(rows_of(page, "Models")) == 3
+    assert [row[1] for row in rows_of(page, "Models")] == ["unknown"] * 3
     page.context.set_offline(False)
     page.clock.fast_forward(6000)
     expect(page.get_by_role("alert")).to_be_hidden()
+
+    page.route("**/pool", lambda route: None)  # a hung service takes the request, and never answers
+    poll_now(page)
+    page.clock.fast_forward(9000)
+    expect(page.get_by_role("alert")).to_contain_text("has not answered")
+    expect(page.locator(".figures")).to_contain_text("Healthy modelsUnknown")
 
 
 def test_the_pool_says_why_a_model_fails_and_counts_in_money(visit, serve):

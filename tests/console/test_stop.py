@@ -2,6 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.common import ask, dollars, press, region, rows_of
+from tests.support.loop import eventually
 from tests.support.worker import Say
 
 
@@ -22,9 +23,25 @@ def test_if_the_connection_breaks_and_the_service_is_gone_the_bill_has_a_bound(v
     page = visit()
     stream = client.post("/generate", json={"prompt": "Hello", "policy": "single", "stream": True})
     opening = stream.text.partition("event: candidate")[0]
-    page.route("**/generate", lambda route: route.fulfill(headers={"x-record-id": "gone"}, body=opening))
+    page.route("**/generate", lambda route: route.fulfill(body=opening))
     page.route("**/requests/*", lambda route: route.abort())
     press(page, "A fact")
     press(page, "Run")
     expect(page.get_by_role("alert")).to_contain_text("The connection ended")
     expect(region(page, "Bill")).to_contain_text("more for 1 call under way")
+
+
+@pytest.mark.parametrize("reached_the_service", [True, False])
+def test_a_stop_before_any_reply_still_gives_a_bill(visit, client, worker, reached_the_service):
+    worker.script = Say("word " * 900, pace=0.1)
+    page = visit()
+    page.route("**/generate", lambda route: None)  # its reply never comes
+    ask(page, "single")
+    with page.expect_request("**/generate") as sent:
+        press(page, "Run")
+    if reached_the_service:
+        headers = {"x-request-id": sent.value.headers["x-request-id"]}
+        with client.stream("POST", "/generate", json=sent.value.post_data_json, headers=headers):
+            eventually(lambda: worker.calls)
+    press(page, "Stop this request")
+    expect(region(page, "Bill")).to_contain_text("Stage 1" if reached_the_service else "Nothing is billed")

@@ -55,7 +55,7 @@ def test_a_team_sees_only_its_own_and_it_fits_a_phone(visit, service):
     own = {"authorization": f"Bearer {KEYS[1]['key']}"}
     eventually(lambda: service.get("/usage", headers=own).json()["rows"])
     page = visit_as(visit, service, KEYS[1], **PHONE)
-    assert [row[0] for row in rows_of(page, "By team")] == ["search"]
+    assert [row[0] for row in rows_of(page, "By team")] == ["search Requests: 1"]
     region(page, "Requests").locator("summary").click()
     expect(region(page, "Bill")).to_be_visible()
     assert not scrolls_sideways(page)

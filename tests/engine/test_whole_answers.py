@@ -43,6 +43,16 @@ def test_a_cut_names_a_budget_that_serves(client, worker, budget):
     assert generate(client, budget={unit: float(amount)})["text"] == ESSAY
 
 
+def test_the_budget_that_a_cut_advises_is_in_proportion_and_buys_what_it_says(client, worker):
+    worker.script = "word " * 5000
+    reply = generate(client, budget={"usd": 2e-5}, models=["large"])
+    [message] = [each["message"] for each in reply["notices"] if each["code"] == "cut_by_budget"]
+    amount, num_tokens = map(float, re.search(r"a budget of (\S+) usd has room for (\d+)", message).groups())
+    assert amount < 20 * 2e-5
+    longer = generate(client, budget={"usd": amount}, models=["large"])
+    assert longer["candidates"][0]["completion_tokens"] >= num_tokens
+
+
 def test_a_cut_that_the_budget_did_not_make_is_not_blamed_on_it(serve, worker):
     worker.script = ESSAY
     client = serve(max_answer_tokens=100)

@@ -30,3 +30,11 @@ def test_a_server_that_passes_probes_but_fails_calls_rests_ever_longer_and_then_
         assert not breaker.admits(None, is_idle=False)
         rests.append(now[0] - opened)
     assert rests == [1, 2, 4, 8, 16, 32, health.LONGEST_REST_S, health.LONGEST_REST_S]
+
+
+def test_a_restarted_server_is_healthy_before_any_call_reaches_it():
+    breaker = Breaker()
+    breaker.every_call_fails("connections break", None)
+    breaker.probe_failed("cannot connect")
+    breaker.probe_succeeded()
+    assert (breaker.healthy, breaker.problem) == (True, None)

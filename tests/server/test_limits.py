@@ -115,6 +115,8 @@ def test_a_key_has_at_most_its_own_number_of_requests(serve, connect):
     first = connect(client, head("/generate", 100) + b"{")
     eventually(lambda: in_flight(client) == 1)
     assert ask(client).json()["error"]["code"] == "too_many_concurrent"
+    assert client.get("/pool", headers=bearer("search")).is_success
+    assert client.post("/route", json={"prompt": "Hi"}, headers=bearer("search")).is_success
     first.close()
     eventually(lambda: ask(client).is_success)
 

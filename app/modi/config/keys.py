@@ -26,7 +26,7 @@ class Quota(Strict):
     tokens: Count | None = None
     """Prompt and answer tokens of every call to a pool model."""
     requests: Count | None = None
-    """Requests to generate or to route."""
+    """Requests for an answer. A preview by `/route` does not count."""
     per: Period
     """The calendar period, in UTC, after which the count starts again."""
 

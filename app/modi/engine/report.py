@@ -27,6 +27,8 @@ from modi.reply import (
 )
 from modi.routing.options import Caps
 
+LONGER_ANSWER_FACTOR = 4
+
 
 def reply(state: RequestState, fused: Fused, missed_cache_share: float) -> Reply:
     answer = fused.source
@@ -233,14 +235,16 @@ def _why_cut(state: RequestState, cut: Candidate) -> tuple[str, str] | None:
         return None
     if state.ledger.limit.is_rationed:
         return "cut_by_quota", f"What was free of this API key's quota cut {said}."
-    length = request.max_tokens or max(config.max_answer_tokens, 2 * cut.max_tokens)
-    options = [replace(each, max_tokens=min(each.max_tokens, length)) for each in state.options.values()]
+    # How long the answer would have been is not known, so the advice is a step up for the same models.
+    length = max(LONGER_ANSWER_FACTOR * cut.max_tokens, config.nominal_answer_tokens)
+    asked = [state.options[name] for name in {call.model for call in state.calls} & state.options.keys()]
+    options = [replace(each, max_tokens=min(each.max_tokens, length)) for each in asked]
     cost, unit = limits.ample_cost(request, options), state.ledger.limit.unit
     amount = limits.rounded_up(getattr(cost, unit))
     advice = f"a budget of {amount:g} {unit}"
     if unit == "flops":
         advice += f" (fraction {limits.rounded_up(amount / limits.full_flops(request)):g})"
-    advice += f" has room for {min(length, state.options[cut.model].max_tokens)}"
+    advice += f" has room for {min(length, state.options[cut.model].max_tokens)} tokens"
     if limits.is_over_key_maximum(cost, request):
         advice += ", but is over this API key's max_budget"
     return "cut_by_budget", f"The budget cut {said}; {advice}."

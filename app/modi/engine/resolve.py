@@ -64,6 +64,7 @@ class ResolvedRequest:
     straight_through: bool  # one model was named, so its fields and its answer pass as they are
     cache_control: str
     returns_logprobs: bool = True  # if its options ask for them; otherwise only their summary is kept
+    is_preview: bool = False  # for /route: it asks no model, so it uses no quota
 
     @property
     def deadline(self) -> float:

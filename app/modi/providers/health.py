@@ -70,6 +70,8 @@ class Breaker:
         self._failed_probes += 1
 
     def probe_succeeded(self) -> None:
-        self._failed_probes = 0
-        if self.healthy:
+        """A server that was away has restarted, so the calls that failed before say nothing of it."""
+        if self._failed_probes:
+            self.call_succeeded()
+        elif self.healthy:
             self.problem = None

@@ -23,6 +23,9 @@ from modi.server.telemetry.metrics import Metrics
 OPEN_PATHS = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi.json", "/favicon.ico"})
 # A key is admitted while it holds fewer than this many times the free slots: alone, four fifths of all.
 SLOTS_PER_FREE_SLOT = 4
+# `max_concurrent` limits a key's answers and evaluations. Beside them it may have this many lookups.
+MAX_LOOKUPS = 16
+_POSTED_LOOKUPS = ("/route", "/feedback")
 MAX_EVALUATIONS = 20
 # The bodies of the evaluations in progress come to at most this many of the largest.
 MAX_LARGEST_BODIES = 4
@@ -42,7 +45,8 @@ class Gateway:
         self._keys: Sequence[KeyConfig] = ()
         self._by_digest: dict[bytes, KeyConfig] = {}
         self._is_shared = False  # by keys of several names
-        self._requests, self._evaluations, self._evaluation_bytes = (Counter[str]() for _ in range(3))
+        self._requests, self._lookups = Counter[str](), Counter[str]()
+        self._evaluations, self._evaluation_bytes = Counter[str](), Counter[str]()
 
     def is_open(self, scope: Scope) -> bool:
         if self._local_only and not self._live.needs_key:
@@ -52,10 +56,11 @@ class Gateway:
     @contextmanager
     def admit(self, scope: Scope) -> Iterator[int]:
         record, limits = scope[SCOPE_KEY], self._live.config.server
-        record.key, max_bytes = self.identify(scope), limits.max_body_bytes
-        name, slots = record.key_name, [(self._requests, 1)]
-        if record.key:
-            self._check_key_slots(record.key, limits.max_requests - self._metrics.num_in_flight)
+        key, max_bytes = self.identify(scope), limits.max_body_bytes
+        is_lookup = scope["method"] != "POST" or scope["path"] in _POSTED_LOOKUPS
+        name, slots = record.key_name, [(self._lookups if is_lookup else self._requests, 1)]
+        if key:
+            self._check_key_slots(key, is_lookup, limits.max_requests - self._metrics.num_in_flight)
         check_load(self._metrics.num_in_flight, limits.max_requests)
         if scope["path"].startswith("/eval/"):
             max_bytes = limits.max_eval_body_bytes
@@ -91,6 +96,7 @@ class Gateway:
         if key is None:
             problem = "This API key is not known" if authorization or api_key else "An API key is needed"
             raise HttpError(401, "unauthorized", f"{problem}; send one as `Authorization: Bearer KEY`.")
+        scope[SCOPE_KEY].key = key  # also if it has expired, so that the refusal is counted under its name
         if key.expires and key.expires.timestamp() <= time.time():
             message = f"This API key expired on {key.expires:%Y-%m-%d}; ask for a new one."
             raise HttpError(401, "key_expired", message)
@@ -99,13 +105,12 @@ class Gateway:
     def _find(self, token: bytes) -> KeyConfig | None:
         return self._by_digest.get(hashlib.sha256(token.strip()).digest()) if token.strip() else None
 
-    def _check_key_slots(self, key: KeyConfig, num_free: int) -> None:
+    def _check_key_slots(self, key: KeyConfig, is_lookup: bool, num_free: int) -> None:
         """Keep one key's requests, unfinished bodies and unread streams from taking every slot."""
-        num_held = self._requests[key.name]
-        if key.max_concurrent and num_held >= key.max_concurrent:
-            raise TooManyRequestsError(
-                f"This API key may have {key.max_concurrent} requests in progress; retry."
-            )
+        num_requests, num_lookups = self._requests[key.name], self._lookups[key.name]
+        num_held, most = num_requests + num_lookups, key.max_concurrent
+        if most and (num_lookups >= max(most, MAX_LOOKUPS) if is_lookup else num_requests >= most):
+            raise TooManyRequestsError(f"This API key may have {most} requests in progress; retry.")
         # With none free, it is the service that is full.
         takes_too_many = num_free == 1 or 0 < SLOTS_PER_FREE_SLOT * num_free <= num_held
         if self._is_shared and num_held and takes_too_many:

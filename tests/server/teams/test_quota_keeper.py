@@ -26,6 +26,7 @@ def demand(amount, max_wait_s=20):
         **sizes,
         worst_case=lambda: {"usd": amount},
         max_wait_s=max_wait_s,
+        is_preview=False,
         named_unit="usd",
         usual_tokens=1,
         whole_tokens=1,

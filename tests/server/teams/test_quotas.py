@@ -71,6 +71,16 @@ def test_past_a_quota_the_reply_says_when_to_come_back(serve, worker, sqlite):
     assert counted(client, "modi_refusals_total", key="search", code="quota_exceeded") == 5
 
 
+def test_a_preview_uses_no_quota_and_leaves_no_record_but_knows_a_spent_one(serve, sqlite):
+    client = serve(database=sqlite, api_keys=[key("search", quotas=[{"requests": 1, "per": "month"}])])
+
+    def preview():
+        return client.post("/route", json={"prompt": "Hi"}, headers=bearer("search")).status_code
+
+    assert [preview(), preview(), ask(client).status_code, preview()] == [200, 200, 200, 429]
+    assert len(client.get("/requests", headers=bearer("search")).json()["requests"]) == 1
+
+
 def test_a_roomy_quota_changes_no_request(serve, sqlite):
     quotas = [{"usd": 500, "per": "month"}, {"flops": 1e25, "per": "day"}, {"tokens": 10**9, "per": "hour"}]
     client = serve(database=sqlite, api_keys=[key("search", quotas=quotas), key("other")])

@@ -120,6 +120,7 @@ def test_requests_are_listed_in_pages_and_a_repeated_id_is_no_trouble(serve, sql
     second = get(client, "/requests", limit=2, before=first["next"]).json()
     assert [each["record_id"] for each in first["requests"] + second["requests"]] == sorted(ids, reverse=True)
     assert second["next"] is None
+    assert get(client, "/requests/same").json()["record_id"] == max(ids)
 
 
 def test_a_record_is_found_at_once_through_another_replica(serve, sqlite):

@@ -1,5 +1,5 @@
 // Calls to the service. Routes are relative, so that the console also works behind a path prefix.
-import { askForKey, headersWith, storedKey } from "./key.js";
+import { askForKey, headersWith, storedKey, untilKeyChanges } from "./key.js";
 
 const UNREACHABLE = "The service cannot be reached. Check that it is running, and try again.";
 
@@ -11,13 +11,13 @@ export class ApiError extends Error {
   }
 }
 
-async function send(route, body, signal, mayAskForKey) {
+async function send(route, body, signal, mayAskForKey, headers) {
   const key = storedKey();
   const response = await fetch(route, {
     method: body ? "POST" : "GET",
-    headers: headersWith(key),
+    headers: { ...headersWith(key), ...headers },
     body: JSON.stringify(body),
-    signal,
+    signal: AbortSignal.any([untilKeyChanges(), signal].filter(Boolean)),
   }).catch(() => {
     throw new ApiError({ message: UNREACHABLE });
   });
@@ -29,7 +29,7 @@ async function send(route, body, signal, mayAskForKey) {
     details.message = key ? "The service no longer accepts this API key." : "An API key is needed.";
     // The key may have been changed while this request was on its way.
     if (key !== storedKey() || (mayAskForKey && (await askForKey(key ? details.message : "")))) {
-      return send(route, body, signal, mayAskForKey);
+      return send(route, body, signal, mayAskForKey, headers);
     }
   }
   throw new ApiError(details, response.status);
@@ -40,10 +40,12 @@ export const call = async (route, body, signal) => (await send(route, body, sign
 /** For calls that the user did not ask for: no dialog may take the keyboard from them. */
 export const callQuietly = async (route, body, signal) => (await send(route, body, signal, false)).json();
 
-/** Yield `["headers", headers]`, then `[name, data]` for each server-sent event; an `error` event throws. */
-export async function* events(route, body, signal) {
-  const response = await send(route, body, signal, true);
-  yield ["headers", response.headers];
+export const fetchFile = async (route, name) => new File([await (await send(route)).blob()], name);
+
+/** Yield `["open"]`, then `[name, data]` for each server-sent event; an `error` event throws. */
+export async function* events(route, body, signal, requestId) {
+  const response = await send(route, body, signal, true, { "X-Request-Id": requestId });
+  yield ["open"];
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
   for (;;) {

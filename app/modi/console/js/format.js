@@ -6,6 +6,8 @@ const PREFIXES = ["", "k", "M", "G", "T", "P", "E"];
 export const NONE = "–";
 export const whole = formatter({ maximumFractionDigits: 0 });
 export const short = formatter({ maximumSignificantDigits: 3 });
+/** For a field: every digit, and never an exponent. */
+export const plain = formatter({ maximumSignificantDigits: 12, useGrouping: false });
 export const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
 export const percent = formatter({ style: "percent", minimumFractionDigits: 1 });
 export const roughPercent = formatter({ style: "percent" });

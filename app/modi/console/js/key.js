@@ -2,8 +2,13 @@
 import { byId } from "./dom.js";
 
 const STORED_AS = "modi.key";
+const MAX_CHECK_MS = 15_000;
 const [dialog, field, keyButton] = ["key-dialog", "key", "key-button"].map(byId);
 let asking = null;
+let keyInUse = new AbortController();
+
+/** Aborts when the key changes, so that no reply to the old key is shown under the new one. */
+export const untilKeyChanges = () => keyInUse.signal;
 
 export const storedKey = () => sessionStorage.getItem(STORED_AS);
 
@@ -22,7 +27,8 @@ export function askForKey(problem = "") {
   asking ??= new Promise((resolve) => {
     showProblem(problem);
     noteKeyIsNeeded();
-    byId("forget-key").hidden = !storedKey();
+    const earlier = storedKey();
+    byId("forget-key").hidden = !earlier;
     dialog.returnValue = "";
     dialog.showModal();
     dialog.onclose = () => {
@@ -30,7 +36,10 @@ export function askForKey(problem = "") {
       field.value = "";
       asking = null;
       resolve(dialog.returnValue === "use");
-      if (dialog.returnValue) dispatchEvent(new Event("keychange"));
+      if (!dialog.returnValue) return;
+      keyInUse.abort();
+      keyInUse = new AbortController();
+      dispatchEvent(new CustomEvent("keychange", { detail: { isFirst: !earlier } }));
     };
   });
   return asking;
@@ -42,15 +51,18 @@ export const needsKey = () => !keyButton.hidden;
 
 /** A key replaces the stored one only once the service has accepted it. */
 async function tryKey(key) {
-  const response = await fetch("pool", { headers: headersWith(key) }).catch(() => null);
+  const signal = AbortSignal.timeout(MAX_CHECK_MS);
+  const response = await fetch("pool", { headers: headersWith(key), signal }).catch(() => null);
+  const error = (await response?.json().catch(() => null))?.error;
   if (!dialog.open) return;
   if (response?.ok) {
     sessionStorage.setItem(STORED_AS, key);
     return dialog.close("use");
   }
-  const problem = [401, 403].includes(response?.status)
-    ? "This API key is not known, or has expired."
-    : "The service did not answer, so this key could not be checked.";
+  const problem =
+    error?.code === "unauthorized"
+      ? "This API key is not known."
+      : (error?.message ?? "The service did not answer, so this key could not be checked.");
   showProblem(storedKey() ? `${problem} The earlier key is kept.` : problem);
   field.select();
 }

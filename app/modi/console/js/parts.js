@@ -46,14 +46,21 @@ export const figures = (...items) =>
       ),
   );
 
-/** Columns are `{title, cell(row, index), kind}`; `kind` is a class, and the first column heads each row. */
+/**
+ * Columns are `{title, cell(row, index), kind}`; `kind` is a class, and the first column heads each row.
+ * On a narrow screen, columns of the kind `optional` move under that heading.
+ */
 export function table(label, allColumns, rows) {
   const columns = allColumns.filter(Boolean);
+  const optional = columns.filter(({ kind }) => kind?.includes("optional"));
+  const moved = (row, index) =>
+    optional.map((column) => html("small.narrow-only", `${column.title}: `, column.cell(row, index)));
   const cell = (row, index) => (column, at) =>
     html(
       at ? "td" : "th",
       { scope: !at && "row", class: column.kind, "data-title": column.title },
       column.cell(row, index),
+      !at && moved(row, index),
     );
   return html(
     "table",

@@ -3,12 +3,14 @@ import { callQuietly, newestOnly } from "./api.js";
 import { askForKey, noteKeyIsNeeded } from "./key.js";
 
 const REFRESH_MS = 5000;
+const HUNG_AFTER_MS = 8000;
+const HUNG = `The service has not answered for ${HUNG_AFTER_MS / 1000} seconds. It may be hung or overloaded.`;
 const newest = newestOnly();
-let view, timer, hasOfferedKey, hasLoaded;
+let view, timer, hasOfferedKey;
 
 /** `next` is `{show(pool), fail(error)}`, or undefined to stop. */
 export function watchPool(next) {
-  [view, hasLoaded] = [next, false];
+  view = next;
   refreshPool();
 }
 
@@ -16,7 +18,10 @@ export async function refreshPool() {
   clearTimeout(timer);
   const signal = newest();
   if (!view || document.hidden) return;
-  timer = setTimeout(refreshPool, 6 * REFRESH_MS); // in case this poll never ends
+  timer = setTimeout(() => {
+    view.fail(new Error(HUNG));
+    refreshPool();
+  }, HUNG_AFTER_MS);
   const [pool, error] = await callQuietly("pool", undefined, signal).then(
     (reply) => [reply],
     (failure) => [null, failure],
@@ -25,8 +30,6 @@ export async function refreshPool() {
   clearTimeout(timer);
   if (error?.status === 401) offerKey();
   else timer = setTimeout(refreshPool, REFRESH_MS);
-  if (error?.status === 429 && hasLoaded) return; // the key's own requests fill its slots
-  hasLoaded = !error;
   if (error) view.fail(error);
   else view.show(pool);
 }

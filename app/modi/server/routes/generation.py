@@ -42,5 +42,5 @@ async def generate(body: GenerateRequest, request: Request) -> Response:
 
 @router.post("/route")
 async def route(body: GenerateRequest, request: Request) -> Route:
-    """Each model's predicted quality and cost, and the plan. Generates nothing."""
-    return await ensemble_of(request).route(body, caller_of(request), record_of(request))
+    """Each model's predicted quality and cost, and the plan. It uses no quota, and is not recorded."""
+    return await ensemble_of(request).route(body, caller_of(request))

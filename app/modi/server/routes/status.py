@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel
 
 from modi import __version__
-from modi.config import KeyConfig, ModelPrices
+from modi.config import ENSEMBLE_NAME, KeyConfig, ModelPrices
 from modi.errors import NotReadyError
 from modi.pool import Pool, PoolModel
 from modi.providers.base import Health
@@ -55,6 +55,12 @@ class ModelStatus(BaseModel):
 
 class PoolStatus(BaseModel):
     version: str
+    key: str | None
+    """The name of the caller's key."""
+    admin: bool
+    """The caller sees every key's requests."""
+    allowed: list[str]
+    """What the caller may ask for: `modi`, presets and models."""
     models: list[ModelStatus]
     recent_requests: int
     recent_used: Spend
@@ -126,6 +132,9 @@ def _status_of(pool: Pool, key: KeyConfig | None, recent: Collection[RecentReque
     presets = {name: pool.config.all_presets[name] for name in pool.usable_presets}
     return PoolStatus(
         version=__version__,
+        key=key.name if key else None,
+        admin=key is None or key.admin,
+        allowed=[name for name in (ENSEMBLE_NAME, *presets, *pool.members) if not key or key.allows(name)],
         models=[_model_status(member, calls[name], key) for name, member in pool.members.items()],
         recent_requests=len(recent),
         recent_used=_total(request.used for request in recent),

@@ -100,14 +100,17 @@ async def list_requests(request: Request, asked: Annotated[RequestFilter, Query(
 
 @router.get("/requests/{record_id}")
 async def one_request(request: Request, record_id: str) -> StoredRequest:
-    """One request with its bill. Without a database, only a recent one whose client hung up."""
+    """One request with its bill. For an hour, its `x-request-id` finds it too.
+
+    Without a database, only a recent one whose client hung up.
+    """
     key, state, found = visible_key(request), request.app.state, None
-    if re.fullmatch(record_ids.PATTERN, record_id):
-        found = (
-            await state.teams.reports.find(record_id, key)
-            if state.teams
-            else state.unsent.find(record_id, key)
-        )
+    if state.teams is None:
+        found = state.unsent.find(record_id, key)
+    elif re.fullmatch(record_ids.PATTERN, record_id):
+        found = await reports_of(request).find(record_id, key)
+    if state.teams and not found and record_id.isprintable():
+        found = await reports_of(request).find_by_request_id(record_id, key)
     if not isinstance(found, StoredRequest):
         raise _no_such_record()
     return found

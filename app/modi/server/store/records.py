@@ -21,6 +21,7 @@ from sqlalchemy import (
 )
 
 from modi.errors import InputError
+from modi.record_ids import first_id_at
 from modi.server.store.database import insert_into
 from modi.server.store.schema import AMOUNTS, COUNTS, SUMS, requests, usage_tables
 from modi.server.store.views import (
@@ -48,6 +49,17 @@ def add(connection: Connection, entries: Sequence[Entry]) -> None:
 def find(connection: Connection, record_id: str, key: str | None) -> StoredRequest | None:
     row = connection.execute(select(requests).where(requests.c.record_id == record_id, _of(key))).first()
     return StoredRequest.model_validate(row._asdict()) if row else None
+
+
+def find_by_request_id(
+    connection: Connection, request_id: str, key: str | None, after: float
+) -> StoredRequest | None:
+    """The latest with that `x-request-id`. It has no index, so only those since `after` are searched."""
+    latest = select(func.max(requests.c.record_id)).where(
+        requests.c.record_id > first_id_at(after), requests.c.id == request_id, _of(key)
+    )
+    record_id = connection.scalar(latest)
+    return find(connection, record_id, key) if record_id else None
 
 
 def set_score(connection: Connection, record_id: str, key: str | None, score: float) -> bool:

@@ -89,7 +89,7 @@ class RequestSummary(_Documented):
     model: str | None
     """Whose answer was returned."""
     outcome: str
-    """`answered`, `no_answer`, `cancelled`, `error`, `planned` for `/route`, or `captured`."""
+    """`answered`, `no_answer`, `cancelled`, `error`, or `captured`."""
     cached: bool
     """The response cache answered it."""
     status: int

@@ -34,7 +34,7 @@ from modi.server.store import quota_shares
 from modi.server.store.database import Database
 from modi.server.store.views import QuotaStatus
 
-MAX_WAIT_S = 30.0
+MAX_WAIT_S, MAX_PREVIEW_WAIT_S = 30.0, 5.0
 _COST_UNITS: tuple[Unit, ...] = ("flops", "usd")
 _HEADROOM = 1 + 1e-9
 MAX_EXCHANGE_S = 3.0
@@ -57,7 +57,8 @@ class Demand:
     def __init__(self, request: ResolvedRequest, quote: Quote) -> None:
         config = request.pool.config
         self._request, self._limit, self._options = request, quote.limit, quote.askable
-        self.max_wait_s = min(MAX_WAIT_S, request.timeout_s / 2)
+        self.is_preview = request.is_preview
+        self.max_wait_s = MAX_PREVIEW_WAIT_S if self.is_preview else min(MAX_WAIT_S, request.timeout_s / 2)
         self.named_unit: QuotaUnit | None = quote.limit.unit if request.budget else None
         self.usual_tokens = config.nominal_answer_tokens
         self.whole_tokens = request.max_tokens or config.max_answer_tokens
@@ -147,7 +148,7 @@ def _exchange_rate(cost: CostModel, unit: QuotaUnit) -> float:
 
 def used_by(request: ResolvedRequest, bill: Bill | None) -> Amounts:
     """What quotas are charged. A hosted model may work unseen, so with no report its reservation counts."""
-    if bill is None:
+    if bill is None or request.is_preview:
         return {}
     usd, flops, tokens = bill.used.usd, bill.used.flops, bill.prompt_tokens + bill.completion_tokens
     for call in bill.candidates:
@@ -289,7 +290,7 @@ class KeyQueue:
         """A request counts as used at once, so that nobody waits for it to come back."""
         counted = [each for each in hold.accounts if each.window.unit == "requests"]
         for account in counted:
-            account.used += 1
+            account.used += not hold.demand.is_preview
         hold.accounts = [each for each in hold.accounts if each not in counted]
         hold.take()
         self.holds.add(hold)

@@ -35,7 +35,7 @@ def entry_of(
     assert record.state
     assert record.bill
     request, bill, key = record.state.request, record.bill, record.key_name
-    outcome = "planned" if route == "/route" else "captured" if key == CAPTURE else record.outcome
+    outcome = "captured" if key == CAPTURE else record.outcome
     reply = bill if isinstance(bill, Reply) else None
     saved = (
         Spend(flops=-bill.used.flops, usd=-bill.used.usd) if sampled_key else saving_of(record.state, bill)
@@ -77,7 +77,7 @@ def entry_of(
             requests=1, cache_hits=1, cache_saved_flops=saved.flops, cache_saved_usd=saved.usd
         )
     else:
-        line = line._replace(requests=int(outcome not in ("planned", "captured")))
+        line = line._replace(requests=int(outcome != "captured"))
     return Entry(row, [line, *_spending(bill, (day, key, user, workload))])
 
 
@@ -122,6 +122,6 @@ class UnsentBills:
             if len(self._kept) > MAX_UNSENT_BILLS:
                 self._kept.popitem(last=False)
 
-    def find(self, record_id: str, key: str | None) -> StoredRequest | None:
-        stored = self._kept.get(record_id)
-        return stored if stored and key in (None, stored.key) else None
+    def find(self, either_id: str, key: str | None) -> StoredRequest | None:
+        visible = (each for each in reversed(self._kept.values()) if key in (None, each.key))
+        return next((each for each in visible if either_id in (each.record_id, each.id)), None)

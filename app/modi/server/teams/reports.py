@@ -23,7 +23,7 @@ Found = TypeVar("Found")
 MAX_READ_S = 10
 MAX_USAGE_S = 50
 # A record may still lie with another replica, so one that began this recently is looked for several times.
-MAY_BE_UNWRITTEN_S = 3600
+RECENT_S = 3600
 NUM_LOOKS = 4
 
 
@@ -59,11 +59,15 @@ class Reports:
     async def find(self, record_id: str, key: str | None) -> StoredRequest | None:
         return await self._patiently(record_id, partial(self._run, records.find, record_id, key))
 
+    async def find_by_request_id(self, request_id: str, key: str | None) -> StoredRequest | None:
+        async with self._fresh():
+            return await self._run(records.find_by_request_id, request_id, key, time.time() - RECENT_S)
+
     async def set_score(self, record_id: str, key: str | None, score: float) -> bool:
         return await self._patiently(record_id, partial(self._run, records.set_score, record_id, key, score))
 
     async def _patiently(self, record_id: str, look: Callable[[], Awaitable[Found]]) -> Found:
-        is_recent = abs(time.time() - time_of(record_id)) < MAY_BE_UNWRITTEN_S
+        is_recent = abs(time.time() - time_of(record_id)) < RECENT_S
         looks_left = NUM_LOOKS if is_recent else 1
         while True:
             async with self._fresh():

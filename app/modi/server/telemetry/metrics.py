@@ -216,8 +216,7 @@ class Metrics(Collector):
                 self._refusals(key, record.error_code).inc()
             return route
         self.record_spending(bill, key)
-        if route != "/route":
-            self._record_outcome(bill, record)
+        self._record_outcome(bill, record)
         if record.state:
             self._record_first_tokens(record.state, route, isinstance(bill, Reply))
         return route

@@ -16,7 +16,7 @@ const [amount, unit, slider] = ["amount", "unit", "slider"].map((name) => byId(`
 const round = (value, digits) => Number(value.toPrecision(digits));
 let wholePool = { fraction: 1 };
 let limits = {}; // `preset`, `usual` and `most`: the budgets of the preset, the default and the key's cap
-let wasSlid, isUnitChosen;
+let wasSlid, isJustTyped, isUnitChosen, shownUnit;
 
 export const currentBudget = () =>
   amount.value ? { [unit.value]: round(amount.valueAsNumber * WORTH[unit.value], 12) } : undefined;
@@ -25,8 +25,9 @@ export const currentBudget = () =>
 export function setBudget(budget) {
   if (budget) {
     const [name, value] = soleEntry(budget);
-    [unit.value, amount.value] = [name, round(value / WORTH[name], 12)];
+    [unit.value, amount.value] = [name, format.plain(value / WORTH[name])];
   } else amount.value = "";
+  shownUnit = unit.value;
   amount.dispatchEvent(new Event("input", { bubbles: true }));
 }
 
@@ -56,6 +57,7 @@ export function fitBudgetTo(pool, preset) {
   };
   for (const option of unit.options) option.disabled = !wholePool[option.value];
   if (!isUnitChosen && !amount.value) unit.value = commonUnit(pool.models) === "usd" ? "usd" : "fraction";
+  shownUnit = unit.value;
   if (!wasSlid) placeSlider();
   describe();
 }
@@ -69,8 +71,8 @@ function placeSlider() {
 
 function followSlider() {
   const value = ((STOPS[slider.value] / 100) * wholePool[unit.value]) / WORTH[unit.value];
-  amount.value = round(value, unit.value === "fraction" ? 3 : 2);
-  wasSlid = true;
+  amount.value = format.plain(round(value, unit.value === "fraction" ? 3 : 2));
+  [wasSlid, isJustTyped] = [true, false];
   describe();
 }
 
@@ -101,13 +103,22 @@ function followAmount() {
 
 slider.max = STOPS.length - 1;
 followAmount();
-amount.addEventListener("input", followAmount);
+amount.addEventListener("input", ({ isTrusted }) => {
+  isJustTyped = isTrusted;
+  followAmount();
+});
+amount.form.addEventListener("submit", () => (isJustTyped = false));
 slider.addEventListener("input", followSlider);
 unit.addEventListener("input", () => {
   isUnitChosen = true;
-  // A typed amount is the user's own. One that the slider set means a place on the slider.
-  if (wasSlid) followSlider();
-  else followAmount();
+  // An amount that was just typed is meant for the new unit. Any other is converted: 50% is not $50.
+  if (amount.value && !isJustTyped) {
+    const share = (amount.valueAsNumber * WORTH[shownUnit]) / wholePool[shownUnit];
+    const converted = (share * wholePool[unit.value]) / WORTH[unit.value];
+    amount.value = Number.isFinite(converted) ? format.plain(round(converted, 3)) : "";
+  }
+  [shownUnit, isJustTyped] = [unit.value, false];
+  followAmount();
 });
 byId("budget-reset").addEventListener("click", () => {
   setBudget();

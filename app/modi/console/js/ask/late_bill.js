@@ -7,17 +7,28 @@ import { card } from "../parts.js";
 // The service has to notice the hang-up and settle first.
 const PAUSES_MS = [100, 300, 800, 1800];
 
-/** Null if the service cannot be reached, or no longer has it. */
-export async function fetchBill(recordId) {
-  for (const pause of recordId ? PAUSES_MS : []) {
+/** By the request's own id. Throws if the service cannot be reached, or has none. */
+export async function fetchBill(requestId) {
+  let failure;
+  for (const pause of PAUSES_MS) {
     await new Promise((resolve) => setTimeout(resolve, pause));
-    const record = await callQuietly(`requests/${recordId}`, undefined, AbortSignal.timeout(3000)).catch(
-      () => null,
-    );
-    if (record) return record.bill;
+    try {
+      return (await callQuietly(`requests/${requestId}`, undefined, AbortSignal.timeout(5000))).bill;
+    } catch (error) {
+      failure = error;
+    }
   }
-  return null;
+  throw failure;
 }
+
+export const noBillCard = ({ status }) =>
+  card(
+    "Bill",
+    null,
+    status === 404
+      ? html("p.spent", html("strong", "Nothing"), " is billed: the request ended before any model was asked.")
+      : html("p", "The service did not answer, so it is not known whether a model was asked. Its log says."),
+  );
 
 /** Without the service's word: what the stream had told of the calls that ended and those under way. */
 export function partialBillCard(stages, ended, unit) {

@@ -8,7 +8,8 @@ import { setBudget } from "./budget.js";
 import { costPlot } from "./cost_plot.js";
 import { inPageWords, isOverKeyLimit, leastBudget, reworded } from "./wording.js";
 
-const ROLES = { first: "Asked", later: "Asked if in doubt", unused: "Not in the plan" };
+const ROLES = { first: "Asked", later: "May be asked", unused: "Not in the plan" };
+const MIX_NOTE = "The target lies between these plans, so requests like this one are shared among them.";
 const MAX_NAMES = 12;
 const panel = byId("plan");
 const newest = newestOnly();
@@ -49,7 +50,12 @@ function refusal(error, request) {
 
 function render(route) {
   const { unit } = route.budget;
-  const models = route.models.map((forecast) => describe(forecast, route));
+  const mix = route.mix?.length > 1 ? route.mix : [];
+  const models = route.models.map((forecast) => describe(forecast, route, mix));
+  const mixLine = ({ share, models: names }) => {
+    const cost = models.reduce((sum, each) => sum + (names.includes(each.name) ? each.cost : 0), 0);
+    return line(`${format.share(share)} ask`, names.join(", "), `about ${format.cost(cost, unit)}`);
+  };
   const columns = [
     { title: "Model", cell: (model) => model.name },
     { title: "Quality", kind: "number", cell: (model) => format.share(model.quality) },
@@ -67,11 +73,12 @@ function render(route) {
     html(
       "ol.stages",
       { "aria-label": "Stages" },
-      stageLine("Asks", route.stages.slice(0, 1), unit),
+      mix.length ? mix.map(mixLine) : stageLine("Asks", route.stages.slice(0, 1), unit),
       stageLine("If in doubt", route.stages.slice(1), unit),
       route.fusion_cost[unit] > 0 &&
         line("Fusion", "If the answers need merging", `up to ${format.cost(route.fusion_cost[unit], unit)}`),
     ),
+    mix.length > 0 && html("p.note", MIX_NOTE),
     warnings(route.warnings.map(reworded)),
     html(
       "details",
@@ -80,13 +87,16 @@ function render(route) {
       table("Predictions", columns, models),
     ),
   );
-  announce(`This request asks ${route.stages[0] ? namesIn(route.stages[0]) : "no model"}.`);
+  const asked = mix.map((each) => each.models.join(", ")).join(" or ");
+  announce(`This request asks ${asked || (route.stages[0] ? namesIn(route.stages[0]) : "no model")}.`);
 }
 
-function describe(forecast, { stages, budget }) {
+function describe(forecast, { stages, budget }, mix) {
   const { model: name, predicted_quality: quality, expected_tokens: numTokens, skipped } = forecast;
   const stage = stages.find(({ calls }) => calls.some(({ model }) => model === name));
-  const role = !stage ? "unused" : stage.conditional ? "later" : "first";
+  const numPlans = mix.filter(({ models }) => models.includes(name)).length;
+  const isCertain = mix.length ? numPlans === mix.length : stage && !stage.conditional;
+  const role = isCertain ? "first" : stage || numPlans ? "later" : "unused";
   const cost = forecast.expected_cost[budget.unit];
   const fate = skipped ? `Skipped: ${reworded(skipped)}` : ROLES[role];
   const summary = `${name}: quality ${format.share(quality)} for ${format.cost(cost, budget.unit)}. ${fate}.`;

@@ -1,12 +1,13 @@
 // Follows one streamed /generate: the answer as it is written, candidates as they end, then the bill.
 import { events } from "../api.js";
 import { announce, byId, fill, html } from "../dom.js";
+import { untilKeyChanges } from "../key.js";
 import { button, card, loading, problem } from "../parts.js";
 import { commonUnit } from "../units.js";
 import { answerCard } from "./answer.js";
 import { billCard } from "./bill.js";
 import { Candidates } from "./candidates.js";
-import { fetchBill, partialBillCard } from "./late_bill.js";
+import { fetchBill, noBillCard, partialBillCard } from "./late_bill.js";
 import { savingOf } from "./saving.js";
 import { inPageWords } from "./wording.js";
 
@@ -17,14 +18,21 @@ const outcome = byId("outcome");
 /** `models()` gives the pool's, which are not known yet if this request is what asks for the key. */
 export async function run(request, controller, models) {
   const candidates = new Candidates(byId("candidates"), () => commonUnit(models()));
-  const seen = { recordId: null, stages: [], ended: [] };
+  // The page names the request, so that it can find the bill even if no reply had begun.
+  const seen = { id: `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`, stages: [], ended: [] };
   const streamed = html("div.output.answer", { dir: "auto" });
   const stop = button("Stop this request", () => controller.abort());
-  show(card("Answer", null, streamed, html("div.heading", loading("Waiting for the models…"), stop)));
+  const waiting = card("Answer", null, streamed, html("div.heading", loading("Waiting for the models…"), stop));
+  const body = { ...request, stream: true };
+  let sameKey = untilKeyChanges();
+  show(waiting);
   announce("Running.");
   try {
-    for await (const [name, data] of events("generate", { ...request, stream: true }, controller.signal)) {
-      if (name === "headers") seen.recordId = data.get("x-record-id");
+    for await (const [name, data] of events("generate", body, controller.signal, seen.id)) {
+      if (name === "open" && sameKey.aborted) {
+        sameKey = untilKeyChanges(); // it was this request that asked for a key
+        show(waiting);
+      }
       if (name === "delta") streamed.append(data.text);
       if (name === "plan") {
         candidates.expect(data);
@@ -35,7 +43,7 @@ export async function run(request, controller, models) {
         seen.ended.push(data);
       }
       if (name === "bill") {
-        const saving = savingOf(data, models());
+        const saving = savingOf(data);
         candidates.settle(data);
         show(answerCard(data, saving), billCard(data, saving));
         return announce(`The answer is ready. ${data.reason}`);
@@ -43,6 +51,8 @@ export async function run(request, controller, models) {
     }
     throw new Error(BROKE_OFF);
   } catch (error) {
+    const wasRefused = Boolean(error.status);
+    if (sameKey.aborted && !wasRefused) return candidates.abandon();
     const ending = controller.signal.aborted
       ? html("p.notice.warning", { role: "alert" }, STOPPED)
       : problem(inPageWords(error));
@@ -51,18 +61,26 @@ export async function run(request, controller, models) {
     else candidates.abandon();
     show(
       card("Answer", null, streamed, ending),
-      bill ? billCard(bill) : seen.stages.length > 0 && lateBillCard(seen, commonUnit(models())),
+      bill ? billCard(bill) : !wasRefused && lateBillCard(seen, commonUnit(models())),
     );
   }
 }
 
 /** Comes in its own time, so that the next request need not wait for it. */
-function lateBillCard({ recordId, stages, ended }, unit) {
+function lateBillCard({ id, stages, ended }, unit) {
   const waiting = card("Bill", null, loading("Fetching the bill…"));
-  fetchBill(recordId).then((bill) =>
-    waiting.replaceWith(bill ? billCard(bill) : partialBillCard(stages, ended, unit ?? "usd")),
+  fetchBill(id).then(
+    (bill) => waiting.replaceWith(billCard(bill)),
+    (error) =>
+      waiting.replaceWith(stages.length ? partialBillCard(stages, ended, unit ?? "usd") : noBillCard(error)),
   );
   return waiting;
+}
+
+export function clearRun() {
+  byId("run").hidden = true;
+  fill(outcome);
+  fill(byId("candidates"));
 }
 
 /** Brings the answer into view, unless the reader has gone on to the candidates. */

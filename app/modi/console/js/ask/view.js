@@ -4,7 +4,7 @@ import { retryable } from "../remedies.js";
 import { refreshPool } from "../watch.js";
 import { currentBudget, fitBudgetTo, setBudget } from "./budget.js";
 import { showHint, showNoPlan, showPlan } from "./plan.js";
-import { run } from "./run.js";
+import { clearRun, run } from "./run.js";
 import { copySnippet } from "./snippets.js";
 import { clearTarget, currentTarget, describeTarget } from "./target.js";
 
@@ -23,6 +23,7 @@ function currentRequest() {
     budget: currentBudget(),
     target: currentTarget(),
     ...Object.fromEntries(options),
+    models: form.elements.models.value ? [form.elements.models.value] : undefined,
   };
 }
 
@@ -50,7 +51,7 @@ export const askView = {
     const basis = JSON.stringify([settings, models.map(({ recent, ...model }) => model)]);
     if (basis === planBasis) return;
     planBasis = basis;
-    offer("preset", pool.presets);
+    offerAllowed();
     offer("policy", pool.policies);
     offer("fuser", pool.fusers, (name) => name === "gen-fuser" && !pool.gen_fuser);
     fitBudgetTo(pool, currentPreset());
@@ -61,7 +62,26 @@ export const askView = {
     planBasis = error.message;
     showNoPlan(retryable(error, refreshPool));
   },
+  forgetKey() {
+    planBasis = undefined;
+    clearTimeout(previewTimer);
+    showHint();
+    clearRun();
+    for (const name of ["models", "preset"]) offer(name, []);
+  },
 };
+
+/** Only what the key may ask for. If that is not `modi`, the first of it is chosen. */
+function offerAllowed() {
+  const { models, preset } = form.elements;
+  const isAllowed = (name) => pool.allowed.includes(name);
+  offer("models", pool.models.map(({ name }) => name).filter(isAllowed));
+  offer("preset", pool.presets.filter(isAllowed));
+  const [hasPresets, mustChoose] = [preset.length > 1, !isAllowed("modi")];
+  models.options[0].disabled = mustChoose && !hasPresets;
+  preset.options[0].disabled = mustChoose && models.length === 1;
+  if (mustChoose && !models.value && !preset.value) (hasPresets ? preset : models).selectedIndex = 1;
+}
 
 function offer(field, names, isDisabled = () => false) {
   const select = form.elements[field];
@@ -70,7 +90,7 @@ function offer(field, names, isDisabled = () => false) {
   fill(select, select.options[0], options).value = chosen;
 }
 
-const currentPreset = () => pool.preset_options[form.elements.preset.value] ?? {};
+const currentPreset = () => pool?.preset_options[form.elements.preset.value] ?? {};
 
 // On a phone the options would push the plot away from the slider.
 byId("ask-details").open = matchMedia("(min-width: 861px)").matches;
@@ -79,8 +99,13 @@ form.elements.preset.addEventListener("input", () => {
   // What a request names would override the preset that was just chosen.
   if (currentPreset().budget) setBudget();
   if (currentPreset().target) clearTarget();
+  if (currentPreset().models) form.elements.models.value = "";
   fitBudgetTo(pool, currentPreset());
 });
+
+for (const select of [form.elements.models, form.elements.preset]) {
+  select.addEventListener("input", offerAllowed);
+}
 
 form.addEventListener("input", ({ target }) =>
   preview(target.matches("textarea, [type=number]") ? PAUSE_MS.typing : PAUSE_MS.sliding),

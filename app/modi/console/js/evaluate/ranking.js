@@ -102,7 +102,7 @@ function columnsFor(rows, estimate, names) {
     { title: "Accuracy", kind: "number", cell: (row) => format.percent(row.estimate) },
     {
       title: estimate.band ? intervalName(estimate) : "Compared",
-      kind: `interval quiet${hasBaseline ? " optional" : ""}`,
+      kind: `interval quiet${hasBaseline ? " wide-only" : ""}`,
       cell: (row) => html("div", bar(row), estimate.band && html("span", format.interval(row))),
     },
     hasBaseline && {
@@ -112,9 +112,9 @@ function columnsFor(rows, estimate, names) {
     },
     estimate.band && {
       title: "Chance best",
-      kind: "number optional",
+      kind: "number wide-only",
       cell: (row) => format.share(row.p_best),
     },
-    { title: "Scored", kind: "number optional quiet", cell: (row) => format.whole(row.observed) },
+    { title: "Scored", kind: "number wide-only quiet", cell: (row) => format.whole(row.observed) },
   ];
 }

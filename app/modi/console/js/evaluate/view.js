@@ -24,6 +24,11 @@ const newest = newestOnly();
 let files, encoded, models, baseline;
 let isCorrection = false; // the picker was opened to replace files that had a fault
 
+// The files and the result are the user's own. An error, or a request under way, was the old key's.
+export const evaluateView = {
+  forgetKey: () => files && (panel.ariaBusy === "true" || panel.querySelector(".error")) && update(),
+};
+
 function base64Of(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
@@ -88,7 +93,7 @@ async function update() {
     show(questionAbout(error) ?? problem({ message }, html("div.row", remedy(error), waysBack(error))), hadFocus);
     panel.firstChild.scrollIntoView({ block: "nearest" });
   }
-  panel.ariaBusy = false;
+  if (!signal.aborted) panel.ariaBusy = false;
 }
 
 function remedy(error) {

@@ -15,7 +15,7 @@ function placeOf(model) {
 
 export function modelsCard({ models, baseline_model: baseline }) {
   const mostCalls = Math.max(1, ...models.map(({ recent }) => recent.calls));
-  const unitOf = (model) => commonUnit(models) ?? commonUnit([model]) ?? "usd";
+  const unitOf = (model) => (model.recent.usd ? "usd" : (commonUnit([model]) ?? "usd"));
   const columns = [
     {
       title: "Model",

@@ -5,9 +5,11 @@ import { badge, card, empty, table } from "../parts.js";
 
 const exact = (value) => value.toFixed(3);
 
-export function routerCard(router) {
+export function routerCard({ router, autopilot, baseline_model: baseline }) {
   if (!router) {
-    const advice = "Models are chosen on their priors, whatever the prompt. Make one with “modi train”.";
+    const advice = autopilot
+      ? "Autopilot learns one for each workload. Usage shows how far it is."
+      : `By default ${baseline} answers every request, and nothing is saved. Make one with “modi tune”.`;
     return card("Router", null, empty("No router is set", advice));
   }
   const { encoder, metric, validation } = router;

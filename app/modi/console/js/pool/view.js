@@ -10,37 +10,47 @@ import { routerCard } from "./router.js";
 
 const [panel, trouble] = ["pool-status", "pool-trouble"].map(byId);
 // Drawing the same thing again would lose a selection, and a screen reader's place.
-const shown = { pool: null, trouble: null };
+let shownPool, shownTrouble, lastPool, heardAt;
 
 export const poolView = {
   show(pool) {
-    shown.trouble = null;
+    [lastPool, heardAt, shownTrouble] = [pool, new Date(), null];
     fill(trouble);
-    if (shown.pool === JSON.stringify(pool)) return;
-    shown.pool = JSON.stringify(pool);
-    fill(panel, headline(pool), modelsCard(pool), routerCard(pool.router));
+    draw(pool);
   },
   fail(error) {
-    if (error.status === 401) shown.pool = null;
-    if (!shown.pool) fill(panel);
-    if (shown.trouble === error.message) return;
-    shown.trouble = error.message;
-    const age = `These figures are from before ${new Date().toLocaleTimeString()}. The page keeps trying.`;
-    fill(trouble, retryable(error, refreshPool), shown.pool && html("p.note", age));
+    if (error.status === 401) lastPool = null;
+    // What the service last said of the models' health may no longer be true.
+    draw(lastPool && { ...lastPool, models: lastPool.models.map((model) => ({ ...model, health: "unknown" })) });
+    if (shownTrouble === error.message) return;
+    shownTrouble = error.message;
+    const age = lastPool && `These figures are from ${heardAt.toLocaleTimeString()}. The page keeps trying.`;
+    fill(trouble, retryable(error, refreshPool), age && html("p.note", age));
+  },
+  forgetKey() {
+    shownPool = shownTrouble = lastPool = undefined;
+    fill(trouble);
+    fill(panel, html("div.card.placeholder", loading("Loading the pool…")));
   },
 };
+
+function draw(pool = null) {
+  if (shownPool === JSON.stringify(pool)) return;
+  shownPool = JSON.stringify(pool);
+  fill(panel, pool && [headline(pool), modelsCard(pool), routerCard(pool)]);
+}
 
 function headline(pool) {
   const { models, recent_used: used, recent_saved: saved, max_budget: most, presets } = pool;
   const numHealthy = models.filter(({ health }) => health === "healthy").length;
-  const unit = commonUnit(models);
-  const spent = (unit ? [unit] : ["usd", "flops"]).map((each) => format.cost(used[each], each)).join(" and ");
+  const isKnown = models[0].health !== "unknown";
+  const unit = used.usd || saved.usd ? "usd" : (commonUnit(models) ?? "flops");
+  const units = commonUnit(models) === unit ? [unit] : ["usd", "flops"];
+  const spent = units.map((each) => format.cost(used[each], each)).join(" and ");
   return figures(
-    ["Healthy models", `${numHealthy} of ${models.length}`, `modi ${pool.version}`],
+    ["Healthy models", isKnown ? `${numHealthy} of ${models.length}` : "Unknown", `modi ${pool.version}`],
     ["Recent requests", format.whole(pool.recent_requests), `They used ${spent}`],
-    unit
-      ? savingFigure(used[unit], saved[unit], unit, pool.baseline_model)
-      : ["Saved", format.NONE, "Some models have no price, and some no size"],
+    savingFigure(used[unit], saved[unit], unit, pool.baseline_model),
     [
       "Default budget",
       pool.has_default_budget ? budgetText(pool.default_budget) : "Whole answers",
@@ -51,4 +61,4 @@ function headline(pool) {
   );
 }
 
-fill(panel, html("div.card.placeholder", loading("Loading the pool…")));
+poolView.forgetKey();

@@ -42,7 +42,7 @@ function item(request, unit, models) {
   const load = () => {
     fill(body, loading("Fetching the bill…"));
     callQuietly(`requests/${request.record_id}`).then(
-      ({ bill }) => fill(body, callsCard(request, bill, unit), billCard(bill, savingOf(bill, models))),
+      ({ bill }) => fill(body, callsCard(request, bill, unit), billCard(bill, savingOf(bill))),
       (error) => fill(body, retryable(error, load)),
     );
   };

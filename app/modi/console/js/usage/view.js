@@ -21,6 +21,7 @@ let models, isLoaded;
 // The report is read when the view opens, not at every poll: a redraw would close the bills that are open.
 export const usageView = {
   open: () => (isLoaded = false),
+  forgetKey() {},
   show(pool) {
     models = pool.models;
     if (!isLoaded) load();
