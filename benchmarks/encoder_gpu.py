@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 from modi.core.conversation import Conversation
-from modi.records.record import Record, RecordedAnswer
+from modi.data.records import Record, RecordedAnswer
 from modi.routing.folder import write_router
 from modi.routing.options import prior_forecast
 from modi.routing.recipe import Recipe

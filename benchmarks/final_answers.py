@@ -9,7 +9,7 @@ from itertools import combinations
 from pathlib import Path
 
 from modi.answers.final import final_answer
-from modi.records.files import read_records
+from modi.data.records import read_records
 
 
 def measure(path: Path) -> str:

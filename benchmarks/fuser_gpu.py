@@ -19,12 +19,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from modi.config import ModelConfig
 from modi.core.conversation import Conversation
+from modi.data.score import load_scorer
+from modi.data.scorers import Sample
 from modi.fusion.gen_fuser.model import FuserModel
 from modi.fusion.gen_fuser.protocol import FLAN_T5_XL, FuseRequest
 from modi.providers.base import Call
 from modi.providers.local import LocalProvider
 from modi.providers.transcript import Transcript
-from modi.records.scorers import Sample, load_scorer
 from modi.runtime.checkpoints import best_device
 
 SPECIAL = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}

@@ -14,8 +14,8 @@ import torch
 from scipy.stats import mannwhitneyu
 from transformers import AutoModel, AutoTokenizer
 
-from modi.records.files import read_records
-from modi.records.scorers.matching import TokenF1
+from modi.data.records import read_records
+from modi.data.scorers import TokenF1
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 AS_GOOD_WITHIN = 0.1

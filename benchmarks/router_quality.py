@@ -18,9 +18,8 @@ from modi.bench.pools import open_replayer
 from modi.bench.settings import DEFAULT, EVERYONE, Setting
 from modi.bench.table import Basis, Row, Table, make_table
 from modi.config import PoolConfig
+from modi.data.records import Record, read_records
 from modi.pool_file import load_config
-from modi.records.files import read_records
-from modi.records.record import Record
 from modi.routing.recipe import Recipe
 from modi.routing.training import fit_router
 from modi.runtime.progress import Reporter

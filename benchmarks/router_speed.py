@@ -15,7 +15,7 @@ from modi.budget.cost import CostModel
 from modi.budget.limits import Limit
 from modi.core.answer import Answer, Usage
 from modi.core.conversation import Conversation
-from modi.records.record import Record, RecordedAnswer
+from modi.data.records import Record, RecordedAnswer
 from modi.routing.auto import plan_auto
 from modi.routing.options import ModelOption, prior_forecast, prior_quality
 from modi.routing.plan import PolicyInput

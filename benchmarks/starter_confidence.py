@@ -9,7 +9,7 @@ from pathlib import Path
 
 from scipy.stats import mannwhitneyu
 
-from modi.records.files import read_records
+from modi.data.records import read_records
 from modi.starter.key_facts import share_of_facts
 
 SUMMARIES = ("mean_logprob", "min_logprob")

@@ -13,11 +13,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from modi.data.question_files import read_questions
+from modi.data.questions import Options, Question
 from modi.errors import InputError
 from modi.prompteval import EstimateRequest, estimate
 from modi.prompteval.files.scores import read_scores
-from modi.questions import Question, read_questions
-from modi.questions.options import Options
 from modi.studies.templates import Template
 from tests.prompteval.test_logs_and_columns import OLDER, inspect_log
 from tests.support.damage import damaged_bytes, damaged_json

@@ -6,7 +6,7 @@ import pytest
 
 from modi.answers.equivalence import equivalent
 from modi.answers.final import final_answer, stated_answer
-from modi.records.record import RecordedAnswer
+from modi.data.records import RecordedAnswer
 
 # One pair a line, with two spaces or more between its answers.
 PAIRS = r"""

@@ -3,8 +3,7 @@
 import pytest
 
 from modi.core.conversation import Conversation
-from modi.records.scorers.base import Sample
-from modi.records.scorers.matching import FinalAnswerMatch, JsonFieldF1
+from modi.data.scorers import FinalAnswerMatch, JsonFieldF1, Sample
 
 MATRIX = r"\begin{pmatrix} 2 & 0 \\ 1 & 5 \end{pmatrix}"
 WORKING = "Each of the 7 rows holds 8 plants, so we multiply 7 by 8.\n"

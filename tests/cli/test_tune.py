@@ -3,8 +3,8 @@ import yaml
 from typer.testing import CliRunner
 
 from modi.cli.main import app
+from modi.data.records import read_records
 from modi.pool_file import load_config
-from modi.records.files import read_records
 from tests.support.service import pool_of
 from tests.support.worker import Say
 
@@ -14,7 +14,7 @@ PROSE = "Rivers shape the land over many thousands of years, and people settle b
 @pytest.fixture
 def tune(tmp_path, worker, encoder, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("modi.records.batch_client.RETRY_WAITS_S", ())
+    monkeypatch.setattr("modi.data.client.RETRY_WAITS_S", ())
     (tmp_path / "etc").mkdir()
     (tmp_path / "etc/pool.yaml").write_text(yaml.safe_dump(pool_of(worker.url)))
 

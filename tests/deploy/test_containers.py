@@ -13,7 +13,7 @@ import httpx2
 import pytest
 import yaml
 
-from modi.records.files import read_records
+from modi.data.records import read_records
 from modi.routing.recipe import SENTENCE_ENCODER
 from tests.deploy.programs import ROOT
 from tests.support.loop import eventually

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from modi.data.records import Record, RecordedAnswer
+from modi.data.score import load_scorer
 from modi.learning.decision import Results, decide
 from modi.learning.labels import Example, apply_feedback
 from modi.learning.split import split
-from modi.records.record import Record, RecordedAnswer
-from modi.records.scorers import load_scorer
 from modi.request import Target
 from modi.routing.folder import fingerprint
 

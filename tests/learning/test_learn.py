@@ -9,8 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from modi.cli.main import app
+from modi.data.records import read_records
 from modi.pool_file import load_config
-from modi.records.files import read_records
 from modi.server.teams import learned_router
 from tests.support.databases import ask
 from tests.support.loop import eventually

@@ -2,7 +2,7 @@
 
 import pytest
 
-from modi.records.record import RecordedAnswer
+from modi.data.records import RecordedAnswer
 from tests.support.messages import user_message
 from tests.support.service import events_of, pool_of, service
 from tests.support.worker import Say, Worker

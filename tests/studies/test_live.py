@@ -65,7 +65,7 @@ def test_failed_calls_stay_unevaluated_until_the_next_run(modi_eval, worker):
 
 
 def test_a_dead_worker_ends_the_run_early(modi_eval, worker, monkeypatch):
-    monkeypatch.setattr("modi.records.batch_client.RETRY_WAITS_S", ())
+    monkeypatch.setattr("modi.data.client.RETRY_WAITS_S", ())
     worker.script = Say(status=500)
     with pytest.raises(NoAnswerError, match="keeps failing"):
         modi_eval(f"run {FILES} --cells 120 --concurrency 2")

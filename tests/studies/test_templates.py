@@ -2,10 +2,9 @@ import sys
 
 import pytest
 
+from modi.data.questions import Options, Question
 from modi.errors import InputError
 from modi.prompteval.files.templates import read_templates
-from modi.questions import Question
-from modi.questions.options import Options
 from modi.studies.chosen_option import chosen_option
 from modi.studies.templates import Template, sandbox
 

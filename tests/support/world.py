@@ -4,7 +4,7 @@ import json
 import random
 
 from modi.config import PoolConfig
-from modi.records.record import Record
+from modi.data.records import Record
 from modi.routing.recipe import Recipe
 from modi.routing.training import fit_router
 from modi.routing.training.dataset import build_dataset

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from modi.data.records import Record
 from modi.errors import InputError
 from modi.providers.recorded import Recording
-from modi.records.record import Record
 from modi.routing.folder import fingerprint
 from modi.routing.training.dataset import too_few_records
 

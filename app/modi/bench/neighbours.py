@@ -9,7 +9,7 @@ from modi.bench.cases import Cases, scored_models, scores_of
 from modi.bench.outcome import column
 from modi.bench.settings import Setting
 from modi.bench.table import Basis
-from modi.records.record import Record
+from modi.data.records import Record
 from modi.routing.encoders import Encoder
 from modi.runtime.progress import Reporter
 

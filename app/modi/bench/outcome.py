@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modi.records.record import Record
+from modi.data.records import Record
 from modi.reply import Candidate
 
 

@@ -8,11 +8,11 @@ from modi.bench.cases import Cases
 from modi.bench.replay import Replayer
 from modi.bench.settings import live_fusers
 from modi.config import PoolConfig
+from modi.data.scorers import Scorer
 from modi.ensemble import Ensemble
 from modi.errors import InputError
 from modi.pool import Pool, open_pool
 from modi.providers.recorded import RecordedProvider
-from modi.records.scorers import Scorer
 from modi.routing.folder import TrainedRouter
 from modi.routing.router import Router
 

@@ -11,14 +11,14 @@ from modi.bench.outcome import Outcome, seconds_of
 from modi.bench.settings import Setting
 from modi.budget.cost import FREE, Cost, Unit, total
 from modi.core.chat_format import chat_fields
+from modi.data.client import run_all
+from modi.data.records import Record
+from modi.data.scorers import Sample, Scorer
 from modi.engine.caller import Caller
 from modi.engine.listener import Listener
 from modi.ensemble import Ensemble
 from modi.errors import BudgetTooSmallError, NoAnswerError, PromptTooLongError
 from modi.providers.recorded import playing
-from modi.records.batch_client import run_all
-from modi.records.record import Record
-from modi.records.scorers import Sample, Scorer
 from modi.reply import Bill, Reply
 from modi.request import GenerateRequest
 

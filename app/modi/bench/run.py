@@ -13,11 +13,11 @@ from modi.bench.report import Report, make_report
 from modi.bench.settings import settings_for
 from modi.bench.table import Basis
 from modi.config import PoolConfig
+from modi.data.client import AskSettings, open_clients
+from modi.data.records import read_records
+from modi.data.score import ask_judge, is_built_in, load_scorer
+from modi.data.scorers import Scorer
 from modi.errors import InputError
-from modi.records.batch_client import AskSettings, open_clients
-from modi.records.files import read_records
-from modi.records.score import ask_judge
-from modi.records.scorers import Scorer, is_built_in, load_scorer
 from modi.routing.folder import read_router
 from modi.routing.training.dataset import scale_of
 from modi.runtime.progress import Reporter

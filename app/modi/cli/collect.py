@@ -44,11 +44,11 @@ def collect(
     import asyncio
 
     from modi.cli.collecting import answer_lengths, print_estimate, run_collection
+    from modi.data.client import AskSettings, chosen_models
+    from modi.data.collect import merged, work_left
+    from modi.data.prompts import read_prompts
+    from modi.data.store import open_store
     from modi.pool_file import load_config
-    from modi.records.batch_client import AskSettings, chosen_models
-    from modi.records.collect import merged, work_left
-    from modi.records.prompt_files import read_prompts
-    from modi.records.store import open_store
 
     pool = load_config(config)
     models = chosen_models(pool, model or ())

@@ -8,11 +8,11 @@ import typer
 from modi.cli.common import printable
 from modi.cli.progress import cost_text, print_rows, progress_bars
 from modi.config import PoolConfig
+from modi.data.client import AskSettings, open_clients, run_all
+from modi.data.collect import Work, collect_from
+from modi.data.estimate import Estimate, Lengths, answers_estimate, self_checks_estimate, summed
+from modi.data.store import RecordStore
 from modi.errors import ModiError
-from modi.records.batch_client import AskSettings, open_clients, run_all
-from modi.records.collect import Work, collect_from
-from modi.records.estimate import Estimate, Lengths, answers_estimate, self_checks_estimate, summed
-from modi.records.store import RecordStore
 
 
 def answer_lengths(pool: PoolConfig, max_tokens: int) -> Lengths:

@@ -192,9 +192,9 @@ def _layout(columns: list[str] | None, header: str | None, sheet: str | None) ->
 
 
 def _reading(prompts: str | None, questions: str | None, layout: "Layout", **reading: Any) -> "Reading":
+    from modi.data.question_files import read_question_ids
     from modi.prompteval.files.reading import ROLES, Reading
     from modi.prompteval.files.templates import read_templates
-    from modi.questions import read_question_ids
     from modi.tables import Layout, to_id
 
     if prompts and prompts.isdecimal():

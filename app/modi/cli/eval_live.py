@@ -64,13 +64,13 @@ def evaluate(
     """Both commands take the same options, and differ in which cells they choose."""
     import asyncio
 
+    from modi.data.client import AskSettings
+    from modi.data.question_files import ROLES
     from modi.errors import InputError
     from modi.pool_file import load_config
     from modi.prompteval.files.reading import Reading
     from modi.prompteval.files.scores import read_earlier
     from modi.prompteval.files.templates import ROLES as TEMPLATE_ROLES
-    from modi.questions import ROLES
-    from modi.records.batch_client import AskSettings
     from modi.studies.material import read_material
     from modi.studies.setup import Setup, open_logs
     from modi.studies.study import Study

@@ -47,8 +47,8 @@ def learn(
     with for_a_command(pool) as database:
         if rollback or history:
             return _roll_back(database) if rollback else _print_history(database)
+        from modi.data.records import write_records
         from modi.learning.learn import Learner
-        from modi.records.files import write_records
 
         with progress_bars() as bars:
             learner = Learner(pool, database, BarReporter(bars))

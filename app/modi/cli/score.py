@@ -10,9 +10,9 @@ from modi.cli.progress import cost_text, print_rows, progress_bars
 
 if TYPE_CHECKING:
     from modi.config import PoolConfig
-    from modi.records.record import Record
-    from modi.records.scorers import Scorer
-    from modi.records.store import RecordStore
+    from modi.data.records import Record
+    from modi.data.scorers import Scorer
+    from modi.data.store import RecordStore
 
 SCORERS = "final-answer, agreement, token-f1, json-f1, bartscore, judge or FILE.py:FUNCTION"
 JUDGE_MAX_TOKENS = 1024
@@ -32,10 +32,10 @@ def score(
     """Label the answers in records. Run it again to resume."""
     import asyncio
 
+    from modi.data.score import own_scorer, without_scores
+    from modi.data.store import open_store, records_by_id
     from modi.errors import InputError
     from modi.pool_file import load_config
-    from modi.records.score import own_scorer, without_scores
-    from modi.records.store import open_store, records_by_id
 
     pool = load_config(config)
     if not records.is_file():
@@ -55,8 +55,8 @@ def score(
 
 def named_scorer(scorer: str | None, judge: str | None, pool: "PoolConfig") -> str | None:
     """The scorer that the flags ask for, if any."""
+    from modi.data.score import baseline_name
     from modi.errors import InputError
-    from modi.records.score import baseline_name
 
     if judge and (scorer or "judge").lower() != "judge":
         raise InputError(f"--judge is for scorer judge, not {scorer}")
@@ -76,9 +76,8 @@ async def run_scorer(
 ) -> None:
     from functools import partial
 
-    from modi.records.batch_client import AskSettings, open_clients
-    from modi.records.score import ask_judge
-    from modi.records.scorers import load_scorer
+    from modi.data.client import AskSettings, open_clients
+    from modi.data.score import ask_judge, load_scorer
 
     if judge is None:
         return await _score(load_scorer(name, None, pool.answer_pattern), store, copies, concurrency)
@@ -93,7 +92,7 @@ async def run_scorer(
 async def _score(scorer: "Scorer", store: "RecordStore", copies: list["Record"], concurrency: int) -> None:
     from functools import partial
 
-    from modi.records.score import scorable, score_records, unscored
+    from modi.data.score import scorable, score_records, unscored
 
     ready, problems = scorable((store.records | {each.id: each for each in copies}).values(), scorer)
     if problems:
@@ -107,7 +106,7 @@ async def _score(scorer: "Scorer", store: "RecordStore", copies: list["Record"],
 
 
 def print_scores(store: "RecordStore", pool: "PoolConfig") -> None:
-    from modi.records.summary import score_warnings, scores_by_model
+    from modi.data.score import score_warnings, scores_by_model
 
     records = store.records.values()
     print_rows(

@@ -69,8 +69,8 @@ def train(
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Fixes the split and the training.")] = 0,
 ) -> None:
     """Train a router for your pool on scored records."""
+    from modi.data.records import read_records
     from modi.pool_file import load_config
-    from modi.records.files import read_records
     from modi.routing.training import fit_router
 
     pool = load_config(config)

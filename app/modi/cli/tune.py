@@ -43,10 +43,10 @@ def tune(
 ) -> None:
     """Collect, score and train in one go, and see the saving. Run it again to resume."""
     from modi.cli.tuning import Tuning
+    from modi.data.client import AskSettings
+    from modi.data.prompts import read_prompts
+    from modi.data.store import open_store
     from modi.pool_file import load_config
-    from modi.records.batch_client import AskSettings
-    from modi.records.prompt_files import read_prompts
-    from modi.records.store import open_store
     from modi.routing.folder import check_destination
     from modi.routing.training import fit_router
 

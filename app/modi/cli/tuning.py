@@ -10,15 +10,14 @@ from modi.cli.collecting import answer_lengths, print_estimate, run_collection
 from modi.cli.common import printable
 from modi.cli.score import JUDGE_MAX_TOKENS, named_scorer, print_scores, run_scorer
 from modi.config import PoolConfig
+from modi.data.client import AskSettings, chosen_models
+from modi.data.collect import Work, merged, work_left
+from modi.data.estimate import verdicts_estimate
+from modi.data.records import Record
+from modi.data.score import baseline_name, choose_scorer, load_scorer, own_scorer, refuse_other_metrics
+from modi.data.scorers import agreement_baseline
+from modi.data.store import RecordStore
 from modi.errors import InputError
-from modi.records.batch_client import AskSettings, chosen_models
-from modi.records.choose_scorer import choose_scorer
-from modi.records.collect import Work, merged, work_left
-from modi.records.estimate import verdicts_estimate
-from modi.records.record import Record
-from modi.records.score import baseline_name, own_scorer, refuse_other_metrics
-from modi.records.scorers import agreement_baseline, load_scorer
-from modi.records.store import RecordStore
 from modi.routing.training.dataset import MIN_RECORDS
 
 NUM_TRIAL_PROMPTS = 30

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from modi.data.client import run_all
+from modi.data.records import Record, RecordedAnswer
+from modi.data.scorers import Sample, Scorer
 from modi.errors import InputError
-from modi.records.batch_client import run_all
-from modi.records.record import Record, RecordedAnswer
-from modi.records.scorers import Sample, Scorer
 from modi.server.store.captures import Captured
 
 MAX_SCORED_AT_ONCE = 8

@@ -11,15 +11,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from modi.config import PoolConfig
+from modi.data.client import AskSettings, open_clients
+from modi.data.records import Record, record_line
+from modi.data.score import ask_judge, baseline_name, load_scorer
+from modi.data.scorers import Scorer
 from modi.learning import labels
 from modi.learning.decision import decide
 from modi.learning.split import MIN_TRIAL_RECORDS, split
 from modi.learning.trial import run_trial
-from modi.records.batch_client import AskSettings, open_clients
-from modi.records.files import record_line
-from modi.records.record import Record
-from modi.records.score import ask_judge, baseline_name
-from modi.records.scorers import Scorer, load_scorer
 from modi.routing.folder import TrainedRouter, read_router
 from modi.routing.recipe import Recipe
 from modi.routing.training import fit_router

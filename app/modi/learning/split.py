@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from modi.bench.cases import Cases, scored_models
-from modi.records.record import Record
+from modi.data.records import Record
 from modi.routing.folder import fingerprint
 
 TRIAL_SHARE = 0.25

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from modi.answers.final import stated_answer
 from modi.core.chat_format import read_chat
+from modi.data.questions import label
+from modi.data.scorers import Sample, Scorer
 from modi.errors import InputError
 from modi.prompteval.files.run_log import Answer
-from modi.questions.options import label
-from modi.records.scorers import Sample, Scorer
 from modi.studies.chosen_option import chosen_option
 from modi.studies.study import Study
 

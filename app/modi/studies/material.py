@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from modi.core.chat_format import text_of
+from modi.data.question_files import ROLES, read_plain_questions, read_questions
+from modi.data.questions import Question, QuestionFile
 from modi.errors import InputError
 from modi.prompteval.files.run_log import Description, RunLog
 from modi.prompteval.files.templates import read_templates
 from modi.prompteval.requests import Id
-from modi.questions import ROLES, Question, QuestionFile, read_plain_questions, read_questions
 from modi.studies.templates import Template
 from modi.tables import Layout, Table
 

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 
 from modi.core.chat_format import read_chat
+from modi.data.client import BatchClient, run_all
 from modi.errors import NoAnswerError
 from modi.prompteval import Comparison, compare
 from modi.prompteval.files.run_log import Answer, Failure
 from modi.prompteval.planning import search_round_size
 from modi.prompteval.stopping import cells_to_verdict, cells_to_width, widest
 from modi.providers.base import ProviderError
-from modi.records.batch_client import BatchClient, run_all
 from modi.studies.marking import Marker
 from modi.studies.study import Cell, Study
 

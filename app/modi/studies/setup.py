@@ -10,15 +10,14 @@ from modi.budget.cost import Cost
 from modi.config import ModelConfig, PoolConfig
 from modi.core.chat_format import Message
 from modi.core.conversation import Conversation
+from modi.data.client import AskSettings, BatchClient, chosen_models, open_clients
+from modi.data.estimate import Lengths, prompts_estimate
+from modi.data.records import Record
+from modi.data.score import ask_judge, load_scorer
 from modi.errors import InputError
 from modi.prompteval.estimates import check_options
 from modi.prompteval.files.run_log import RunLog
 from modi.prompteval.matrix import to_matrix
-from modi.records.batch_client import AskSettings, BatchClient, chosen_models, open_clients
-from modi.records.estimate import Lengths, prompts_estimate
-from modi.records.record import Record
-from modi.records.score import ask_judge
-from modi.records.scorers import load_scorer
 from modi.studies.marking import Marker
 from modi.studies.study import Study
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from modi.core.answer import Answer
 from modi.core.conversation import typical_tokens
+from modi.data.records import Record
 from modi.errors import InputError
-from modi.records.record import Record
 from modi.routing.answer_scorer import (
     NO_CLUSTER,
     NUM_ANSWER_STATS,

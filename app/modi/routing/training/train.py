@@ -11,10 +11,10 @@ import numpy as np
 from modi import __version__
 from modi.budget.cost import CostModel, Unit
 from modi.config import PoolConfig
+from modi.data.records import Record
+from modi.data.scorers import agreement_baseline
 from modi.errors import ConfigError, InputError
 from modi.pool import cost_model, size_of
-from modi.records.record import Record
-from modi.records.scorers import agreement_baseline
 from modi.request import DEFAULT_TARGET, Target
 from modi.routing.encoders import HASHED, Encoder, HashedEncoder, prompt_stats
 from modi.routing.folder import (

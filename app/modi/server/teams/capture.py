@@ -15,13 +15,12 @@ from modi.budget.quotas import DAY_S
 from modi.config import CaptureConfig, KeyConfig
 from modi.config.keys import ANONYMOUS, CAPTURE
 from modi.core.chat_format import chat_fields, chat_messages
+from modi.data.records import Record, RecordedAnswer, record_line
 from modi.engine.caller import Caller
 from modi.engine.resolve import ResolvedRequest, resolve
 from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
 from modi.errors import ModiError, NoAnswerError, PromptTooLongError
-from modi.records.files import record_line
-from modi.records.record import Record, RecordedAnswer
 from modi.reply import Reply
 from modi.request import GenerateRequest
 from modi.runtime.bulk import off_loop_if_large

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from modi.data.questions import LABEL_STYLE, Options, labelled
 from modi.errors import InputError
-from modi.questions.options import LABEL_STYLE, Options, labelled
 from modi.tables import as_text, column_key
 
 MAX_CHARACTERS = 2_000_000

@@ -20,8 +20,8 @@ from typing import Any, TypeVar
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from modi.data.questions import labelled
 from modi.errors import InputError
-from modi.questions.options import labelled
 from modi.studies.templates.placeholders import check_length, shown
 
 MAX_MEGABYTES = 200

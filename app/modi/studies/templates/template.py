@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from modi.data.questions import Options, Question
 from modi.errors import InputError
-from modi.questions import Question
-from modi.questions.options import Options
 from modi.studies.templates import placeholders, sandbox
 from modi.studies.templates.placeholders import PLACEHOLDER, listed
 from modi.tables import column_key

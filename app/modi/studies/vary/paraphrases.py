@@ -4,9 +4,9 @@ import re
 
 from modi.config import PoolConfig
 from modi.core.conversation import Conversation
+from modi.data.client import AskSettings, BatchClient, open_clients
 from modi.errors import NoAnswerError
 from modi.providers.base import ProviderError
-from modi.records.batch_client import AskSettings, BatchClient, open_clients
 from modi.studies.vary.parts import FIELD
 
 TRIES_PER_PARAPHRASE = 4

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-from modi.questions.multiple_choice import LIST_COLUMNS
-from modi.questions.options import LABEL_STYLE, label
+from modi.data.multiple_choice import LIST_COLUMNS
+from modi.data.questions import LABEL_STYLE, label
 
 FIELD = r"(?:\{\{ *[^\W\d][^{}\n]*\}\}|(?<!\\boxed)\{[^\W\d][\w.\[\]-]*(?::[^{}\"]+)?\})"
 _LABEL = r"[^\W\d_][\w']*(?: [\w']+){0,2}"

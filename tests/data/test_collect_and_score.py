@@ -7,9 +7,9 @@ import yaml
 from typer.testing import CliRunner
 
 from modi.cli.main import app
+from modi.data.records import read_records
+from modi.data.store import open_store
 from modi.errors import InputError
-from modi.records.files import read_records
-from modi.records.store import open_store
 from tests.support.loop import eventually
 from tests.support.service import pool_of
 from tests.support.worker import Say
@@ -21,7 +21,7 @@ SCORE = ["score", "records.jsonl", "--config", "pool.yaml"]
 @pytest.fixture(autouse=True)
 def folder(tmp_path, worker, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("modi.records.batch_client.RETRY_WAITS_S", (0, 0))
+    monkeypatch.setattr("modi.data.client.RETRY_WAITS_S", (0, 0))
     pool = pool_of(worker.url, {"small": {"context": 300}}, router="not-trained-yet")
     (tmp_path / "pool.yaml").write_text(yaml.safe_dump(pool))
     (tmp_path / "prompts.csv").write_text("id,prompt,reference\na,2+2?,4\nb,2+3?,5\nc,1+3?,4\n")

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from modi.core.chat_format import chat_fields
+from modi.data.prompts import read_prompts
+from modi.data.records import RecordedAnswer
+from modi.data.scorers import FinalAnswerMatch
 from modi.errors import InputError
-from modi.records.prompt_files import read_prompts
-from modi.records.record import RecordedAnswer
-from modi.records.scorers.matching import FinalAnswerMatch
 
 
 def prompts_in(tmp_path, text, name="prompts.csv"):

@@ -8,9 +8,8 @@ from typing import BinaryIO
 
 import filelock
 
+from modi.data.records import Record, read_records, record_line, write_records
 from modi.errors import InputError
-from modi.records.files import read_records, record_line, write_records
-from modi.records.record import Record
 
 _MIN_SECONDS_BETWEEN_SAVES = 2.0
 _MAX_SAVING_SHARE = 0.05

@@ -5,8 +5,8 @@ import yaml
 from typer.testing import CliRunner
 
 from modi.cli.main import app
-from modi.records.files import read_records
-from modi.records.scorers import agreement_baseline
+from modi.data.records import read_records
+from modi.data.scorers import agreement_baseline
 from tests.support.service import pool_of
 
 PROSE = "Rivers shape the land over many thousands of years, and people settle beside them."

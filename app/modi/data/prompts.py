@@ -10,11 +10,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from modi.data.conversations import read_tools
+from modi.data.question_files import ROLES, read_questions
+from modi.data.questions import Question, QuestionFile
+from modi.data.records import Record
+from modi.data.store import records_by_id
 from modi.errors import InputError, explain
-from modi.questions import ROLES, Question, QuestionFile, read_questions
-from modi.questions.conversations import read_tools
-from modi.records.record import Record
-from modi.records.store import records_by_id
 from modi.tables import SUBTASK_MARK, Layout, as_text
 
 _CONTEXT_COLUMNS = ("context", "passage", "article", "paragraph", "document", "premise")

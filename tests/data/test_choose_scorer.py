@@ -1,8 +1,8 @@
 import pytest
 
+from modi.data.records import Record
+from modi.data.score import choose_scorer
 from modi.errors import InputError
-from modi.records.choose_scorer import choose_scorer
-from modi.records.record import Record
 
 PROSE = "Rivers shape the land over many thousands of years, and people settle beside them."
 

@@ -1,9 +1,8 @@
 import pytest
 
+from modi.data.records import Record, read_records, record_line
+from modi.data.store import open_store
 from modi.errors import InputError
-from modi.records.files import read_records, record_line
-from modi.records.record import Record
-from modi.records.store import open_store
 
 
 @pytest.fixture

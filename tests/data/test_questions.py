@@ -5,9 +5,9 @@ import pytest
 from typer.testing import CliRunner
 
 from modi.cli.main import app
+from modi.data.prompts import read_prompts
+from modi.data.question_files import read_questions
 from modi.errors import InputError
-from modi.questions import read_questions
-from modi.records.prompt_files import read_prompts
 from tests.support.service import pool_of
 
 ASKED = "Which is red?\nA. sky\nB. rose\nC. grass"

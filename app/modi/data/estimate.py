@@ -6,12 +6,11 @@ from typing import NamedTuple
 from modi.budget.cost import Cost, total
 from modi.config import ModelConfig
 from modi.core.conversation import Conversation
+from modi.data.collect import Work
+from modi.data.records import Record
+from modi.data.scorers import Sample, judge_prompt
 from modi.pool import cost_model
 from modi.providers import tokens
-from modi.records.collect import Work
-from modi.records.record import Record
-from modi.records.scorers import Sample
-from modi.records.scorers.judge import judge_prompt
 from modi.signals.self_check import SELF_CHECK
 
 _TYPICAL_VERDICT_TOKENS = 64

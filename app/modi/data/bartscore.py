@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from modi.records.scorers.base import Sample, Scorer
+from modi.data.scorers import Sample, Scorer
 from modi.runtime.batching import Batcher
 from modi.runtime.checkpoints import best_device, download_weights, loading
 

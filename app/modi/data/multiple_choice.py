@@ -7,9 +7,8 @@ from contextlib import suppress
 from string import ascii_lowercase
 from typing import Any
 
+from modi.data.questions import MAX_OPTIONS, Options, Question, QuestionFile, label
 from modi.errors import InputError
-from modi.questions.options import MAX_OPTIONS, Options, label
-from modi.questions.question import Question, QuestionFile
 from modi.tables import Table, as_text, column_key
 
 LIST_COLUMNS = ("choices", "options", "endings", "answer_choices")

@@ -10,8 +10,8 @@ import yaml
 from typer.testing import CliRunner
 
 from modi.cli.main import app
-from modi.records.files import read_records
-from modi.records.rate_limit import RateLimit
+from modi.data.client import RateLimit
+from modi.data.records import read_records
 from tests.support.service import pool_of
 from tests.support.worker import Say
 
@@ -111,7 +111,7 @@ def test_a_pause_longer_than_the_timeout_ends_the_run(collect, worker):
 
 
 async def test_a_rate_limit_that_never_lifts_is_given_up_on(monkeypatch):
-    monkeypatch.setattr("modi.records.rate_limit.FIRST_WAIT_S", 0.001)
+    monkeypatch.setattr("modi.data.client.FIRST_WAIT_S", 0.001)
     limit, started, num_rounds = RateLimit(max_wait_s=60), time.monotonic(), 0
     while not limit.is_exhausted:
         sent_at, num_rounds = time.monotonic(), num_rounds + 1

@@ -5,8 +5,9 @@ import torch
 from transformers import AutoTokenizer, BartConfig, BartForConditionalGeneration
 
 from modi.core.conversation import Conversation
+from modi.data.score import is_built_in, load_scorer
+from modi.data.scorers import Sample
 from modi.errors import InputError
-from modi.records.scorers import Sample, is_built_in, load_scorer
 from modi.starter import key_facts
 
 QUESTION = Conversation.of_prompt("What is it?")

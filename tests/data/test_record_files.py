@@ -2,9 +2,8 @@ import json
 
 import pytest
 
+from modi.data.records import Record, read_records, write_records
 from modi.errors import InputError
-from modi.records.files import read_records, write_records
-from modi.records.record import Record
 
 GOOD = {"id": "a", "prompt": "Hi", "candidates": [{"model": "m", "text": "Hello", "score": 1.0}]}
 

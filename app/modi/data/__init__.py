@@ -1,0 +1,1 @@
+"""Prompts and records: reading their files, collecting answers, and scoring those."""

@@ -1,1 +1,0 @@
-"""Records of answers: their files, and collecting and scoring them."""
