@@ -67,7 +67,7 @@ async def test_an_unusable_reference_is_an_error_and_not_a_zero(name, reference)
 )
 async def test_a_judges_last_rating_counts(verdict, expected):
     async def judge(messages):
-        assert '"answer": "A \\"cat\\""' in messages[0]["content"]
+        assert '"answer": "A \\"cat\\""' in messages.text
         return verdict
 
     assert await score_of(load_scorer("judge", judge), 'A "cat"') == expected
