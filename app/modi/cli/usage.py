@@ -19,7 +19,8 @@ _DAY = ["%Y-%m-%d"]
 def usage(
     config: ConfigOption = None,
     by: Annotated[
-        list[str] | None, typer.Option(help="day, key, model or user; several, with commas. Default: key.")
+        list[str] | None,
+        typer.Option(help="day, key, model, user or workload; several, with commas. Default: key."),
     ] = None,
     since: Annotated[
         datetime | None,
@@ -58,9 +59,8 @@ def usage(
 
 
 def _print_table(found: "Usage") -> None:
-    in_money = bool(found.total["usd"])
-
     def cells(sums: "Mapping[str, Any]") -> list[str]:
+        in_money = sums["usd"] or (found.total["usd"] and not sums["flops"])  # a model may have no price
         num_tokens = sums["prompt_tokens"] + sums["completion_tokens"]
         amounts = (sums["usd"], sums["saved_usd"]) if in_money else (sums["flops"], sums["saved_flops"])
         texts = [

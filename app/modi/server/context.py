@@ -1,7 +1,8 @@
 """What is known of one HTTP request, and how a route reaches it."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from starlette.requests import Request
@@ -26,6 +27,7 @@ class RequestRecord(Listener):
     key: KeyConfig | None = None
     status: int | None = None  # set when the reply begins
     error_code: str | None = None
+    error_details: Mapping[str, Any] = field(default_factory=dict)
     state: RequestState | None = None
     bill: Bill | None = None
     is_sent: bool = False  # the reply has gone, to its end

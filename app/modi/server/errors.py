@@ -93,7 +93,7 @@ def error_body(request: Request, error: ModiError) -> dict[str, Any]:
 
 def error_response(request: Request, error: ModiError) -> Response:
     record, status, headers = record_of(request), error.status, {}
-    record.error_code = error.code
+    record.error_code, record.error_details = error.code, error.details
     may_retry = isinstance(error, RateLimitedError)  # a rate limit turns a call away for free
     if (record.bill or isinstance(error, NoAnswerError)) and not may_retry:
         headers["x-should-retry"] = "false"  # or OpenAI's client spends the budget three times

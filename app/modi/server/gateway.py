@@ -25,7 +25,6 @@ OPEN_PATHS = frozenset({"/", "/health", "/ready", "/metrics", "/docs", "/openapi
 SLOTS_PER_FREE_SLOT = 4
 # `max_concurrent` limits a key's answers and evaluations. Beside them it may have this many lookups.
 MAX_LOOKUPS = 16
-_POSTED_LOOKUPS = ("/route", "/feedback")
 MAX_EVALUATIONS = 20
 # The bodies of the evaluations in progress come to at most this many of the largest.
 MAX_LARGEST_BODIES = 4
@@ -57,10 +56,9 @@ class Gateway:
     def admit(self, scope: Scope) -> Iterator[int]:
         record, limits = scope[SCOPE_KEY], self._live.config.server
         key, max_bytes = self.identify(scope), limits.max_body_bytes
-        is_lookup = scope["method"] != "POST" or scope["path"] in _POSTED_LOOKUPS
-        name, slots = record.key_name, [(self._lookups if is_lookup else self._requests, 1)]
+        name, slots = record.key_name, [(self._lookups if is_lookup(scope) else self._requests, 1)]
         if key:
-            self._check_key_slots(key, is_lookup, limits.max_requests - self._metrics.num_in_flight)
+            self._check_key_slots(key, is_lookup(scope), limits.max_requests - self._metrics.num_in_flight)
         check_load(self._metrics.num_in_flight, limits.max_requests)
         if scope["path"].startswith("/eval/"):
             max_bytes = limits.max_eval_body_bytes
@@ -121,6 +119,11 @@ class Gateway:
     def _check_evaluations(self, held: Counter[str], name: str, wanted: int, most: int) -> None:
         if held.total() + wanted > most or (self._is_shared and held[name] + wanted > MAX_KEY_SHARE * most):
             raise OverloadedError("Too many evaluations are in progress; try again shortly.")
+
+
+def is_lookup(scope: Scope) -> bool:
+    """Whether a request only reads or scores, and so asks no model."""
+    return scope["method"] != "POST" or scope["path"] in ("/route", "/feedback")
 
 
 def _require_local(scope: Scope) -> None:

@@ -17,7 +17,7 @@ from modi.errors import ConfigError, InputError
 from modi.server.store import captures, quota_shares, records, retention, routers
 from modi.server.store.database import Database
 from modi.server.store.schema import AMOUNTS, COUNTS, metadata, usage_tables
-from modi.server.store.views import UsageQuery
+from modi.server.store.views import RequestQuery, UsageQuery
 from tests.support.service import pool_of
 
 FIRST_FORMAT = Path(__file__).parent / "format-1.sql"
@@ -34,7 +34,8 @@ def test_the_first_format_opens_whole(sqlite, tmp_path):
     with closing(sqlite3.connect(sqlite)) as connection:
         connection.executescript(FIRST_FORMAT.read_text())
     with closing(Database(sqlite)) as opened:
-        [summary] = opened.call(records.page, "search", "ada", None, 10).requests
+        [summary] = opened.call(records.page, RequestQuery("search", "ada")).requests
+        assert summary.cost_reason.startswith("69% went on large reading 14 tokens and writing 4")
         stored, then = opened.call(records.find, summary.record_id, None), summary.time.timestamp()
         assert (stored.score, stored.bill["candidates"][0]["model"]) == (0.75, "large")
         query = UsageQuery(["user", "model"], date(2020, 1, 1), date(2100, 1, 1), "search")

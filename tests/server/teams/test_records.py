@@ -2,8 +2,10 @@ import csv
 import io
 import json
 import logging
+import re
 import threading
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx2
@@ -12,6 +14,7 @@ from typer.testing import CliRunner
 
 from modi.cli.main import app
 from modi.server.store import records
+from modi.server.store.views import Usage
 from modi.server.telemetry.logs import JsonFormatter
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
@@ -123,6 +126,43 @@ def test_requests_are_listed_in_pages_and_a_repeated_id_is_no_trouble(serve, sql
     assert get(client, "/requests/same").json()["record_id"] == max(ids)
 
 
+def test_the_dearest_requests_of_a_period_are_found_by_search_and_say_why(serve, worker, database):
+    client, today = serve(database=database, api_keys=KEYS), datetime.now(UTC).date()
+    worker.script = lambda call: "word " * (400 if call.prompt == "An essay" else 1)
+    ask(client, prompt="An essay", user="Ada_1")
+    ask(client, prompt="word " * 3000, user="bo")
+    ask(client, "ads", policy="all", fuser="vote", user="adam1")
+    ask(client, user="cy"), ask(client, user="di")  # two of one price
+
+    def listed(name="ops", **params):
+        pages = [get(client, "/requests", name, limit=2, **params).json()]
+        while pages[-1]["next"]:
+            pages.append(get(client, "/requests", name, limit=2, before=pages[-1]["next"], **params).json())
+        return {each["user"]: each["cost_reason"] for page in pages for each in page["requests"]}
+
+    reasons = listed(sort="usd", since=today - timedelta(1), until=today + timedelta(1))
+    assert list(reasons) == ["bo", "Ada_1", "adam1", "di", "cy"]
+    assert re.fullmatch(r"100% went on large reading 3,\d+ tokens\.", reasons["bo"])
+    assert re.fullmatch(r"\d+% went on large writing [45]\d\d tokens\.", reasons["Ada_1"])
+    assert "36% on further answers from" in reasons["adam1"].replace("went ", "")
+    assert list(listed(search="ADA")) == ["adam1", "Ada_1"]
+    assert list(listed(search="ada_ large")) == list(listed("search", search="ada")) == ["Ada_1"]
+    assert (
+        listed(until=today - timedelta(1)) == listed(since=today + timedelta(2)) == listed(search="%\0") == {}
+    )
+
+
+def test_a_download_has_its_period_and_exact_amounts():
+    row = {"day": "2027-01-02", "usd": 2.8330559999999996, "saved_usd": -4.11e-7, "flops": 1.5e18}
+    row |= {"sampling_usd": -1e-20}
+    days = {"since": "2027-01-01", "until": "2027-01-31"}
+    report = Usage(by=["day"], rows=[row], total=dict.fromkeys(list(row)[1:], 0), truncated=False, **days)
+    assert report.as_csv().decode("utf-8-sig").splitlines() == [
+        "day,usd,saved_usd,flops,sampling_usd,since,until",
+        "2027-01-02,2.833056,-0.000000411,1500000000000000000,0,2027-01-01,2027-01-31",
+    ]
+
+
 def test_a_record_is_found_at_once_through_another_replica(serve, sqlite):
     one, other = serve(database=sqlite), serve(database=sqlite)
     assert other.post("/feedback", json={"record_id": ask(one).json()["record_id"], "score": 1}).is_success
@@ -144,12 +184,21 @@ def test_no_text_is_stored_and_a_stop_writes_the_last_records(worker, sqlite, ca
 
 def test_untidy_users_are_stored_and_stay_text_in_a_spreadsheet(serve, database):
     client = serve(database=database)
-    for user in ("=1+1", " @SUM(A1)", "a;=2", "nul\0", "é" * 1000, 'Ada, "A"\nL'):
+    for user in ("007", "42", "=1+1", " @SUM(A1)", "a;=2", "nul\0", "é" * 1000, 'Ada, "A"\nL'):
         assert chat(client, user=user).is_success
     rows = csv.DictReader(
         io.StringIO(get(client, "/usage", by="user", format="csv").content.decode("utf-8-sig"))
     )
-    assert {row["user"] for row in rows} == {"'=1+1", "' @SUM(A1)", "a;'=2", "nul?", "é" * 256, 'Ada, "A"\nL'}
+    assert {row["user"] for row in rows} == {
+        "'007",
+        "42",
+        "'=1+1",
+        "' @SUM(A1)",
+        "a;'=2",
+        "nul?",
+        "é" * 256,
+        'Ada, "A"\nL',
+    }
 
 
 @pytest.mark.parametrize(
@@ -159,7 +208,10 @@ def test_untidy_users_are_stored_and_stay_text_in_a_spreadsheet(serve, database)
         ("/usage?group=key", "group"),
         ("/usage?since=tuesday", "since"),
         ("/usage?since=2030-01-02&until=2030-01-01", "since"),
+        ("/usage?by=user,workload", "by"),
         ("/requests?limit=0", "limit"),
+        ("/requests?sort=price", "sort"),
+        ("/requests?since=2030-01-02&until=2030-01-01", "since"),
         ("/requests?key=%00", "key"),
     ],
 )

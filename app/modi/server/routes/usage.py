@@ -1,4 +1,4 @@
-"""/usage, /quotas, /quality, /requests and /feedback. A key sees its own; an admin sees all."""
+"""/usage, /keys, /quotas, /quality, /requests and /feedback. A key sees its own; an admin sees all."""
 
 import re
 from datetime import date
@@ -13,13 +13,17 @@ from modi.server.context import ensemble_of, record_of
 from modi.server.errors import HttpError
 from modi.server.store.views import (
     Dimension,
+    KeyList,
+    Order,
     Quality,
     QuotaList,
     RequestPage,
+    RequestQuery,
     StoredRequest,
     Usage,
     UsageQuery,
     dimensions,
+    period_of,
 )
 
 if TYPE_CHECKING:
@@ -34,21 +38,30 @@ KeyName = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 class Filter(Strict):
     key: KeyName | None = None
     """Only this key's. Only an admin may name another's."""
-    user: Annotated[str, Field(max_length=1000)] | None = None
-    """Only those with this `user`."""
-
-
-class UsageFilter(Filter):
-    by: Annotated[list[Dimension], BeforeValidator(dimensions)] = ["key"]
-    """What to group by, separated by commas."""
     since: date | None = None
-    """The first day, in UTC. Default: the first of the month."""
+    """The first day, in UTC. Default: the first of the month; for `/requests`, the earliest."""
     until: date | None = None
     """The last day. Default: today."""
+
+
+class RecordFilter(Filter):
+    user: Annotated[str, Field(max_length=1000)] | None = None
+    """Only those with this `user`."""
+    workload: KeyName | None = None
+    """Only those of this workload, as `/autopilot` names it."""
+
+
+class UsageFilter(RecordFilter):
+    by: Annotated[list[Dimension], BeforeValidator(dimensions)] = ["key"]
+    """What to group by, separated by commas."""
     format: Literal["json", "csv"] = "json"
 
 
-class RequestFilter(Filter):
+class RequestFilter(RecordFilter):
+    search: Annotated[str, Field(max_length=200)] = ""
+    """Words that must each be part of an id, the key, user, workload, model, route or outcome."""
+    sort: Order = "latest"
+    """Otherwise the largest amount comes first."""
     before: Annotated[str, Field(pattern=record_ids.PATTERN)] | None = None
     """The `next` of the previous page."""
     limit: Annotated[int, Field(ge=1, le=500)] = 50
@@ -63,25 +76,31 @@ class Feedback(Strict):
 
 @router.get("/usage", response_model=Usage, responses={200: {"content": {"text/csv": {}}}})
 async def usage(request: Request, asked: Annotated[UsageFilter, Query()]) -> Response:
-    """Requests, tokens, spending and savings, by day, key, model or user."""
-    key = visible_key(request, asked.key)
-    report = await reports_of(request).usage(
-        UsageQuery(asked.by, asked.since, asked.until, key, asked.user, MAX_ROWS), record_of(request).key_name
-    )
+    """Requests, tokens, spending and savings, by day, key, model, user or workload."""
+    query = UsageQuery(**asked.model_dump(exclude={"format"}), max_rows=MAX_ROWS)
+    query = query._replace(key=visible_key(request, asked.key))
+    report = await reports_of(request).usage(query, record_of(request).key_name)
     if asked.format == "json":
         return Response(report.model_dump_json(), media_type="application/json")
     if report.truncated:
         raise HttpError(
             422, "too_many_rows", f"The report has over {MAX_ROWS} rows; narrow it, or run `modi usage`."
         )
-    return Response(report.as_csv(), media_type="text/csv")
+    attachment = f'attachment; filename="modi-usage-{report.since}-to-{report.until}.csv"'
+    return Response(report.as_csv(), media_type="text/csv", headers={"content-disposition": attachment})
+
+
+@router.get("/keys")
+async def keys(request: Request, asked: Annotated[Filter, Query()]) -> KeyList:
+    """Whether each key is being refused and until when, its quotas, and its refusals in the period."""
+    pool, key = ensemble_of(request).pool, visible_key(request, asked.key)
+    return KeyList(keys=await reports_of(request).keys(pool, key, *period_of(asked.since, asked.until)))
 
 
 @router.get("/quotas")
 async def quotas(request: Request) -> QuotaList:
     """What is used, held and left of each quota in its current period."""
-    config = ensemble_of(request).pool.config
-    return QuotaList(quotas=await reports_of(request).quotas(config, visible_key(request)))
+    return QuotaList(quotas=await reports_of(request).quotas(ensemble_of(request).pool, visible_key(request)))
 
 
 @router.get("/quality")
@@ -92,10 +111,9 @@ async def quality(request: Request) -> Quality:
 
 @router.get("/requests")
 async def list_requests(request: Request, asked: Annotated[RequestFilter, Query()]) -> RequestPage:
-    """The latest requests that had a bill."""
-    return await reports_of(request).page(
-        visible_key(request, asked.key), asked.user, asked.before, asked.limit
-    )
+    """Requests that had a bill, each with what its cost went on."""
+    query = RequestQuery(**asked.model_dump())._replace(key=visible_key(request, asked.key))
+    return await reports_of(request).page(query, record_of(request).key_name)
 
 
 @router.get("/requests/{record_id}")
@@ -127,7 +145,9 @@ async def feedback(request: Request, body: Feedback) -> Feedback:
 
 def reports_of(request: Request) -> "Reports":
     if request.app.state.teams is None:
-        raise HttpError(404, "no_database", "Nothing is stored; add `database: modi.db` to the pool file.")
+        raise HttpError(
+            404, "no_database", "Nothing is stored; add `database: modi.db` to the pool file, and restart."
+        )
     reports: Reports = request.app.state.teams.reports
     return reports
 

@@ -1,8 +1,8 @@
 """The record of each request, and the daily totals that reports read. `key=None` reaches every key's."""
 
 import operator
+from calendar import timegm
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
@@ -15,11 +15,15 @@ from sqlalchemy import (
     desc,
     func,
     insert,
+    or_,
     select,
     true,
+    tuple_,
     update,
 )
 
+from modi.budget.quotas import DAY_S
+from modi.config.keys import CAPTURE
 from modi.errors import InputError
 from modi.record_ids import first_id_at
 from modi.server.store.database import insert_into
@@ -28,12 +32,17 @@ from modi.server.store.views import (
     Entry,
     Line,
     RequestPage,
+    RequestQuery,
     RequestSummary,
     StoredRequest,
     Usage,
     UsageQuery,
+    period_of,
     stored_user,
 )
+
+_FILTERED = ("key", "user", "workload")
+_SEARCHED = ("record_id", "id", "key", "user", "workload", "model", "asked_for", "outcome", "route")
 
 
 def add(connection: Connection, entries: Sequence[Entry]) -> None:
@@ -67,17 +76,36 @@ def set_score(connection: Connection, record_id: str, key: str | None, score: fl
     return connection.execute(change).rowcount > 0
 
 
-def page(
-    connection: Connection, key: str | None, user: str | None, before: str | None, size: int
-) -> RequestPage:
-    query = select(*(requests.c[name] for name in RequestSummary.model_fields)).where(_of(key))
-    if user is not None:
-        query = query.where(requests.c.user == stored_user(user))
-    if before:
-        query = query.where(requests.c.record_id < before)
-    rows = connection.execute(query.order_by(requests.c.record_id.desc()).limit(size + 1)).all()
-    found = [RequestSummary.model_validate(row._asdict()) for row in rows[:size]]
-    return RequestPage(requests=found, next=found[-1].record_id if len(rows) > size else None)
+def page(connection: Connection, asked: RequestQuery) -> RequestPage:
+    """Clients' requests. Autopilot's own calls are listed only under their key."""
+    column, is_latest_first = requests.c, asked.sort == "latest"
+    query = select(requests).where(*_filters(requests, asked), column.outcome != "planned")
+    if asked.key is None:
+        query = query.where(column.key != CAPTURE)
+    if asked.since and asked.until:
+        period_of(asked.since, asked.until)
+    if asked.since:
+        query = query.where(column.record_id >= first_id_at(timegm(asked.since.timetuple())))
+    if asked.until:
+        query = query.where(column.record_id < first_id_at(timegm(asked.until.timetuple()) + DAY_S))
+    for word in stored_user(asked.search).split():
+        query = query.where(or_(*(column[name].icontains(word, autoescape=True) for name in _SEARCHED)))
+    order = [column.record_id] if is_latest_first else [column[asked.sort], column.record_id]
+    if asked.before and is_latest_first:
+        query = query.where(column.record_id < asked.before)
+    elif asked.before:
+        amount = connection.scalar(select(order[0]).where(column.record_id == asked.before, _of(asked.key)))
+        query = query.where(tuple_(*order) < (amount, asked.before))
+    rows = connection.execute(query.order_by(*map(desc, order)).limit(asked.limit + 1)).all()
+    found = [RequestSummary.model_validate(row._asdict()) for row in rows[: asked.limit]]
+    return RequestPage.model_construct(
+        requests=found, next=found[-1].record_id if len(rows) > asked.limit else None
+    )
+
+
+def _filters(table: Table, asked: RequestQuery | UsageQuery) -> list[ColumnElement[bool]]:
+    given = {name: getattr(asked, name) for name in _FILTERED}
+    return [table.c[name] == stored_user(value) for name, value in given.items() if value is not None]
 
 
 def _of(key: str | None) -> ColumnElement[bool]:
@@ -108,18 +136,14 @@ def _increase(dialect: str, table: Table) -> Executable:
 
 def usage_report(connection: Connection, asked: UsageQuery) -> Usage:
     """The database groups, sorts and cuts the rows, so that memory does not grow with their number."""
-    until = asked.until or datetime.now(UTC).date()
-    since = asked.since or until.replace(day=1)
-    if since > until:
-        raise InputError(f"since: {since} is after until, {until}", param="since")
-    equal = {"key": asked.key, "user": asked.user and stored_user(asked.user)}
-    equal = {name: value for name, value in equal.items() if value is not None}
-    table = next(each for each in usage_tables if all(name in each.c for name in (*asked.by, *equal)))
+    since, until = period_of(asked.since, asked.until)
+    named = {*asked.by, *(name for name in _FILTERED if getattr(asked, name) is not None)}
+    table = next((each for each in usage_tables if named <= set(each.c.keys())), None)
+    if table is None:
+        raise InputError("by: no totals are kept by both user and workload; leave one out", param="by")
     groups, most = [table.c[name] for name in asked.by], asked.max_rows
     sums = select(*(func.coalesce(func.sum(table.c[name]), 0).label(name) for name in SUMS))
-    sums = sums.where(
-        table.c.day.between(str(since), str(until)), *(table.c[n] == v for n, v in equal.items())
-    )
+    sums = sums.where(table.c.day.between(str(since), str(until)), *_filters(table, asked))
     query = sums.with_only_columns(*groups, *sums.selected_columns).group_by(*groups)
     found = connection.execute(
         query.order_by(desc("usd"), desc("flops")).limit(most + 1) if most else query
@@ -135,7 +159,7 @@ def usage_report(connection: Connection, asked: UsageQuery) -> Usage:
 
 
 def _plain(row: Row[Any]) -> dict[str, Any]:
-    """PostgreSQL sums integers as decimals, and a missing `user` is stored as empty text."""
+    """PostgreSQL sums integers as decimals, and a missing user or workload is stored as empty text."""
     return {
         name: int(value) if name in COUNTS else float(value) if name in AMOUNTS else value or None
         for name, value in zip(row._fields, row, strict=True)

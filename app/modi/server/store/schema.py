@@ -80,7 +80,16 @@ def _totals(*by: str) -> Table:
 
 
 # Daily totals, written with the records. A report reads the first that has its columns.
-usage_tables = (_totals("model"), _totals("user"), _totals("user", "model"), _totals("workload"))
+usage_tables = (_totals("model"), _totals("user"), _totals("user", "model"), _totals("workload", "model"))
+
+# Requests that were turned away before they had a bill, as daily counts.
+refusals = Table(
+    "refusals",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("key", "code", "quota", "day")),
+    Column("count", BigInteger, nullable=False),
+    *(Column(name, Double, nullable=False) for name in ("latest", "needed")),
+)
 
 # Sampled requests, with every model's answer.
 captures = Table(

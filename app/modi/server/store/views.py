@@ -4,17 +4,25 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from datetime import date, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Json
+from pydantic import BaseModel, ConfigDict, Field, Json, computed_field
 
 from modi.budget.quotas import Period, QuotaUnit
+from modi.errors import InputError
+from modi.server.store.cost_reason import cost_reason
 
-Dimension = Literal["day", "key", "model", "user"]
+Dimension = Literal["day", "key", "model", "user", "workload"]
+Order = Literal["latest", "usd", "flops", "seconds"]
 MAX_USER_LENGTH = 256
 # Where a spreadsheet could begin a cell and take it for a formula; in many countries it splits at `;`.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
+# What a spreadsheet would turn into another number or a date: 007, a 19-digit id, 12e3, 1.10, 3/4, MAR1.
+_NUMBER_OR_DATE = re.compile(
+    r"0\d+|\d{12,}|\d+e\d+|\d+([-/.:]\d+){1,2}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\W?\d+", re.I
+)
 
 
 class Line(NamedTuple):
@@ -56,11 +64,33 @@ class Entry(NamedTuple):
 
 class UsageQuery(NamedTuple):
     by: Sequence[Dimension]
-    since: date | None = None  # the first of `until`'s month
-    until: date | None = None  # today
+    since: date | None = None
+    until: date | None = None
     key: str | None = None
     user: str | None = None
     max_rows: int | None = None
+    workload: str | None = None
+
+
+class RequestQuery(NamedTuple):
+    key: str | None = None
+    user: str | None = None
+    workload: str | None = None
+    since: date | None = None
+    until: date | None = None
+    search: str = ""
+    sort: Order = "latest"
+    before: str | None = None
+    limit: int = 50
+
+
+def period_of(since: date | None, until: date | None) -> tuple[date, date]:
+    """A report's first and last day, in UTC. By default it ends today, and begins with that month."""
+    until = until or datetime.now(UTC).date()
+    since = since or until.replace(day=1)
+    if since > until:
+        raise InputError(f"since: {since} is after until, {until}", param="since")
+    return since, until
 
 
 def dimensions(given: Sequence[str]) -> list[str]:
@@ -102,6 +132,13 @@ class RequestSummary(_Documented):
     saved_usd: float
     score: float | None
     """From `/feedback`."""
+    bill: Json[dict[str, Any]] = Field(exclude=True)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def cost_reason(self) -> str:
+        """What most of its cost went on, for people."""
+        return cost_reason(self.bill, self.model)
 
 
 class StoredRequest(RequestSummary):
@@ -111,7 +148,6 @@ class StoredRequest(RequestSummary):
 
 class RequestPage(_Documented):
     requests: list[RequestSummary]
-    """The latest first."""
     next: str | None
     """Give this as `before` for the next page."""
 
@@ -129,15 +165,23 @@ class Usage(_Documented):
     """Only the rows that cost most are listed; `total` still counts all."""
 
     def as_csv(self) -> bytes:
-        """For a spreadsheet. An apostrophe keeps a client's `user` from being run as a formula."""
+        """For a spreadsheet. Each row names the period, so that it can be pasted beside another report's."""
         text = io.StringIO()
         writer = csv.writer(text)
-        writer.writerow([*self.by, *self.total])
+        writer.writerow([*self.by, *self.total, "since", "until"])
         for row in self.rows:
-            writer.writerow(
-                _FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row.values()
-            )
+            writer.writerow([*(_cell(name, value) for name, value in row.items()), self.since, self.until])
         return text.getvalue().encode("utf-8-sig")
+
+
+def _cell(name: str, value: str | float | None) -> str | float | None:
+    """An amount with neither an exponent nor the noise of adding floats, or text that stays text."""
+    if isinstance(value, float):
+        rounded = round(value, 10 if name.endswith("usd") else 0) or 0  # never -0
+        return f"{Decimal(f'{rounded:.12g}'):f}"
+    if not isinstance(value, str) or name == "day":
+        return value
+    return f"'{value}" if _NUMBER_OR_DATE.fullmatch(value) else _FORMULA.sub(r"\1'", value)
 
 
 class QuotaStatus(_Documented):
@@ -149,11 +193,41 @@ class QuotaStatus(_Documented):
     held: float
     """By requests in progress."""
     left: float
+    """The limit, less what is used."""
+    free: float
+    """What a new request can get: `left`, less what is held."""
+    state: Literal["available", "held", "used_up"]
+    """`used_up`: too little is left for the key's requests. `held`: they must wait for those in progress."""
     resets_at: datetime
 
 
 class QuotaList(_Documented):
     quotas: list[QuotaStatus]
+
+
+class Refusals(_Documented):
+    code: str
+    """The error's code."""
+    count: int
+    latest: datetime
+
+
+class KeyStatus(_Documented):
+    name: str
+    """`anonymous` stands for requests with no known key."""
+    refused: Literal["key_expired", "quota_exceeded", "quota_busy"] | None
+    """The error that its next request would get, if any."""
+    refused_until: datetime | None
+    """When its quota renews, if that is the cause."""
+    expires: datetime | None
+    max_concurrent: int | None
+    quotas: list[QuotaStatus]
+    refusals: list[Refusals]
+    """Its requests that were turned away in the period, the latest cause first."""
+
+
+class KeyList(_Documented):
+    keys: list[KeyStatus]
 
 
 class FeedbackSummary(_Documented):

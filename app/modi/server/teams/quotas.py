@@ -1,6 +1,8 @@
-"""Quotas across replicas: a request waits its turn, holds an amount, and settles on what it used.
+"""Enforces quotas across replicas.
 
-One exchange with the database serves every request that is waiting.
+A request holds an amount of each of its key's quotas before it spends, and afterwards settles on what it
+used. A replica writes a tentative hold (a claim) to the database, reads the other replicas' totals, and
+grants the claim only if it still fits. One such exchange serves all requests that are waiting.
 """
 
 import asyncio
@@ -16,12 +18,10 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
-from sqlalchemy import Connection
-
 from modi.budget.cost import Cost, CostModel, Unit, total
 from modi.budget.limits import Limit
 from modi.budget.quotas import ROUNDING_ALLOWANCE, Account, Amounts, Need, QuotaUnit, Standing, Window, end_of
-from modi.config import PoolConfig, Quota
+from modi.config import Quota
 from modi.engine import limits
 from modi.engine.quote import Quote, uncapped_thinking
 from modi.engine.resolve import ResolvedRequest
@@ -32,27 +32,24 @@ from modi.providers.refusals import MAX_TURNING_AWAY_S
 from modi.reply import Bill
 from modi.server.store import quota_shares
 from modi.server.store.database import Database
-from modi.server.store.views import QuotaStatus
 
 MAX_WAIT_S, MAX_PREVIEW_WAIT_S = 30.0, 5.0
 _COST_UNITS: tuple[Unit, ...] = ("flops", "usd")
 _HEADROOM = 1 + 1e-9
 MAX_EXCHANGE_S = 3.0
-# How soon the database is told of a settlement, and asked again while a request waits or it is down.
-POLL_S = 0.04
-RETRY_S = 0.25
-# How soon it is told of a new call, which raises what a crash would cost.
-WATCH_HOLDS_S = 0.05
-# A request waits this long for room for a whole answer, and then this long for room for a usual one.
+# The time between exchanges: after a change or while a request waits; while there are holds; and otherwise.
+POLL_S, WATCH_HOLDS_S, RETRY_S = 0.04, 0.05, 0.25
+# After waiting these times, a request asks for room for shorter answers.
 WHOLE_ANSWER_WAIT_S, USUAL_ANSWER_WAIT_S = 1.0, 4.0
 # A replica lets the others go first once one of their requests has waited this much longer than its own.
-MAX_OVERTAKING_S = 1.0
-SHARED_FOR_S = 600.0
+MAX_QUEUE_JUMP_S = 1.0
+# For this long after a key's requests overlapped, none of them is given all that is free.
+CONTENTION_MEMORY_S = 600.0
 NUM_RECENT = 200
 
 
-class Demand:
-    """What one request asks of quotas: its limit, translated into their units and back."""
+class QuotaNeeds:
+    """How much of a quota one request needs, in any unit: at least, for a given length, and at most."""
 
     def __init__(self, request: ResolvedRequest, quote: Quote) -> None:
         config = request.pool.config
@@ -88,7 +85,7 @@ class Demand:
         longest = max(option.max_tokens for option in self._options)
         if unit in ("tokens", "requests"):
             return self.room_for(longest, unit)
-        # At this amount the second cap is never the tighter one, so that it changes no plan.
+        # Enough that the quota's unit never limits the request before its own budget does.
         implied = limit.amount * max(_exchange_rate(option.cost, unit) for option in self._options)
         return min(
             limit.other_amount, implied if 0 < implied < math.inf else 2 * self.room_for(longest, unit)
@@ -123,6 +120,7 @@ class Demand:
         return total(limits.cheapest_way(self._request, self._options, self._limit))
 
     def limit_within(self, held: Amounts) -> Limit:
+        """The request's limit, lowered to what it holds."""
         limit = self._limit
         for unit in _COST_UNITS:
             if (amount := held.get(unit)) and (unit != limit.unit or amount < limit.amount):
@@ -139,7 +137,7 @@ class Demand:
 
 
 def _exchange_rate(cost: CostModel, unit: QuotaUnit) -> float:
-    """The most of `unit` that a model uses for one of the other unit, but for attention's FLOPs."""
+    """A model's highest dollars per FLOP, or FLOPs per dollar, leaving attention out."""
     prices, flops = (cost.usd_per_million_input, cost.usd_per_million_output), 2e6 * cost.params
     if unit == "usd":
         return max(prices) / flops if flops else math.inf
@@ -170,7 +168,7 @@ class Hold:
     key: str
     amounts: Amounts
     accounts: Sequence[Account]
-    demand: Demand
+    needs: QuotaNeeds
 
     def take(self) -> None:
         for account in self.accounts:
@@ -185,7 +183,7 @@ class Hold:
 class Waiter:
     """A request that waits for a hold."""
 
-    demand: Demand
+    needs: QuotaNeeds
     granted: asyncio.Future[Hold]
     since: float = field(default_factory=time.time)
     claim: Hold | None = None  # written to the database, and not yet known to fit
@@ -202,26 +200,26 @@ class KeyQueue:
         self.holds: set[Hold] = set()
         self.recent: deque[tuple[Amounts, int]] = deque(maxlen=NUM_RECENT)  # use, and longest answer
         self._current: list[Account] = []
-        self._overlapped_at = -math.inf
+        self._contended_at = -math.inf
 
     def claim(self, now: float) -> None:
-        """Claim for as many as fit, going by what the other replicas were last seen to hold."""
+        """Make claims for the waiting requests that fit, by the other replicas' last known totals."""
         self._open_windows(now)
         self.waiters = [each for each in self.waiters if not each.granted.done()]
         if self.waiters and (
             len(self.waiters) > 1 or any(each.held + each.others.held for each in self._current)
         ):
-            self._overlapped_at = now
-        turn_ends = min(each.others.waiting_since for each in self._current) + MAX_OVERTAKING_S
+            self._contended_at = now
+        turn_ends = min(each.others.waiting_since for each in self._current) + MAX_QUEUE_JUMP_S
         longest = max((num_tokens for _, num_tokens in self.recent), default=0)
         for waiter in self.waiters:
-            if waiter.since > turn_ends or (amounts := self._offer(waiter, longest, now)) is None:
+            if waiter.since > turn_ends or (amounts := self._amounts_for(waiter, longest, now)) is None:
                 return
-            waiter.claim = Hold(self.key, amounts, self._current, waiter.demand)
+            waiter.claim = Hold(self.key, amounts, self._current, waiter.needs)
             waiter.claim.take()
 
     def decide(self, now: float) -> None:
-        """With the others' shares just read: grant the claims that fit, and refuse who cannot be served."""
+        """After an exchange: grant the claims that still fit, and refuse the requests that never can."""
         claims = self.withdraw_claims()
         for waiter, hold in claims:
             # A claim that took all that was free must fit again, however the sums round.
@@ -231,7 +229,7 @@ class KeyQueue:
             if fits and not waiter.granted.done():
                 waiter.granted.set_result(self._grant(hold))
         for waiter in self.waiters:
-            if not waiter.granted.done() and (refusal := self._refusal(waiter, now)):
+            if not waiter.granted.done() and (refusal := self._error_for(waiter, now)):
                 waiter.granted.set_exception(refusal)
         self.waiters = [each for each in self.waiters if not each.granted.done()]
 
@@ -246,7 +244,7 @@ class KeyQueue:
         """What is charged to the account if this process dies now."""
         unit, holds = account.window.unit, [*self.holds, *(each.claim for each in self.waiters if each.claim)]
         worst_case = sum(
-            min(hold.amounts[unit], hold.demand.worst_case()[unit])
+            min(hold.amounts[unit], hold.needs.worst_case()[unit])
             for hold in holds
             if account in hold.accounts
         )
@@ -260,54 +258,55 @@ class KeyQueue:
             self._current.append(self.accounts.setdefault(window, Account(window, quota.amount)))
             self._current[-1].limit = quota.amount
 
-    def _offer(self, waiter: Waiter, longest: int, now: float) -> Amounts | None:
-        demand, waited_s = waiter.demand, now - waiter.since
+    def _amounts_for(self, waiter: Waiter, longest: int, now: float) -> Amounts | None:
+        needs, waited_s = waiter.needs, now - waiter.since
         usual = 2 * (
-            longest if longest and waited_s > USUAL_ANSWER_WAIT_S else max(longest, demand.usual_tokens)
+            longest if longest and waited_s > USUAL_ANSWER_WAIT_S else max(longest, needs.usual_tokens)
         )
         amounts: Amounts = {}
         for account in self._current:
-            unit, cap = account.window.unit, demand.cap(account.window.unit)
+            unit, cap = account.window.unit, needs.cap(account.window.unit)
             offer: float | None = cap
             if account.free < 2 * len(self.waiters) * cap:
-                if account.left < demand.least(unit):
+                if account.left < needs.least(unit):
                     return None
-                modest = demand.room_for(min(usual, demand.whole_tokens), unit)
-                whole = demand.room_for(demand.whole_tokens, unit)
+                modest = needs.room_for(min(usual, needs.whole_tokens), unit)
+                whole = needs.room_for(needs.whole_tokens, unit)
                 need = Need(
                     cap,
-                    unit == demand.named_unit,
+                    unit == needs.named_unit,
                     modest if waited_s > WHOLE_ANSWER_WAIT_S else whole,
                     modest,
                 )
-                offer = account.offer(need, len(self.waiters), now < self._overlapped_at + SHARED_FOR_S)
+                offer = account.offer(need, len(self.waiters), now < self._contended_at + CONTENTION_MEMORY_S)
             if offer is None:
                 return None
             amounts[unit] = min(offer, amounts.get(unit, math.inf))
         return amounts
 
     def _grant(self, hold: Hold) -> Hold:
-        """A request counts as used at once, so that nobody waits for it to come back."""
+        """A quota of requests is charged at once, since that amount never comes back."""
         counted = [each for each in hold.accounts if each.window.unit == "requests"]
         for account in counted:
-            account.used += not hold.demand.is_preview
+            account.used += not hold.needs.is_preview
         hold.accounts = [each for each in hold.accounts if each not in counted]
         hold.take()
         self.holds.add(hold)
         return hold
 
-    def _refusal(self, waiter: Waiter, now: float) -> QuotaExceededError | None:
-        spent = [each for each in self._current if each.left < waiter.demand.least(each.window.unit)]
+    def _error_for(self, waiter: Waiter, now: float) -> QuotaExceededError | None:
+        spent = [each for each in self._current if each.left < waiter.needs.least(each.window.unit)]
         if spent:
-            return _exceeded(max(spent, key=lambda each: each.window.ends_at), now)
-        if now - waiter.since > waiter.demand.max_wait_s:
+            account = max(spent, key=lambda each: each.window.ends_at)
+            return _exceeded(account, waiter.needs.least(account.window.unit), now)
+        if now - waiter.since > waiter.needs.max_wait_s:
             return QuotaBusyError(
                 "Requests in progress hold what is left of this API key's quota; retry.", retry_after_s=1
             )
         return None
 
 
-def _exceeded(account: Account, now: float) -> QuotaExceededError:
+def _exceeded(account: Account, needed: float, now: float) -> QuotaExceededError:
     _, unit, per, ends_at = account.window
     resets_at = f"{datetime.fromtimestamp(ends_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
     state = "is used up" if account.left <= 0 else f"has {account.left:.3g} left, too little for this request"
@@ -315,6 +314,7 @@ def _exceeded(account: Account, now: float) -> QuotaExceededError:
         f"This API key's quota of {account.limit:g} {unit} per {per} {state}. It renews at {resets_at}.",
         unit=unit,
         per=per,
+        needed=needed,
         resets_at=resets_at,
         retry_after_s=max(1, math.ceil(ends_at - now)),
     )
@@ -330,15 +330,15 @@ class QuotaKeeper:
         self._queues: dict[str, KeyQueue] = {}
         self._written: dict[Window, tuple[dict[str, Any], float]] = {}  # the latest share, and when
         self._urgent, self._changed = asyncio.Event(), asyncio.Event()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.is_down = False
 
-    async def hold(self, key: str, quotas: Sequence[Quota], demand: Demand) -> Hold:
+    async def hold(self, key: str, quotas: Sequence[Quota], needs: QuotaNeeds) -> Hold:
         """Raises QuotaExceededError or DatabaseUnavailableError."""
         if self.is_down:
             raise DatabaseUnavailableError
         queue = self._queues.get(key) or self._queues.setdefault(key, KeyQueue(key))
-        waiter = Waiter(demand, asyncio.get_running_loop().create_future())
+        waiter = Waiter(needs, asyncio.get_running_loop().create_future())
         queue.quotas = quotas
         queue.waiters.append(waiter)
         self._urgent.set()
@@ -365,7 +365,7 @@ class QuotaKeeper:
             has_holds = any(queue.holds for queue in self._queues.values())
             # Even with none, a claim that was withdrawn may still stand in the database.
             await _wait(self._changed, WATCH_HOLDS_S if has_holds else RETRY_S)
-            # At random, so that two replicas which gave way to each other do not meet again.
+            # With jitter, so that two replicas whose claims collided do not collide again.
             await _wait(self._urgent, random.uniform(POLL_S / 4, POLL_S))
             self._urgent.clear()
             self._changed.clear()
@@ -377,16 +377,16 @@ class QuotaKeeper:
 
     async def flush(self) -> None:
         """Write this process's shares, and decide on the requests that wait."""
-        # Once a claim is on its way, the decision must follow, even if whoever asked has gone.
+        # A claim that is written must be decided, even if the caller is cancelled.
         await asyncio.shield(self._exchange())
 
     def unwritten_shares(self) -> list[dict[str, Any]]:
-        """What the database may not know yet."""
-        self.is_down |= self._turn.locked()
+        """The shares that the database may not have, for the spool at shutdown."""
+        self.is_down |= self._lock.locked()
         return self._shares(time.time())
 
     async def _exchange(self) -> None:
-        async with self._turn:
+        async with self._lock:
             now = time.time()
             asking = {key: queue for key, queue in self._queues.items() if queue.waiters}
             for queue in asking.values():
@@ -396,11 +396,11 @@ class QuotaKeeper:
                 return
             keys = list(self._queues if self.is_down else asking)
             job = partial(quota_shares.exchange, process=self._process, shares=shares, keys=keys, now=now)
-            watchdog = asyncio.get_running_loop().call_later(MAX_EXCHANGE_S, self._give_up)
+            watchdog = asyncio.get_running_loop().call_later(MAX_EXCHANGE_S, self._fail_waiters)
             try:
                 others = await self._database.run_urgently(job)
             except ModiError:
-                self._give_up()
+                self._fail_waiters()
                 return
             finally:
                 watchdog.cancel()
@@ -410,7 +410,7 @@ class QuotaKeeper:
                     account.others = others.get(window, Standing())
                 queue.decide(now)
 
-    def _give_up(self) -> None:
+    def _fail_waiters(self) -> None:
         self.is_down = True
         for queue in self._queues.values():
             queue.withdraw_claims()
@@ -430,7 +430,7 @@ class QuotaKeeper:
         return [share | stamp for queue in self._queues.values() for share in self._shares_of(queue, now)]
 
     def _shares_of(self, queue: KeyQueue, now: float) -> Iterator[dict[str, Any]]:
-        """Those that changed or must be renewed; after a failure, all."""
+        """The rows to write: those that changed or must be renewed, and all after a failure."""
         waiting_since = next((each.since for each in queue.waiters if not each.claim), None)
         for window, account in list(queue.accounts.items()):
             forfeit = queue.forfeit(account) if account.held else 0.0
@@ -460,13 +460,13 @@ class QuotaAccounting(AccountingHooks):
     async def hold(self, request: ResolvedRequest, quote: Quote) -> Limit:
         if not (request.key and request.quotas):
             return quote.limit
-        hold = await self._keeper.hold(request.key.name, request.quotas, Demand(request, quote))
+        hold = await self._keeper.hold(request.key.name, request.quotas, QuotaNeeds(request, quote))
         self._holds[request.record_id] = hold
-        return hold.demand.limit_within(hold.amounts)
+        return hold.needs.limit_within(hold.amounts)
 
     def start(self, state: RequestState) -> None:
         if hold := self._holds.get(state.request.record_id):
-            hold.demand.state = state
+            hold.needs.state = state
 
     def record(self, request: ResolvedRequest, bill: Bill | None) -> None:
         if hold := self._holds.pop(request.record_id, None):
@@ -478,26 +478,3 @@ async def _wait(event: asyncio.Event, timeout_s: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             await event.wait()
-
-
-def quota_statuses(connection: Connection, config: PoolConfig, key: str | None = None) -> list[QuotaStatus]:
-    """What is used, held and left of each quota, over all replicas."""
-    quotas = {name: each for name, each in config.quotas_by_key.items() if each and key in (None, name)}
-    now, statuses = time.time(), []
-    found = quota_shares.standings(connection, quotas, now)
-    for name, quota in ((name, quota) for name, each in quotas.items() for quota in each):
-        window = Window(name, quota.unit, quota.per, end_of(quota.per, now))
-        used, held, _ = found.get(window, Standing())
-        statuses.append(
-            QuotaStatus(
-                key=name,
-                unit=quota.unit,
-                per=quota.per,
-                limit=quota.amount,
-                used=used,
-                held=held,
-                left=max(0.0, quota.amount - used),
-                resets_at=datetime.fromtimestamp(window.ends_at, UTC),
-            )
-        )
-    return statuses

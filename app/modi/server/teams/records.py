@@ -9,6 +9,7 @@ from starlette.types import Scope
 
 from modi.config.keys import CAPTURE
 from modi.engine.report import saving_of
+from modi.pool import Pool
 from modi.record_ids import time_of
 from modi.reply import Bill, Reply, Spend
 from modi.server.context import SCOPE_KEY, RequestRecord
@@ -20,10 +21,11 @@ NO_MODEL = "(none)"
 _CANDIDATE_FIELDS = {
     *("model", "stage", "purpose", "status", "predicted_quality", "score", "mean_logprob", "self_check"),
     *("prompt_tokens", "completion_tokens", "max_tokens", "cost", "used", "estimated", "seconds"),
+    *("cached_tokens", "cache_write_tokens", "reasoning_tokens"),
 }
 _BILL_FIELDS: dict[str, Any] = {
     **dict.fromkeys(("policy", "budget", "cost", "used", "seconds"), True),
-    **dict.fromkeys(("baseline", "fuser", "predictor", "finish_reason"), True),
+    **dict.fromkeys(("baseline", "fuser", "predictor", "finish_reason", "cached"), True),
     "candidates": {"__all__": _CANDIDATE_FIELDS},
 }
 
@@ -65,7 +67,7 @@ def entry_of(
         "saved_flops": saved.flops,
         "saved_usd": saved.usd,
         "score": None,
-        "bill": _without_text(bill),
+        "bill": _without_text(bill, request.pool),
     }
     day = time.strftime("%Y-%m-%d", time.gmtime(started))
     line = Line(day, sampled_key or key, user, workload, model or NO_MODEL)
@@ -81,9 +83,17 @@ def entry_of(
     return Entry(row, [line, *_spending(bill, (day, key, user, workload))])
 
 
-def _without_text(bill: Bill) -> str:
-    codes = [notice.code for notice in bill.notices]
-    return orjson.dumps(bill.model_dump(include=_BILL_FIELDS) | {"notices": codes}).decode()
+def _without_text(bill: Bill, pool: Pool) -> str:
+    stored = bill.model_dump(include=_BILL_FIELDS)
+    stored["notices"] = [notice.code for notice in bill.notices]
+    unit = "usd" if bill.used.usd else "flops"
+    for call, fields in zip(bill.candidates, stored["candidates"], strict=True):
+        # Kept with the bill, since prices change.
+        if used := getattr(call.used, unit):
+            cost = pool.members[call.model].cost
+            reading = cost.of(call.prompt_tokens, 0, call.cached_tokens, call.cache_write_tokens)
+            fields["prompt_share"] = round(min(1.0, getattr(reading, unit) / used), 3)
+    return orjson.dumps(stored).decode()
 
 
 def _spending(bill: Bill, group: tuple[str, str, str, str]) -> list[Line]:

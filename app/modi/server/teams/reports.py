@@ -1,30 +1,41 @@
-"""The reports behind the usage routes. Each first writes what waits, so a client sees its own requests."""
+"""The database reads behind the usage routes."""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from datetime import date
 from functools import partial
 from typing import TypeVar
 
-from modi.config import PoolConfig
+from sqlalchemy import Connection
+
 from modi.errors import DatabaseUnavailableError
+from modi.pool import Pool
 from modi.record_ids import time_of
 from modi.server.store import records
 from modi.server.store.database import Database
-from modi.server.store.views import Quality, QuotaStatus, RequestPage, StoredRequest, Usage, UsageQuery
+from modi.server.store.views import (
+    KeyStatus,
+    Quality,
+    QuotaStatus,
+    RequestPage,
+    RequestQuery,
+    StoredRequest,
+    Usage,
+    UsageQuery,
+)
+from modi.server.teams.keys import key_statuses, quota_statuses
 from modi.server.teams.quality import live_quality
-from modi.server.teams.quotas import quota_statuses
 from modi.server.teams.recorder import INTERVAL_S
 
 Found = TypeVar("Found")
 
 MAX_READ_S = 10
-MAX_USAGE_S = 50
-# A record may still lie with another replica, so one that began this recently is looked for several times.
+MAX_REPORT_S = 50
 RECENT_S = 3600
-NUM_LOOKS = 4
+NUM_TRIES = 4
 
 
 class Reports:
@@ -32,52 +43,60 @@ class Reports:
 
     def __init__(self, database: Database, flush: Callable[[], Awaitable[None]]) -> None:
         self._database, self._run, self._flush = database, database.run, flush
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def usage(self, query: UsageQuery, caller: str) -> Usage:
-        """A caller's reports run one at a time, even if it hangs up on them, so that others' never wait."""
-        async with self._fresh(MAX_READ_S + MAX_USAGE_S):
-            await self._turns[caller].acquire()
-            report = asyncio.create_task(
-                self._database.run_report(partial(records.usage_report, asked=query), MAX_USAGE_S)
-            )
-            report.add_done_callback(lambda _: self._turns[caller].release())
-            return await asyncio.shield(report)
+        return await self._long_read(partial(records.usage_report, asked=query), caller)
 
-    async def quotas(self, config: PoolConfig, key: str | None) -> list[QuotaStatus]:
+    async def page(self, query: RequestQuery, caller: str) -> RequestPage:
+        return await self._long_read(partial(records.page, asked=query), caller)
+
+    async def quotas(self, pool: Pool, key: str | None) -> list[QuotaStatus]:
         async with self._fresh():
-            return await self._run(quota_statuses, config, key)
+            return await self._run(quota_statuses, pool, key)
+
+    async def keys(self, pool: Pool, key: str | None, since: date, until: date) -> list[KeyStatus]:
+        async with self._fresh():
+            return await self._run(key_statuses, pool, key, since, until)
 
     async def quality(self, key: str | None) -> Quality:
         async with self._fresh():
             return await self._run(live_quality, key)
 
-    async def page(self, key: str | None, user: str | None, before: str | None, size: int) -> RequestPage:
-        async with self._fresh():
-            return await self._run(records.page, key, user, before, size)
-
     async def find(self, record_id: str, key: str | None) -> StoredRequest | None:
-        return await self._patiently(record_id, partial(self._run, records.find, record_id, key))
+        return await self._with_retries(record_id, partial(self._run, records.find, record_id, key))
 
     async def find_by_request_id(self, request_id: str, key: str | None) -> StoredRequest | None:
         async with self._fresh():
             return await self._run(records.find_by_request_id, request_id, key, time.time() - RECENT_S)
 
     async def set_score(self, record_id: str, key: str | None, score: float) -> bool:
-        return await self._patiently(record_id, partial(self._run, records.set_score, record_id, key, score))
+        return await self._with_retries(
+            record_id, partial(self._run, records.set_score, record_id, key, score)
+        )
 
-    async def _patiently(self, record_id: str, look: Callable[[], Awaitable[Found]]) -> Found:
+    async def _long_read(self, job: Callable[[Connection], Found], caller: str) -> Found:
+        """One at a time for each caller, even if it hangs up, so that no key can take every thread."""
+        async with self._fresh(MAX_READ_S + MAX_REPORT_S):
+            await self._locks[caller].acquire()
+            report = asyncio.create_task(self._database.run_report(job, MAX_REPORT_S))
+            report.add_done_callback(lambda _: self._locks[caller].release())
+            return await asyncio.shield(report)
+
+    async def _with_retries(self, record_id: str, look: Callable[[], Awaitable[Found]]) -> Found:
+        """Another replica may not have written a recent record yet."""
         is_recent = abs(time.time() - time_of(record_id)) < RECENT_S
-        looks_left = NUM_LOOKS if is_recent else 1
+        tries_left = NUM_TRIES if is_recent else 1
         while True:
             async with self._fresh():
-                found, looks_left = await look(), looks_left - 1
-            if found or not looks_left:
+                found, tries_left = await look(), tries_left - 1
+            if found or not tries_left:
                 return found
             await asyncio.sleep(INTERVAL_S)
 
     @asynccontextmanager
     async def _fresh(self, max_s: float = MAX_READ_S) -> AsyncIterator[None]:
+        """Writes this replica's waiting records first, so that a client sees its own requests."""
         try:
             async with asyncio.timeout(max_s):
                 async with asyncio.timeout(MAX_READ_S):

@@ -22,14 +22,16 @@ from modi.pool import Pool
 from modi.reply import Reply
 from modi.runtime.background import repeat, running
 from modi.server.context import SCOPE_KEY, RequestRecord
+from modi.server.gateway import is_lookup
 from modi.server.store import retention
 from modi.server.store.database import Database
 from modi.server.store.views import Quality, QuotaStatus
 from modi.server.teams import recorder
 from modi.server.teams.capture import Capturer
+from modi.server.teams.keys import RefusalCounter, quota_statuses
 from modi.server.teams.learned_router import POLL_S, LearnedRouter
 from modi.server.teams.quality import live_quality
-from modi.server.teams.quotas import QuotaAccounting, QuotaKeeper, quota_statuses
+from modi.server.teams.quotas import QuotaAccounting, QuotaKeeper
 from modi.server.teams.recorder import Recorder, Spool
 from modi.server.teams.records import entry_of
 from modi.server.teams.reports import Reports
@@ -53,6 +55,7 @@ class Teams(Collector):
         storage = live.config.storage
         self._keeper = QuotaKeeper(database, storage.hold_expiry_s)
         self._recorder = Recorder(database, _spool_of(live.config, database), storage.max_buffered_records)
+        self._refusals = RefusalCounter(database)
         live.ensemble.accounting = QuotaAccounting(self._keeper)
         self.reports = Reports(database, self._flush)
         self._capturer = Capturer(live.ensemble, database, self._on_capture_bill)
@@ -69,6 +72,8 @@ class Teams(Collector):
         record: RequestRecord = scope[SCOPE_KEY]
         if record.bill:
             self._recorder.add(entry_of(record, route, status, seconds))
+        elif record.error_code and not is_lookup(scope) and route != "other":
+            self._refusals.add(record)
         if record.state and isinstance(record.bill, Reply):
             self._capturer.consider(record.state, record.bill)
 
@@ -83,6 +88,7 @@ class Teams(Collector):
                 repeat(self._keeper.run, 0),
                 repeat(self._recorder.flush, recorder.INTERVAL_S),
                 repeat(self._recorder.spool_overdue, recorder.INTERVAL_S),
+                repeat(self._refusals.flush, recorder.INTERVAL_S),
                 repeat(self._read_gauges, GAUGES_INTERVAL_S),
                 repeat(self._delete_expired, RETENTION_INTERVAL_S),
                 repeat(self._router.follow, POLL_S),
@@ -123,7 +129,7 @@ class Teams(Collector):
         self._recorder.add(entry_of(record, CAPTURE, status, seconds))
 
     async def _read_gauges(self) -> None:
-        self._quotas = await self._database.run(quota_statuses, self._live.config)
+        self._quotas = await self._database.run(quota_statuses, self._live.ensemble.pool)
         before, quality = self._quality, await self._database.run(live_quality)
         self._quality = quality
         if quality.below_target and not (before and before.below_target):
@@ -137,7 +143,7 @@ class Teams(Collector):
             await asyncio.sleep(0.05)  # for other writers
 
     async def _flush(self) -> None:
-        await asyncio.gather(self._keeper.flush(), self._recorder.flush())
+        await asyncio.gather(self._keeper.flush(), self._recorder.flush(), self._refusals.flush())
 
     async def _flush_or_spool(self) -> None:
         with contextlib.suppress(TimeoutError):

@@ -38,6 +38,7 @@ ROUTES = (
     "/usage",
     "/quality",
     "/quotas",
+    "/keys",
     "/requests",
     "/feedback",
 )

@@ -1,4 +1,4 @@
-"""Workloads, their samples and routers, and totals of sampling and of the response cache.
+"""Workloads with their samples and routers, refusals, and totals of sampling and of the response cache.
 
 It only adds, and each new column has a default, so replicas of the earlier release run on during an upgrade.
 """
@@ -18,16 +18,22 @@ def upgrade() -> None:
     op.add_column("requests", Column("workload", Text))
     op.add_column("requests", Column("cached", Boolean, nullable=False, server_default=false()))
     op.create_table(
-        "usage_by_workload",
-        *(Column(name, Text, primary_key=True) for name in ("day", "key", "workload")),
+        "usage_by_workload_and_model",
+        *(Column(name, Text, primary_key=True) for name in ("day", "key", "workload", "model")),
         *(Column(name, BigInteger, nullable=False) for name in _COUNTS),
         *(Column(name, Double, nullable=False) for name in _AMOUNTS),
         sqlite_with_rowid=False,
     )
-    for by in ("model", "user", "user_and_model", "workload"):
+    for by in ("model", "user", "user_and_model", "workload_and_model"):
         for name in _NEW_AMOUNTS:
             op.add_column(f"usage_by_{by}", Column(name, Double, nullable=False, server_default="0"))
         op.add_column(f"usage_by_{by}", Column("cache_hits", BigInteger, nullable=False, server_default="0"))
+    op.create_table(
+        "refusals",
+        *(Column(name, Text, primary_key=True) for name in ("key", "code", "quota", "day")),
+        Column("count", BigInteger, nullable=False),
+        *(Column(name, Double, nullable=False) for name in ("latest", "needed")),
+    )
 
     op.add_column("captures", Column("workload", Text, nullable=False, server_default=""))
     for name in ("is_better", "was_routed", "is_labelled"):
