@@ -16,7 +16,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from modi.core.chat_format import check_num_images, read_chat
+from modi.core.chat_format import check_limits, read_chat
 from modi.core.conversation import Conversation
 
 PolicyName = Literal["auto", "knapsack", "single", "all", "random", "frugalgpt", "hybrid-llm"]
@@ -210,7 +210,7 @@ class GenerateRequest(Options):
             raise ValueError("give exactly one of prompt and messages")
         if self.conversation.is_blank:
             raise ValueError("prompt is blank" if self.messages is None else "messages hold no text")
-        check_num_images(self.conversation, "messages")
+        check_limits(self.conversation, "prompt" if self.messages is None else "messages")
         return self
 
     @cached_property

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -65,13 +66,24 @@ class Agents:
             (folder / name).mkdir(parents=True)
         # Whatever an agent would still fetch from elsewhere goes to a closed port on this machine.
         proxy = f"http://127.0.0.1:{closed_port}"
-        provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}, "models": {"modi": {}}}
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{url}/v1"},
+            "models": {"modi": {}},
+        }
         self.env = {
-            **{name: proxy for each in ("http", "https", "all") for name in (f"{each}_proxy", f"{each.upper()}_PROXY")},
+            **{
+                name: proxy
+                for each in ("http", "https", "all")
+                for name in (f"{each}_proxy", f"{each.upper()}_PROXY")
+            },
             **dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1"),
             **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "unused"),
             **dict.fromkeys(("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER"), "1"),
-            **{f"OPENCODE_DISABLE_{each}": "1" for each in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")},
+            **{
+                f"OPENCODE_DISABLE_{each}": "1"
+                for each in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+            },
             "OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"modi": provider}, "model": "modi/modi"}),
             "OPENAI_BASE_URL": f"{url}/v1",
             "ANTHROPIC_BASE_URL": url,
@@ -105,7 +117,14 @@ class Agents:
 
     def _run(self, *command):
         ended = subprocess.run(
-            command, cwd=self.folder, env=self.env, input="", capture_output=True, text=True, timeout=300, check=False
+            command,
+            cwd=self.folder,
+            env=self.env,
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=300,
+            check=False,
         )
         print(output := ended.stdout + ended.stderr)
         return output
@@ -136,23 +155,35 @@ def test_it_finishes_a_task_and_each_prompt_begins_with_the_last(agents, worker,
         if "tools" in call.body
     ]
     assert len(prompts) == len(STEPS) + 1
-    assert "first\nsecond" in str.join("", (text for _, text in prompts[-1]))
-    assert all(later[: len(earlier)] == earlier for earlier, later in zip(prompts, prompts[1:]))
+    assert "first\nsecond" in "".join(text for _, text in prompts[-1])
+    assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(prompts))
 
 
 @pytest.mark.parametrize("name", ["codex", "claude", "opencode"])
 def test_it_recovers_from_a_full_context(agents, worker, name):
     worker.script = Model(fills_at=2)
     output = getattr(agents, name)(TASK)
+    if name == "codex":  # it ends the turn, and compacts when told to go on
+        assert "ran out of room" in output
+        output = agents.codex("resume", "--last", "Go on.")
     assert DONE in output
     assert SUMMARY in json.dumps(worker.calls[-1].body["messages"])
 
 
 @pytest.mark.parametrize("name", EVERY_AGENT)
-def test_it_shows_an_error_that_cost_money_and_does_not_ask_again(agents, worker, name):
-    worker.script = lambda call: Say("", thinking="Hm.", finish_reason="length") if "tools" in call.body else "A title"
-    assert "ask for less thinking" in getattr(agents, name)(TASK)
+@pytest.mark.parametrize("ending", ["length", "stop"])
+def test_it_shows_an_error_that_cost_money_and_does_not_ask_again(agents, worker, name, ending):
+    worker.script = lambda call: (
+        Say("", thinking="Hm.", finish_reason=ending) if "tools" in call.body else "A title"
+    )
+    assert "No model gave an answer" in getattr(agents, name)(TASK)
     assert len({call.headers["x-request-id"] for call in worker.calls if "tools" in call.body}) == 1
+
+
+def test_codex_compacts_ahead_of_time_by_the_usage(agents, worker):
+    worker.script = Model(("seq 3000", *STEPS), fills_at=2)
+    assert DONE in agents.codex("-c", "model_context_window=9000", TASK)
+    assert worker.script.has_summarized
 
 
 def test_claude_code_reads_an_image(agents, worker):

@@ -176,7 +176,7 @@ def test_a_named_model_that_only_thought_says_so(client, worker):
     assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] == 20
 
 
-@pytest.mark.parametrize("route", ["embeddings", "images/generations", "completions"])
+@pytest.mark.parametrize("route", ["images/generations", "completions"])
 def test_a_route_that_is_left_out_says_so(client, route):
     reply = client.post(f"/v1/{route}", json={})
     assert reply.status_code == 404

@@ -49,7 +49,7 @@ def test_a_bad_request_names_its_field(unpriced, body, named):
 
 
 def test_a_body_past_the_limit_gets_a_413_whether_or_not_it_declares_its_size(unpriced):
-    body = json.dumps({"prompt": "x" * 2**20}).encode()
+    body = json.dumps({"prompt": "x" * 2**25}).encode()
     for content in (body, iter([body])):
         response = unpriced.post("/generate", content=content, headers=JSON)
         assert (response.status_code, response.json()["error"]["code"]) == (413, "body_too_large")

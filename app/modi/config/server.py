@@ -11,7 +11,7 @@ from modi.request import Integer, Number, Strict
 
 
 class ServerConfig(Strict):
-    max_body_bytes: Count = 1024 * 1024
+    max_body_bytes: Count = 32 * 1024 * 1024
     """The largest request body, except on `/eval` routes."""
     max_eval_body_bytes: Count = 32 * 1024 * 1024
     """The largest request body on `/eval` routes."""

@@ -22,13 +22,14 @@ from modi.core.conversation import (
     ToolResult,
     Turn,
 )
-from modi.errors import InputError
+from modi.errors import InputError, PromptTooLongError
 
 Message = dict[str, Any]
 
 # The fields of a chat, beside `messages`, that belong to its conversation.
 FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "response_format")
 THINKING_KEYS = ("reasoning", "reasoning_content")
+MAX_TEXT_BYTES = 10_000_000
 MAX_IMAGES = 600
 MAX_IMAGE_BYTES = 20_000_000
 MAX_IMAGE_URL_CHARS = 8192
@@ -127,9 +128,12 @@ def read_image(url: str, detail: str | None = None, extra: Extra | None = None) 
     return Image(url, detail and string(detail), extra or {})
 
 
-def check_num_images(conversation: Conversation, where: str) -> None:
-    if (count := sum(1 for turn in conversation.turns for _ in turn.parts_of(Image))) > MAX_IMAGES:
-        raise InputError(f"{where}: a request may have {MAX_IMAGES} images, not {count}", param=where)
+def check_limits(conversation: Conversation, where: str) -> None:
+    sizes = [len(image.url) for turn in conversation.turns for image in turn.parts_of(Image)]
+    if len(sizes) > MAX_IMAGES:
+        raise InputError(f"{where}: a request may have {MAX_IMAGES} images, not {len(sizes)}", param=where)
+    if conversation.size - sum(sizes) > MAX_TEXT_BYTES:
+        raise PromptTooLongError(f"{where}: a request may have {MAX_TEXT_BYTES} bytes of text", param=where)
 
 
 def _read_turn(message: Mapping[str, Any]) -> Turn:

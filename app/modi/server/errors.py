@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
@@ -27,10 +28,11 @@ from modi.server.context import record_of
 
 RETRY_AFTER_S = 1
 MAX_RETRY_WAIT_S = 60
-_LEFT_OUT = ("embeddings", "images", "audio", "completions", "moderations", "files", "batches")
+_LEFT_OUT = ("images", "audio", "completions", "moderations", "files", "batches")
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = _TYPES | {404: "not_found_error", 503: "overloaded_error", 504: "timeout_error"}
 _BAD_REQUESTS = (InputError, PromptTooLongError, WorkerRefusedError, OutOfTokensError)
+_AGENTS = re.compile(r"claude-cli|opencode|codex|ai-sdk")  # as their User-Agent headers have them
 _OVERFLOW_CODE = "context_length_exceeded"
 
 
@@ -72,6 +74,13 @@ def is_overflow(error: ModiError) -> bool:
     return isinstance(error, PromptTooLongError) or error.details.get("code") == _OVERFLOW_CODE
 
 
+def is_final(request: Request, error: ModiError) -> bool:
+    """Whether sending the request again could not mend it: it was at fault, or no worker failed."""
+    bill = record_of(request).bill
+    were_all_blank = bill and {each.status for each in bill.candidates} == {"empty"}
+    return error.status == InputError.status or bool(isinstance(error, NoAnswerError) and were_all_blank)
+
+
 def error_body(request: Request, error: ModiError) -> dict[str, Any]:
     """In the shape that the request's client parses, with modi's `code` and details.
 
@@ -105,8 +114,16 @@ def error_response(request: Request, error: ModiError) -> Response:
         headers["www-authenticate"] = "Bearer"
     if type(error) in _BAD_REQUESTS and request.scope["path"].startswith("/v1/"):
         status = 400  # what OpenAI's clients expect of a bad request
+    body, agent = error_body(request, error), _AGENTS.search(request.headers.get("user-agent", ""))
+    if agent and is_final(request, error):
+        # Each would send the request again, and pay again: Claude Code after a 400 or 422, the others after
+        # a 422 or 502, and opencode also after any body with such digits as 500, which a bill is full of.
+        has_paid = record.bill and record.bill.budget.used and not is_overflow(error)
+        status = 402 if agent[0] == "claude-cli" and has_paid else 400
+        body["error"] = {key: body["error"].get(key) for key in ("code", "message", "param")}
+        body["error"]["type"] = "invalid_request_error"
     # The standard encoder escapes whatever a message quotes, lone surrogates too.
-    return Response(json.dumps(error_body(request, error)), status, headers, "application/json")
+    return Response(json.dumps(body), status, headers, "application/json")
 
 
 async def handle_error(request: Request, error: Exception) -> Response:
@@ -140,7 +157,7 @@ def _no_route(request: Request) -> str:
         case ["v1", part, *_] if part in _LEFT_OUT:
             return (
                 f"modi does not serve /v1/{part}; call a provider for that. "
-                "It answers text on /v1/chat/completions, /v1/responses and /v1/messages."
+                "It serves /v1/chat/completions, /v1/responses, /v1/messages and /v1/embeddings."
             )
         case ["v1", "responses" | "conversations", _, *_] | ["v1", "conversations"]:
             return "modi stores no responses or conversations; send the whole conversation in `input`."

@@ -9,8 +9,10 @@ import logging
 import re
 import time
 import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from fastapi.sse import format_sse_event
@@ -22,6 +24,10 @@ from modi.server.context import BODY_SIZE_KEY, SCOPE_KEY, RequestRecord
 from modi.server.errors import HttpError, error_response, internal_error
 
 BODY_TIMEOUT_S = 30
+# Bodies over this size, of requests in progress, come to at most so many of the largest that is allowed.
+LARGE_BODY_BYTES = 1024 * 1024
+MAX_LARGEST_BODIES = 16
+MAX_LARGEST_BODIES_A_KEY = 12
 MAX_FAREWELL_S = 1
 CLIENT_HUNG_UP = 499
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
@@ -46,6 +52,7 @@ class Gate(Protocol):
 class RequestMiddleware:
     app: ASGIApp
     gate: Gate
+    _large_bytes: Counter[str] = field(default_factory=Counter)  # by key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -67,8 +74,8 @@ class RequestMiddleware:
         try:
             if is_open := self.gate.is_open(scope):
                 return await self.app(scope, receive, send_with_ids)
-            with self.gate.admit(scope) as max_body_bytes:
-                body = await _read_body(scope, receive, max_body_bytes)
+            with self.gate.admit(scope) as max_bytes, self._room(record.key_name, max_bytes) as hold:
+                body = await _read_body(scope, receive, max_bytes, hold)
                 await self._run_until_hang_up(scope, body, receive, send_with_ids)
         except ClientDisconnect:
             record.hung_up = True
@@ -87,6 +94,26 @@ class RequestMiddleware:
             if not is_open:
                 status = CLIENT_HUNG_UP if record.hung_up or record.status is None else record.status
                 self.gate.report(scope, status, time.perf_counter() - started)
+
+    @contextlib.contextmanager
+    def _room(self, key_name: str, max_bytes: int) -> Iterator[Callable[[int], None]]:
+        """Gives a function that holds room for the request's body at that size, until the request ends."""
+        held, own = self._large_bytes, 0
+
+        def hold(size: int) -> None:
+            nonlocal own
+            held[key_name] += size - own
+            own = size
+            if (
+                held.total() > MAX_LARGEST_BODIES * max_bytes
+                or held[key_name] > MAX_LARGEST_BODIES_A_KEY * max_bytes
+            ):
+                raise OverloadedError("Too many large requests are in progress; retry.")
+
+        try:
+            yield hold
+        finally:
+            held[key_name] -= own
 
     async def _run_until_hang_up(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         """Run the route, and cancel its work the moment that the client goes away."""
@@ -130,7 +157,7 @@ def check_load(num_in_flight: int, max_requests: int) -> None:
         raise OverloadedError(f"The service is at its limit of {max_requests} requests; retry.")
 
 
-async def _read_body(scope: Scope, receive: Receive, max_bytes: int) -> bytes:
+async def _read_body(scope: Scope, receive: Receive, max_bytes: int, hold: Callable[[int], None]) -> bytes:
     parts: list[bytes] = []
     declared, size, more = int(header(scope, b"content-length") or 0), 0, True
     try:
@@ -141,6 +168,8 @@ async def _read_body(scope: Scope, receive: Receive, max_bytes: int) -> bytes:
                     raise ClientDisconnect
                 parts.append(message.get("body", b""))
                 size, more = size + len(parts[-1]), message.get("more_body", False)
+                if size > LARGE_BODY_BYTES:
+                    hold(size)
     except TimeoutError:
         raise HttpError(408, "request_timeout", f"body: send it within {BODY_TIMEOUT_S} seconds.") from None
     if max(size, declared) > max_bytes:

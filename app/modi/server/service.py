@@ -39,6 +39,7 @@ from modi.server.routes import (
 from modi.server.teams.records import UnsentBills
 from modi.server.telemetry.metrics import Metrics
 
+MAX_VALUES = 1_000_000
 _FRONT_DOORS = (generation.router, chat.router, responses.router, messages.router)
 _OTHER_ROUTES = (models.router, evaluation.router, status.router, usage.router, console.router)
 
@@ -128,6 +129,9 @@ class _FrontDoor:
     def _parse(self, raw: bytes) -> BaseModel:
         if not raw:
             raise InputError("body: missing; send a JSON object", param=None)
+        # Parsed, a body of small values takes many times its size.
+        if len(raw) > MAX_VALUES and sum(map(raw.count, b",[{")) > MAX_VALUES:
+            raise HttpError(413, "body_too_large", f"body: it has over {MAX_VALUES} commas and brackets.")
         try:
             body: BaseModel = self._body_type.model_validate(json.loads(raw))
         except ValidationError as error:

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from modi.config import ENSEMBLE_NAME
 from modi.core import opaque
-from modi.core.chat_format import check_num_images
+from modi.core.chat_format import check_limits
 from modi.core.conversation import (
     Conversation,
     Extra,
@@ -210,7 +210,7 @@ def _parse(body: ClientRequest, request: Request) -> ParsedRequest:
     where = "messages" if "messages" in body.model_fields_set else "input"
     if conversation.is_blank:
         raise refusal(where, "it holds no text")
-    check_num_images(conversation, where)
+    check_limits(conversation, where)
     offered = {tool.name for tool in conversation.tools}
     if choice.mode == "required" and not (offered and offered.issuperset(choice.names)):
         raise refusal("tool_choice", "it needs a function of `tools`; modi runs no provider's own tools")

@@ -27,12 +27,12 @@ from modi.core.conversation import (
     ToolCall,
     ToolChoice,
 )
-from modi.errors import InputError, ModiError, OutOfTokensError
+from modi.errors import ModiError, OutOfTokensError
 from modi.providers.transcript import PackedLogprobs, Token
 from modi.reply import Reply
 from modi.request import Sendable
 from modi.server.context import record_of
-from modi.server.errors import error_body, is_overflow
+from modi.server.errors import error_body, is_final, is_overflow
 from modi.server.routes.client_api import (
     AnswerWriter,
     ClientRequest,
@@ -364,14 +364,14 @@ class ResponseWriter(AnswerWriter):
         return is_overflow(error) or isinstance(error, OutOfTokensError)
 
     def send_error(self, error: ModiError) -> None:
-        body, is_final = error_body(self.request, error), error.status == InputError.status
-        if is_final:
+        body, is_over = error_body(self.request, error), is_final(self.request, error)
+        if is_over:
             self._close("incomplete")
         # The API documents the fields at the top, and OpenAI's client raises only on a nested `error`.
         flat = {key: body["error"][key] for key in ("code", "message", "param")}
         event = {"type": "error", "sequence_number": next(self._numbers), **flat, **body}
         self.send(json.dumps(event), "error")
-        if is_final:
+        if is_over:
             # Codex sends the request again after any code but these two.
             code = flat["code"] if is_overflow(error) else "invalid_prompt"
             failure = {"status": "failed", "error": {"code": code, "message": flat["message"]}}
