@@ -1,6 +1,8 @@
 """Imports point one way."""
 
 import ast
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "app" / "modi"
@@ -34,11 +36,16 @@ def part_of(names):
     return "training" if list(names[:2]) == ["routing", "training"] else names[0].removesuffix(".py")
 
 
+@cache
+def tree(path):
+    return ast.parse(path.read_text(encoding="utf-8"))
+
+
 def imports_by_part():
     found = set()
     for path in SOURCE.rglob("*.py"):
         part = part_of(path.relative_to(SOURCE).parts)
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        for node in ast.walk(tree(path)):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("modi."):
                 found.add((part, part_of(node.module.split(".")[1:])))
     return {(part, used) for part, used in found if part != used}
@@ -52,3 +59,21 @@ def test_budgets_are_pure_and_prompt_evaluation_knows_nothing_of_the_pool():
     imports = imports_by_part()
     assert {used for part, used in imports if part == "budget"} <= {"core"}
     assert {used for part, used in imports if part == "prompteval"} <= {"errors", "tables"}
+
+
+def test_no_files_import_each_other_in_a_cycle():
+    trees = {
+        ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): tree(path)
+        for path in SOURCE.rglob("*.py")
+    }
+    graph = {
+        module: {
+            name if (name := f"{node.module}.{alias.name}") in trees else node.module
+            for node in ast.walk(found)
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
+        & trees.keys()
+        for module, found in trees.items()
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(trees)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from modi.pool_parts import SharedParts, stamp
 from modi.providers.base import Provider
 from modi.providers.remote import RemoteProvider
 from modi.providers.transport import open_session
+from modi.routing.folder import read_manifest
 from modi.routing.options import Prediction, prior_forecast, prior_quality
 from modi.routing.router import Router, load_router
 from modi.routing.targets import SpendTrackers
@@ -60,7 +61,7 @@ class PoolModel:
 
     @property
     def prior_quality(self) -> float:
-        return prior_quality(size_of(self.cost)) if self.config.quality is None else self.config.quality
+        return _prior_quality(self.config, self.cost)
 
     @property
     def gives_logprobs(self) -> bool:
@@ -83,9 +84,7 @@ class Pool:
         self.priors = Prediction(
             {m.name: prior_forecast(m.prior_quality, config.nominal_answer_tokens) for m in members}
         )
-        self.baseline = self.members[
-            config.baseline_model or max(members, key=lambda m: size_of(m.cost)).name
-        ]
+        self.baseline = self.members[baseline_name(config, lambda model: self.members[model.name].cost)]
         self.predictor: Router | None = None
         # Set by autopilot: the router for a key's name and a workload, or None while the baseline answers.
         self.workload_routers: Callable[[str | None, str], Router | None] | None = None
@@ -93,13 +92,6 @@ class Pool:
         self.ranker: Ranker | None = None
         self.num_requests = 0
         self.spend_trackers = SpendTrackers()
-
-    def use_router(self, router: Router) -> None:
-        """Unless the pool file names one, the baseline becomes the model that did best in training."""
-        self.predictor = router
-        best = next((each.models[0] for each in router.tables.values()), None)
-        if best in self.members and not self.config.baseline_model:
-            self.baseline = self.members[best]
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -170,6 +162,24 @@ def cost_model(config: ModelConfig) -> CostModel:
     )
 
 
+def baseline_name(config: PoolConfig, cost_of: Callable[[ModelConfig], CostModel] = cost_model) -> str:
+    """The model that savings, targets and labels refer to.
+
+    It is `baseline_model`, else the best one in the router's training, else the one with the highest prior.
+    """
+    if config.baseline_model:
+        return config.baseline_model
+    if config.router:
+        with suppress(ConfigError):  # loading the router reports it, and training may be about to replace it
+            if (best := read_manifest(config.router).best_model) in {model.name for model in config.models}:
+                return str(best)
+    return max(config.models, key=lambda model: _prior_quality(model, cost_of(model))).name
+
+
+def _prior_quality(model: ModelConfig, cost: CostModel) -> float:
+    return prior_quality(size_of(cost)) if model.quality is None else model.quality
+
+
 @asynccontextmanager
 async def open_pool(
     config: PoolConfig,
@@ -218,10 +228,9 @@ async def open_pool(
             priors = pool.priors.forecasts
             settings = stamp(config.router), config.router, priors, config.router_usd_per_million, model_ids
             with config.blame("router"):
-                router = await parts.use(
+                pool.predictor = await parts.use(
                     stack, settings, partial(threads.load, load_router, config.router, config, priors)
                 )
-            pool.use_router(router)
 
         # Probes run side by side; models load in turn, the ones that nobody waits for last.
         await asyncio.gather(*(start(index) for index, member in enumerate(members) if member.config.url))

@@ -2,9 +2,11 @@
 
 import pytest
 
+from modi.config import PoolConfig
+from modi.pool import baseline_name
 from tests.support.bills import codes, generate
 from tests.support.quiz import QUESTION
-from tests.support.service import events_of
+from tests.support.service import events_of, pool_of
 from tests.support.worker import Say
 
 LONG = "word " * 1750  # 2,200 tokens, which cost $0.00275 on the baseline
@@ -76,3 +78,15 @@ def test_a_conversation_returns_to_the_baseline_after_one_failure(serve, worker)
     assert generate(client, prompt=None, messages=OPENING)["model"] == "medium"
     worker.script = Say()
     assert generate(client, prompt=None, messages=NEXT_TURN)["model"] == "large"
+
+
+def test_the_baseline_is_the_model_that_answers_with_no_router(serve):
+    reply = generate(serve({"small": {"quality": 0.99}}), prompt=QUESTION)
+    assert (reply["model"], reply["baseline"]["model"]) == ("small", "small")
+    assert reply["baseline"]["saved"]["flops"] == 0
+
+
+def test_labels_and_savings_refer_to_the_model_that_did_best_in_training(serve, worker, quiz_router):
+    changes, settings = {"small": {"quality": 0.99}}, {"router": quiz_router}
+    assert baseline_name(PoolConfig(**pool_of(worker.url, changes, **settings))) == "large"
+    assert generate(serve(changes, **settings), prompt=QUESTION)["baseline"]["model"] == "large"

@@ -29,10 +29,10 @@ async def open_replayer(
     providers = {model.name: RecordedProvider(model.name) for model in config.models}
     async with open_pool(picking_config, providers=providers) as picking:
         if trained:
-            picking.use_router(Router(trained, config, picking.priors.forecasts))
-        is_chosen = config.baseline_model or (trained and trained.tables)
-        if not is_chosen or picking.baseline.name not in cases.models:
-            picking.baseline = picking.members[cases.best_model]
+            picking.predictor = Router(trained, config, picking.priors.forecasts)
+        # The router may not be the pool file's, and the records may lack the baseline.
+        chosen = config.baseline_model or (trained.manifest.best_model if trained else None)
+        picking.baseline = picking.members[chosen if chosen in cases.models else cases.best_model]
         try:
             if scorer is None:
                 yield Replayer(Ensemble(picking), Ensemble(picking), cases.models, None)

@@ -55,8 +55,8 @@ def score(
 
 def named_scorer(scorer: str | None, judge: str | None, pool: "PoolConfig") -> str | None:
     """The scorer that the flags ask for, if any."""
-    from modi.data.score import baseline_name
     from modi.errors import InputError
+    from modi.pool import baseline_name
 
     if judge and (scorer or "judge").lower() != "judge":
         raise InputError(f"--judge is for scorer judge, not {scorer}")

@@ -14,10 +14,11 @@ from modi.data.client import AskSettings, chosen_models
 from modi.data.collect import Work, merged, work_left
 from modi.data.estimate import verdicts_estimate
 from modi.data.records import Record
-from modi.data.score import baseline_name, choose_scorer, load_scorer, own_scorer, refuse_other_metrics
+from modi.data.score import choose_scorer, load_scorer, own_scorer, refuse_other_metrics
 from modi.data.scorers import agreement_baseline
 from modi.data.store import RecordStore
 from modi.errors import InputError
+from modi.pool import baseline_name
 from modi.routing.training.dataset import MIN_RECORDS
 
 NUM_TRIAL_PROMPTS = 30

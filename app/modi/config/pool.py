@@ -67,7 +67,8 @@ class PoolConfig(Strict):
     presets: dict[Name, Options] = {}
     """Named defaults for request fields."""
     baseline_model: str | None = None
-    """The model that savings are measured against. Default: the largest."""
+    """The model that you would call without modi. Default: the best one in the router's training, else the
+    one with the highest `quality`, else the largest."""
     nominal_answer_tokens: Count = 256
     """The answer length behind `fraction` budgets, and the expected length until a router is trained."""
     min_answer_tokens: Count = 16

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from modi.answers.final import final_answer
 from modi.answers.normalize import normalize
-from modi.config import PoolConfig
 from modi.core.conversation import Conversation
 from modi.data.client import BatchClient, run_all
 from modi.data.records import Record, RecordedAnswer
@@ -28,7 +27,6 @@ from modi.data.scorers import (
 )
 from modi.data.store import RecordStore
 from modi.errors import InputError, ModiError
-from modi.pool import cost_model, size_of
 from modi.providers.base import ProviderError
 from modi.runtime.checkpoints import loading
 
@@ -123,10 +121,6 @@ def _answers_in_sentences(records: Sequence[Record], baseline: str, pattern: re.
 def own_scorer(records: Iterable[Record]) -> str | None:
     """The scorer that the records already have scores by, if its name is enough to load it."""
     return next((r.metric for r in records if is_built_in(r.metric) or agreement_baseline(r.metric)), None)
-
-
-def baseline_name(config: PoolConfig) -> str:
-    return config.baseline_model or max(config.models, key=lambda model: size_of(cost_model(model))).name
 
 
 def unscored(record: Record) -> list[RecordedAnswer]:

@@ -13,12 +13,13 @@ from pydantic import BaseModel
 from modi.config import PoolConfig
 from modi.data.client import AskSettings, open_clients
 from modi.data.records import Record, record_line
-from modi.data.score import ask_judge, baseline_name, load_scorer
+from modi.data.score import ask_judge, load_scorer
 from modi.data.scorers import Scorer
 from modi.learning import labels
 from modi.learning.decision import decide
 from modi.learning.split import MIN_TRIAL_RECORDS, split
 from modi.learning.trial import run_trial
+from modi.pool import baseline_name
 from modi.routing.folder import TrainedRouter, read_router
 from modi.routing.recipe import Recipe
 from modi.routing.training import fit_router

@@ -116,6 +116,11 @@ class Manifest(_Stored):
     tables: dict[Unit, TableEntry] = {}
     checksums: dict[str, str] = {}  # SHA-256, by path in the folder
 
+    @property
+    def best_model(self) -> str | None:
+        """The one that did best in training, if that made a cascade table."""
+        return next((table.models[0] for table in self.tables.values()), None)
+
     @model_validator(mode="after")
     def _models_are_distinct(self) -> Self:
         if len(set(self.models)) < len(self.models):
@@ -137,7 +142,7 @@ def fingerprint(prompt: str) -> int:
 
 
 def read_router(folder: Path) -> TrainedRouter:
-    manifest = _read_manifest(folder)
+    manifest = read_manifest(folder)
     for name, checksum in manifest.checksums.items():
         if not (folder / name).is_file() or _checksum(folder / name) != checksum:
             raise ConfigError(
@@ -167,7 +172,7 @@ def read_router(folder: Path) -> TrainedRouter:
     return router
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     try:
         document = json.loads(path.read_bytes())
