@@ -3,7 +3,7 @@ import pytest
 from modi.ensemble import Ensemble
 from modi.pool import open_pool
 from modi.pool_file import load_config
-from modi.providers.chat_tokenizer import ChatEncoder
+from modi.providers.counting import ChatEncoder
 from modi.request import GenerateRequest
 from tests.support.messages import user_message
 

@@ -1,32 +1,48 @@
-"""Tries a pool file's claims against its workers, for `modi check`."""
+"""Tries what workers can do, and a pool file's claims against that, for `modi check` and `modi init`."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from modi.budget.ledger import Ledger
 from modi.budget.limits import Limit
 from modi.config import ModelConfig
 from modi.core.answer import Answer
-from modi.core.conversation import Conversation
+from modi.core.conversation import Conversation, Image, OutputFormat, Text, Tool, Turn
 from modi.fusion.base import Fuser, FusionError, FusionJob
 from modi.pool import Pool, PoolModel
-from modi.providers import listing, tokens, transport
-from modi.providers.abilities import Verdict, try_abilities
-from modi.providers.base import Call, ProviderError
+from modi.providers import dialects, tokens, transport
+from modi.providers.base import Call, Provider, ProviderError, answer_of
 from modi.providers.dialects import GENERIC
 from modi.providers.remote import RemoteProvider
 from modi.providers.replica import Replica
-from modi.providers.transcript import Transcript
+from modi.providers.transcript import PackedLogprobs, Transcript
 
 TIMEOUT_S = 60
 CAP = 16
 MAX_NAMES = 20
 _QUESTION = Conversation.of_prompt("Count from one to fifty in words, separated by commas.")
-
+# Enough for a server that must load the model first.
+TRIAL_TIMEOUT_S = 180
+# The second is for a model that spends the first on thinking.
+TRIAL_CAPS = (64, 2048)
+_CITY = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "enum": ["Paris", "Rome"]}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+_TOOL = Tool("get_weather", _CITY, "The weather in a city.")
+_INSTRUCTION = "Answer every question in a single word, and never explain that word."
+_RED_SQUARE = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ"
+    "4gk3AAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC"
+)
 
 Level = Literal["ok", "warning", "error"]
+# `ignored`: it took the request and answered without it. `unknown`: the call failed for another reason.
+Verdict = Literal["works", "refused", "ignored", "unknown"]
 
 
 class Finding(NamedTuple):
@@ -36,7 +52,7 @@ class Finding(NamedTuple):
 
 
 async def examine(pool: Pool) -> AsyncIterator[Finding]:
-    """Makes six short calls to each replica, and one to the fuser."""
+    """Makes seven short calls to each replica, and one to the fuser."""
     for member in pool.members.values():
         provider = member.provider
         if isinstance(provider, RemoteProvider):
@@ -61,7 +77,7 @@ async def examine(pool: Pool) -> AsyncIterator[Finding]:
 async def _examine_replica(member: PoolModel, provider: RemoteProvider, replica: Replica) -> list[Finding]:
     config, subject = member.config, f"{member.name} at {replica.url}"
     alone = provider.through(replica, config)
-    findings = await _examine_model(PoolModel(config, member.cost, alone), subject, replica.prober.served)
+    findings = await _examine_model(PoolModel(config, member.cost, alone), subject, replica.served)
     if any(each.level == "error" for each in findings):
         return findings
     verdicts = await try_abilities(
@@ -71,9 +87,9 @@ async def _examine_replica(member: PoolModel, provider: RemoteProvider, replica:
     with contextlib.suppress(*transport.TRANSPORT_ERRORS):
         async with asyncio.timeout(TIMEOUT_S):
             _, body = await replica.endpoint.fetch(f"{replica.url}/models")
-            entry = listing.entry_for(config.model_id, listing.listed_models(body))
-            dialect = await listing.recognize(replica.endpoint, entry)
-        if dialect is not GENERIC and config.provider not in (None, dialect.name):
+            entry = dialects.entry_for(config.model_id, dialects.listed_models(body))
+            dialect = await dialects.recognize(replica.endpoint, entry)
+        if dialect is not GENERIC and config.provider not in (None, "azure", dialect.name):
             found.append(("warning", f"it looks like another server; set `provider: {dialect.name}`"))
     able = ", ".join(ability for ability, verdict in verdicts.items() if verdict == "works")
     unable = ", ".join(ability for ability, verdict in verdicts.items() if verdict in ("refused", "ignored"))
@@ -91,7 +107,7 @@ def _compare(config: ModelConfig, ability: str, verdict: Verdict) -> tuple[Level
     is_claimed, is_given = getattr(config, ability), ability in config.model_fields_set
     if verdict == "unknown":
         return "warning", f"the call that tries `{ability}` failed, so that is not known"
-    if verdict == "works" and not is_given and ability in ("tools", "response_format"):
+    if verdict == "works" and not is_given and ability in ("tools", "response_format", "images"):
         return "warning", f"`{ability}` works, but modi does not send it there; set `{ability}: true`"
     if verdict == "refused" and is_claimed and is_given:
         return "error", f"it refused a call with `{ability}`; switch that on there, or set `{ability}: false`"
@@ -122,13 +138,17 @@ async def _examine_model(member: PoolModel, subject: str, listed: Sequence[str])
             )
     else:
         warnings.append("it reports no usage, so every call is billed at its reservation")
+    if "claude" in config.model_id.lower() and dialect.hosted and not config.takes_cache_marks:
+        warnings.append(
+            "its prompts are cached only with marks; set `usd_per_million.cache_write` to send them"
+        )
     if counted is None and not dialect.hosted:
         warnings.append("it cannot count prompts, so budgets reserve an upper bound; set `tokenizer`")
     if member.context is None:
         warnings.append(
             "it reports no context; set `context`, or a long prompt may be refused or silently cut"
         )
-    if listed and config.model_id not in listed:
+    if listed and not any(dialects.is_listed_as(config.model_id, each) for each in listed):
         warnings.append(f"it answered, but does not list {config.model_id!r}.{served.removesuffix('.')}")
     if not (transcript.thinking_and_text(config.thinks_first)[1].strip() or dialect.hosted):
         warnings.append(
@@ -157,3 +177,81 @@ async def _examine_fuser(fuser: Fuser) -> Finding:
     except (FusionError, TimeoutError) as error:
         return Finding("error", "fuser", str(error) or f"no answer in {TIMEOUT_S} s")
     return Finding("ok", "fuser", "fuses")
+
+
+# Trials: short calls that find out what a worker can do.
+
+
+async def try_abilities(provider: Provider) -> dict[str, Verdict]:
+    """By their keys in the pool file. `provider` must send the role `developer` as it is."""
+    trials = {
+        "tools": _tools,
+        "response_format": _response_format,
+        "logprobs": _logprobs,
+        "images": _images,
+        **({"developer_role": _developer_role} if "chat" in provider.dialect.protocols else {}),
+    }
+    verdicts: dict[str, Verdict] = {}
+    for ability, trial in trials.items():
+        try:
+            async with asyncio.timeout(TRIAL_TIMEOUT_S):
+                verdicts[ability] = "works" if await trial(provider) else "ignored"
+        except ProviderError as error:
+            # llama.cpp refuses an image with a 500.
+            is_refusal = error.is_bad_request or (ability == "images" and error.names("image"))
+            verdicts[ability] = "refused" if is_refusal else "unknown"
+        except TimeoutError:
+            verdicts[ability] = "unknown"
+    return verdicts
+
+
+async def _tools(provider: Provider) -> bool:
+    question = Turn.of_text("user", "Call get_weather to find the weather in Paris.")
+    answer = await _answer(provider, Conversation((question,), (_TOOL,)))
+    return any(call.name == _TOOL.name for call in answer.tool_calls)
+
+
+async def _response_format(provider: Provider) -> bool:
+    # The prompt does not mention the schema, so only a worker that enforces it can pass.
+    question = Turn.of_text("user", "What is the capital of France?")
+    wanted = OutputFormat("json_schema", _CITY, "city", strict=True)
+    return (await _answer(provider, Conversation((question,), output_format=wanted))).whole
+
+
+async def _logprobs(provider: Provider) -> bool:
+    _, transcript = await _ask(
+        provider, Conversation.of_prompt("Say yes."), 16, logprobs=True, top_logprobs=1
+    )
+    return bool(transcript.raw_logprobs)
+
+
+async def _images(provider: Provider) -> bool:
+    question = Turn("user", (Image(_RED_SQUARE), Text("Which colour is this image? Answer in one word.")))
+    return "red" in (await _answer(provider, Conversation((question,)))).text.lower()
+
+
+async def _developer_role(provider: Provider) -> bool:
+    """A template may drop the message silently, which shows in the prompt's length."""
+    lengths = []
+    for instruction in (Turn.of_text("developer", _INSTRUCTION), Turn.of_text("system", _INSTRUCTION)):
+        _, transcript = await _ask(provider, Conversation((instruction, Turn.of_text("user", "Hi"))), 16)
+        lengths.append(transcript.usage.prompt_tokens if transcript.usage else 0)
+    return lengths[0] > 0 and abs(lengths[0] - lengths[1]) <= 2
+
+
+async def _answer(provider: Provider, conversation: Conversation) -> Answer:
+    for cap in TRIAL_CAPS:
+        answer, _ = await _ask(provider, conversation, cap)
+        if answer.finish_reason != "length" or answer.text.strip():
+            break
+    return answer
+
+
+async def _ask(
+    provider: Provider, conversation: Conversation, cap: int, **options: Any
+) -> tuple[Answer, Transcript]:
+    call = Call(conversation, cap, {"temperature": 0, **options}, needs_logprobs=bool(options))
+    transcript = Transcript()
+    transcript.raw_logprobs = PackedLogprobs()
+    await provider.complete(call, transcript)
+    return answer_of(ModelConfig(name="trial"), call, transcript), transcript

@@ -16,6 +16,7 @@ from modi.engine.prompt_cache import BaselineCache, ConversationCaches
 from modi.engine.quote import Quote, quote_request
 from modi.engine.resolve import ResolvedRequest, resolve
 from modi.engine.response_cache import ResponseCache, cache_key
+from modi.engine.signed_thinking import SignedThinking
 from modi.engine.state import RequestState
 from modi.pool import Pool
 from modi.reply import Bill, Reply, Route
@@ -45,6 +46,7 @@ class Ensemble:
     def __init__(self, pool: Pool, accounting: AccountingHooks | None = None) -> None:
         self.pool, self.accounting = pool, accounting or AccountingHooks()
         self._conversations, self._baseline_cache = ConversationCaches(), BaselineCache()
+        self._thinking = SignedThinking()
         self._responses: WeakKeyDictionary[Pool, ResponseCache] = WeakKeyDictionary()
 
     async def generate(
@@ -75,7 +77,7 @@ class Ensemble:
                 return reply
 
     async def _answer(self, request: ResolvedRequest, listener: Listener) -> Reply:
-        state = await self._open(request, listener)
+        state = await self._open(self._thinking.restored(request), listener)
         executor, reply = Executor(state, listener), None
         try:
             await predict(state)
@@ -84,6 +86,7 @@ class Ensemble:
             if (fused := await fuse(state, executor)) is None:
                 raise report.no_answer(state)
             reply = report.reply(state, fused, self._baseline_cache.missed_share(request, state.calls))
+            self._thinking.keep(request, fused.source)
             chosen = None if report.why_not_baseline(state, reply.model) else reply.model
             self._conversations.note(request, state.cache, state.calls, chosen)
             record_spend(state)

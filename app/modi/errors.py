@@ -47,7 +47,9 @@ class BudgetTooSmallError(InputError):
 
 
 class PromptTooLongError(InputError):
-    code = "prompt_too_long"
+    """The prompt fits no model's context. Its details have `prompt_tokens`, and `context` or None."""
+
+    code = "context_length_exceeded"
 
 
 class NoAnswerError(ModiError):

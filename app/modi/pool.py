@@ -70,8 +70,9 @@ class PoolModel:
     def stall_times(self, pool: PoolConfig) -> tuple[float, float]:
         """The seconds of silence that count as a stall: before the first token, and between tokens."""
         default = STALL_TIME_SHARE * pool.timeout_s if self.config.url else math.inf
-        first = math.inf if self.provider.dialect.hosted else default  # it may think in silence
-        return self.config.first_token_timeout_s or first, self.config.idle_timeout_s or default
+        # A hosted model may think in silence, also after it has begun to write.
+        first, idle = (math.inf, pool.timeout_s) if self.provider.dialect.hosted else (default, default)
+        return self.config.first_token_timeout_s or first, self.config.idle_timeout_s or idle
 
     async def close(self) -> None:
         await self.provider.close()
@@ -139,7 +140,8 @@ def cost_model(config: ModelConfig) -> CostModel:
     params, layers, hidden_size = config.params, config.layers, config.hidden_size
     prices = config.usd_per_million
     needs_size = not (prices and config.url)
-    if params is None and (needs_size or "/" in config.model_id or Path(config.model_id).is_dir()):
+    may_be_open = "/" in config.model_id.removeprefix("models/") or Path(config.model_id).is_dir()
+    if params is None and (needs_size or may_be_open):
         from modi.providers.shape import read_shape
 
         try:

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modi.providers import counting, prober
+from modi.providers import counting, replica
 from tests.support.bills import generate
 from tests.support.loop import eventually
 from tests.support.worker import Say
@@ -13,8 +13,8 @@ IMPATIENT = {"large": {"first_token_timeout_s": 0.1, "idle_timeout_s": 0.1}}
 
 @pytest.fixture
 def quick_probes(monkeypatch):
-    monkeypatch.setattr(prober, "DOUBT_INTERVAL_S", 0.02)
-    monkeypatch.setattr(prober, "PROBE_INTERVAL_S", 0.02)
+    monkeypatch.setattr(replica, "DOUBT_INTERVAL_S", 0.02)
+    monkeypatch.setattr(replica, "PROBE_INTERVAL_S", 0.02)
     monkeypatch.setattr(counting, "FIRST_RETRY_S", 0.02)
 
 

@@ -177,8 +177,8 @@ async def test_a_bad_request_is_told_why(http, sent, status, cause):
 def test_the_client_scorers_and_token_counts_need_no_torch():
     code = (
         "import sys, modi.fusion.gen_fuser, modi.data.scorers, modi.providers.local;"
-        "from modi.providers import chat_tokenizer, shape; name = 'HuggingFaceTB/SmolLM2-135M-Instruct';"
-        "chat_tokenizer.ChatTokenizer(name).count([{'role': 'user', 'content': 'a'}], {});"
+        "from modi.providers import counting, shape; name = 'HuggingFaceTB/SmolLM2-135M-Instruct';"
+        "counting.ChatTokenizer(name).count([{'role': 'user', 'content': 'a'}], {});"
         "shape.read_shape(name); assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

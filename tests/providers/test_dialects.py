@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from modi.providers import prober
+from modi.providers import replica
 from tests.support.bills import codes
 from tests.support.loop import eventually
 from tests.support.providers import (
@@ -152,8 +152,8 @@ def test_a_server_that_cannot_be_told_which_tool_to_call_is_shown_one(behind):
 
 
 def test_probes_neither_download_a_providers_list_again_nor_make_sglang_generate(behind, monkeypatch):
-    monkeypatch.setattr(prober, "DOUBT_INTERVAL_S", 0.01)
-    monkeypatch.setattr(prober, "PROBE_INTERVAL_S", 0.01)
+    monkeypatch.setattr(replica, "DOUBT_INTERVAL_S", 0.01)
+    monkeypatch.setattr(replica, "PROBE_INTERVAL_S", 0.01)
     hosted = [behind(OpenAi, provider="openai")[0], behind(Generic)[0]]
     sglang, _ = behind(Sglang)
     eventually(lambda: len(sglang.fetched) > 5)

@@ -1,7 +1,6 @@
 import time
 
-from modi.providers import health
-from modi.providers.health import Breaker
+from modi.providers.replica import LONGEST_REST_S, Breaker
 
 
 def test_three_causes_in_a_row_open_it_and_one_cause_never_does():
@@ -29,7 +28,7 @@ def test_a_server_that_passes_probes_but_fails_calls_rests_ever_longer_and_then_
             breaker.probe_succeeded()
         assert not breaker.admits(None, is_idle=False)
         rests.append(now[0] - opened)
-    assert rests == [1, 2, 4, 8, 16, 32, health.LONGEST_REST_S, health.LONGEST_REST_S]
+    assert rests == [1, 2, 4, 8, 16, 32, LONGEST_REST_S, LONGEST_REST_S]
 
 
 def test_a_restarted_server_is_healthy_before_any_call_reaches_it():

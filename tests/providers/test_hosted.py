@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from modi.config import ModelConfig
-from modi.discover import prices
-from modi.discover.workers import discover
+from modi.discover import discover, suggested_prices
 from modi.providers import refusals
 from tests.support.databases import ask, bearer, key
 from tests.support.messages import user_message
@@ -314,9 +313,9 @@ def test_init_suggests_the_highest_price_of_the_day():
 
     _, model = get_snapshot().find_provider_model("deepseek-v4-flash", None, "deepseek", None)
     hourly = {float(model.get_prices(datetime.now(UTC).replace(hour=hour)).output_mtok) for hour in range(24)}
-    suggested = prices.suggested("deepseek-v4-flash", "https://api.deepseek.com/v1", "generic")
+    suggested = suggested_prices("deepseek-v4-flash", "https://api.deepseek.com/v1", "generic")
     assert suggested["usd_per_million"]["output"] == max(hourly) > min(hourly)
 
 
 def test_init_suggests_no_price_for_a_model_with_a_fee_on_each_request():
-    assert prices.suggested("sonar", "https://api.perplexity.ai", "generic") == {}
+    assert suggested_prices("sonar", "https://api.perplexity.ai", "generic") == {}

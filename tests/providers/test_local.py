@@ -42,7 +42,7 @@ async def begun(provider, prompt):
     """A long call that has written its first piece."""
     writing = asyncio.Event()
     transcript = Transcript()
-    transcript.stream_to(lambda piece: writing.set(), print, thinks_first=False)
+    transcript.stream_to(lambda piece: writing.set(), print, print, thinks_first=False)
     call = asyncio.create_task(ask(provider, prompt, 500, transcript))
     await writing.wait()
     return call, transcript

@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from modi.providers.chat_tokenizer import ChatEncoder
+from modi.providers.counting import ChatEncoder
 from modi.providers.local.batch import Batch
 from modi.providers.local.model import ChatModel
 from tests.support.messages import user_message

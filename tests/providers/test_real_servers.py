@@ -77,7 +77,7 @@ def test_an_answer_is_capped_to_the_context(client, context):
 
 def test_a_prompt_past_the_context_is_refused_unspent(client, context):
     reply = client.post("/generate", json={"prompt": "word " * context})
-    assert (reply.status_code, reply.json()["error"]["code"]) == (422, "prompt_too_long")
+    assert (reply.status_code, reply.json()["error"]["code"]) == (422, "context_length_exceeded")
 
 
 def test_tokens_stream(client):

@@ -5,7 +5,7 @@ import transformers
 from modi.errors import ConfigError
 from modi.pool_file import load_config
 from modi.providers.base import ProviderError
-from modi.providers.chat_tokenizer import ChatEncoder, ChatTokenizer
+from modi.providers.counting import ChatEncoder, ChatTokenizer
 from modi.providers.shape import read_shape
 from tests.support.messages import user_message
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modi.providers.thinking import ThinkingFilter, split_thinking
+from modi.providers.transcript import ThinkingFilter, split_thinking
 
 CASES = {
     "<think>hmm</think>\n\nFour": "Four",

@@ -1,9 +1,11 @@
 import pytest
 
+from modi.config import ModelConfig
 from modi.core import schemas
 from modi.core.chat_format import chat_tool_call, read_chat
 from modi.core.conversation import Conversation
-from modi.providers import chunks, tool_calls
+from modi.providers.base import Call, answer_of
+from modi.providers.protocols import PROTOCOLS
 from modi.providers.transcript import Transcript
 
 
@@ -14,8 +16,9 @@ def piece(arguments=None, name=None, **keys):
 def assembled(*pieces):
     transcript = Transcript()
     for each in pieces:
-        chunks.absorb({"choices": [{"delta": {"tool_calls": [each]}}]}, transcript)
-    return list(map(chat_tool_call, tool_calls.assemble(transcript.tool_calls, Conversation(()))))
+        PROTOCOLS["chat"].read_event({"choices": [{"delta": {"tool_calls": [each]}}]}, transcript, None)
+    answer = answer_of(ModelConfig(name="any"), Call(Conversation(()), 9), transcript)
+    return list(map(chat_tool_call, answer.tool_calls))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +52,9 @@ def test_content_that_comes_as_typed_parts_is_read():
         {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]},
         {"type": "text", "text": "4"},
     ]
-    chunks.absorb({"choices": [{"delta": {"content": parts}}]}, transcript := Transcript())
+    PROTOCOLS["chat"].read_event(
+        {"choices": [{"delta": {"content": parts}}]}, transcript := Transcript(), None
+    )
     assert (transcript.reasoning, transcript.pieces) == (["Hm."], ["4"])
 
 

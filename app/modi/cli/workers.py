@@ -26,8 +26,11 @@ def init(
     model: Annotated[
         list[str] | None, typer.Option("--model", "-m", help="Take only this served model; repeat for more.")
     ] = None,
+    provider: Annotated[
+        str | None, typer.Option(help="The kind of server, where neither its address nor its list shows it.")
+    ] = None,
     calls: Annotated[
-        bool, typer.Option(help="Make five short calls to each model, to find out what it can do.")
+        bool, typer.Option(help="Make six short calls to each model, to find out what it can do.")
     ] = True,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
@@ -43,7 +46,8 @@ def init(
         raise InputError(f"{out} exists. Choose another --out, or pass --force to replace it.")
     if api_key_env and not os.environ.get(api_key_env):
         raise InputError(f"--api-key-env: the environment variable {api_key_env} is not set.")
-    models = asyncio.run(discover(urls, os.environ[api_key_env] if api_key_env else None, model or (), calls))
+    api_key = os.environ[api_key_env] if api_key_env else None
+    models = asyncio.run(discover(urls, api_key, model or (), calls, provider))
     text = "models:\n"
     for entry, notes in models:
         # A name that a worker chose must not be read as a variable.

@@ -1,5 +1,6 @@
 """A pool file's models and fuser."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -13,19 +14,46 @@ from modi.config.fields import Count, Name, Secret, Url, Urls
 from modi.request import Integer, Number, Strict
 
 DEFAULT_FUSER = "llm-blender/gen_fuser_3b"
-ProviderName = Literal["vllm", "llama.cpp", "ollama", "sglang", "tgi", "openai", "generic"]
+ProviderName = Literal[
+    "vllm", "llama.cpp", "ollama", "sglang", "tgi", "openai", "azure", "anthropic", "gemini", "generic"
+]
+# The providers that are spoken to in their own protocol.
+VENDORS = ("openai", "azure", "anthropic", "gemini")
+# What Anthropic and OpenAI charge for writing to the cache, against the price of input.
+CACHE_WRITE_FACTOR = 1.25
 
 _RESERVED_BODY_KEYS = {
     *("model", "messages", "stream", "stream_options", "tools"),
     *("max_tokens", "max_completion_tokens", "n_predict", "n", "n_cmpl", "best_of", "use_beam_search"),
 }
 _REMOTE_KEYS = ("provider", "tools", "response_format", "images", "api_key")
-_OPENAI_HOSTS = (".api.openai.com", ".openai.azure.com")
+_VENDOR_ADDRESSES: dict[ProviderName, str] = {
+    "anthropic": r"api\.anthropic\.com(/v1)?|.*/anthropic(/v1)?",
+    "openai": r"([^/]+\.)?api\.openai\.com(/.*)?",
+    "azure": r"[^/]+\.(openai|cognitiveservices|services\.ai)\.azure\.com(/openai(/.*)?)?",
+    "gemini": r"generativelanguage\.googleapis\.com(/v1[a-z]*)?",
+}
 _UNCAPPED_HOSTS = (".x.ai", ".aliyuncs.com")
 
 
-def is_openai(url: str) -> bool:
-    return f".{urlsplit(url).hostname}".endswith(_OPENAI_HOSTS)
+def vendor_at(url: str) -> ProviderName | None:
+    """The provider that an address is known to belong to."""
+    parts = urlsplit(url)
+    address = f"{parts.hostname}{parts.path.rstrip('/')}"
+    return next((name for name, pattern in _VENDOR_ADDRESSES.items() if re.fullmatch(pattern, address)), None)
+
+
+def _base_url(url: str, provider: object) -> str:
+    """Where a provider's routes begin, from the address that its portal or its SDK shows."""
+    parts = urlsplit(url)
+    path = parts.path.rstrip("/")
+    if provider == "azure" and (not path or "/openai" in path):
+        return parts._replace(path=path.partition("/openai")[0] + "/openai/v1", query="").geturl()
+    if provider == "anthropic":
+        return parts._replace(path=path.removesuffix("/v1") + "/v1").geturl()
+    if provider == "gemini":
+        return parts._replace(path=path.removesuffix("/openai") or "/v1beta").geturl()
+    return url
 
 
 class Prices(Strict):
@@ -42,7 +70,7 @@ class ModelPrices(Prices):
     """Dollars for a million prompt tokens that the worker reports as cached. Default: `input`."""
     cache_write: Annotated[Number, Field(ge=0)] | None = None
     """Dollars for a million prompt tokens written to the cache. A call reserves this where it is above
-    `input`. Default: 1.25 times `input` for provider `anthropic`, and else `input`."""
+    `input`. Default: 1.25 times `input` for `anthropic`, `openai` and `azure`, and else `input`."""
 
     @model_validator(mode="after")
     def _cached_is_no_dearer(self) -> Self:
@@ -55,9 +83,9 @@ class ModelConfig(Strict):
     name: Name
     """The model's name in requests, replies, records and metrics."""
     url: Urls = []
-    """An OpenAI-compatible base URL, or a list of replicas. Absent: run in this process."""
+    """A base URL, or a list of replicas. Absent: run in this process."""
     provider: ProviderName | None = None
-    """The kind of server, which sets how calls are worded. Default: what it says of itself."""
+    """The kind of server, which sets the protocol. Default: by its address, or what it says of itself."""
     model: str | None = None
     """Hub id, folder or served name. Default: `name`."""
     params: Annotated[Number, Field(ge=1)] | None = None
@@ -76,7 +104,7 @@ class ModelConfig(Strict):
     max_output_tokens: Count | None = None
     """The most that it is asked to write."""
     api_key: Secret | None = None
-    """Sent to the worker as a bearer token."""
+    """Sent as a bearer token, or in the provider's own header."""
     token_margin: Annotated[Integer, Field(ge=0)] = 0
     """Extra tokens reserved on each call, for a worker that runs past its cap."""
     thinks_past_cap: bool | None = None
@@ -86,7 +114,7 @@ class ModelConfig(Strict):
     """Seconds with no first token after which a call has stalled. Default: a quarter of `timeout_s`;
     none for a hosted model, which may think in silence."""
     idle_timeout_s: Annotated[Number, Field(gt=0)] | None = None
-    """The same, between tokens."""
+    """The same, between tokens. Default: a quarter of `timeout_s`; all of it for a hosted model."""
     logprobs: bool = True
     """Ask for log-probabilities where the router has a use for them."""
     extra_body: dict[str, Any] = {}
@@ -94,15 +122,15 @@ class ModelConfig(Strict):
     usd_per_million: ModelPrices | None = None
     """Prices, needed for budgets in money."""
     tools: bool = False
-    """The worker can call tools. Default: true for provider `openai`."""
+    """The worker can call tools. Default: true for `openai`, `azure`, `anthropic` and `gemini`."""
     response_format: bool = False
-    """The worker honours `response_format`. Default: true for provider `openai`."""
+    """The worker honours `response_format`. Default: true for `openai`, `azure`, `anthropic` and `gemini`."""
     images: bool = False
     """The model reads images."""
     image_tokens: Count | None = None
     """The most tokens that one image is billed as, which a call reserves. Default: by provider."""
     developer_role: bool | None = None
-    """The model knows the role `developer`; if not, it gets `system`. Default: true for `openai`."""
+    """It knows the role `developer`; if not, it gets `system`. Default: true for `openai` and `azure`."""
     thinks_first: bool = False
     """The chat template opens a think tag, so all text before the closing tag is thinking."""
     background: bool = False
@@ -125,19 +153,55 @@ class ModelConfig(Strict):
         is_grok = bool(self.api_key) and "grok" in self.model_id.lower()
         return is_grok or any(f".{urlsplit(url).hostname}".endswith(_UNCAPPED_HOSTS) for url in self.url)
 
+    @property
+    def takes_cache_marks(self) -> bool:
+        """Whether `cache_control` is sent. A gateway gets it only where the pool file gives its price."""
+        is_priced = self.usd_per_million is not None and self.usd_per_million.cache_write is not None
+        return self.provider == "anthropic" or (is_priced and self.provider not in VENDORS)
+
+    @property
+    def needs_cache_marks(self) -> bool:
+        """Whether it caches nothing without them."""
+        return self.provider == "anthropic" or (self.takes_cache_marks and "claude" in self.model_id.lower())
+
     def may_be_sent(self, ability: str, is_named: bool) -> bool:
-        """Where a client names this model, its worker has the say, unless the pool file rules it out."""
-        return getattr(self, ability) or (
-            is_named and bool(self.url) and ability not in self.model_fields_set
-        )
+        """Where a client names this model, its worker has the say, unless the pool file rules it out.
+
+        Images need the pool file's word, since some servers drop them in silence.
+        """
+        is_open = bool(self.url) and ability != "images" and ability not in self.model_fields_set
+        return getattr(self, ability) or (is_named and is_open)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_vendors_address(cls, given: Any) -> Any:
+        """Azure's portal shows a deployment's whole address, with its name and an API version."""
+        urls = given.get("url") if isinstance(given, dict) else None
+        urls = [urls] if isinstance(urls, str) else urls
+        if not (urls and isinstance(urls, list) and all(isinstance(url, str) for url in urls)):
+            return given
+        try:
+            found = set(map(vendor_at, urls))
+        except ValueError:  # the field's own check words it
+            return given
+        provider = given.get("provider") or (found.pop() if len(found) == 1 else None)
+        if provider == "azure" and (deployment := re.search("/openai/deployments/([^/?]+)", urls[0])):
+            given = {**given, "model": given.get("model") or deployment[1]}
+        return {**given, "provider": provider, "url": [_base_url(url, provider) for url in urls]}
 
     @model_validator(mode="after")
-    def _openai_needs_no_marks(self) -> Self:
-        if self.provider is None and self.url and all(map(is_openai, self.url)):
-            self.provider = "openai"
-        if self.provider == "openai":
-            for ability in {"tools", "response_format"} - self.model_fields_set:
-                setattr(self, ability, True)
+    def _with_a_vendors_defaults(self) -> Self:
+        if self.provider in VENDORS:
+            gives_logprobs = self.provider in ("openai", "azure")
+            defaults = {"tools": True, "response_format": True} | (
+                {} if gives_logprobs else {"logprobs": False}
+            )
+            for ability in defaults.keys() - self.model_fields_set:
+                setattr(self, ability, defaults[ability])
+            if (prices := self.usd_per_million) and prices.cache_write is None and self.provider != "gemini":
+                self.usd_per_million = prices.model_copy(
+                    update={"cache_write": CACHE_WRITE_FACTOR * prices.input}
+                )
         return self
 
     @model_validator(mode="after")

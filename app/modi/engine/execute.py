@@ -208,33 +208,56 @@ class Executor:
             self._let_stream(call)
 
     def _let_stream(self, call: ModelCall) -> None:
-        """Of the calls that may stream, the first with some text does.
+        """Of the calls that may stream, the first with some text or a tool call does.
 
-        Thinking waits for that text, so that a fallback can still answer; a named model has no fallback.
+        Thinking waits for that, so that a fallback can still answer; a named model has no fallback. Tool
+        calls wait too while a better model could replace one that turns out not to fit its tool.
         """
-        state, listener, tokens = self._state, self._listener, call.transcript.raw_logprobs
+        state, listener, transcript = self._state, self._listener, call.transcript
+        conversation, tokens = self._request.conversation, transcript.raw_logprobs
+        quality = call.option.forecast.quality
+        may_be_replaced = (
+            bool(conversation.tools)
+            and self._request.may_go_on
+            and any(each.forecast.quality > quality for each in available(state))
+        )
         thinking: list[str] = []
-        num_tokens_sent = 0
+        held: list[tuple[int, str]] = []  # pieces of tool calls
+        num_tokens_sent, has_answered = 0, False
 
-        def send(piece: str) -> None:
-            nonlocal num_tokens_sent
+        def goes_live() -> bool:
             if state.live_call is None:
                 state.live_call, state.live_since = call, time.monotonic()
                 self._news.set()
-            if state.live_call is not call:
-                return
-            if thinking:
+            if state.live_call is call and thinking and not has_answered:
                 listener.on_reasoning("".join(thinking))
                 thinking.clear()
-            if tokens is not None:
-                listener.on_logprobs(list(tokens[num_tokens_sent:]))
-                num_tokens_sent = len(tokens)
-            if piece:
-                listener.on_text(piece)
+            return state.live_call is call
 
         def think(piece: str) -> None:
             thinking.append(piece)
             if self._request.straight_through:
-                send("")
+                goes_live()
 
-        call.transcript.stream_to(send, think, self._request.pool.members[call.model].config.thinks_first)
+        def send(piece: str) -> None:
+            nonlocal num_tokens_sent, has_answered
+            if goes_live():
+                has_answered = True
+                if tokens is not None:
+                    listener.on_logprobs(list(tokens[num_tokens_sent:]))
+                    num_tokens_sent = len(tokens)
+                listener.on_text(piece)
+
+        def call_tool(index: int, piece: str) -> None:
+            nonlocal has_answered
+            held.append((index, piece))
+            calls = transcript.tool_calls
+            if (state.live_call or not may_be_replaced) and all(each.name for each in calls) and goes_live():
+                has_answered = True
+                for at, each in held:
+                    listener.on_tool_call(at, transcript.call_id(at, conversation), calls[at].name, each)
+                held.clear()
+
+        transcript.stream_to(
+            send, think, call_tool, self._request.pool.members[call.model].config.thinks_first
+        )

@@ -53,7 +53,7 @@ async def quote_request(request: ResolvedRequest, held: Limit | None = None, exa
         options = await options_for(request, request.members, conversation, counts)
     skipped = {option.model: why for option in options if (why := _obstacle(request, option, limit))}
     if len(skipped) == len(options):
-        raise _nothing_to_ask(skipped)
+        raise _nothing_to_ask(request, options, skipped)
     if request.budget is None and held is None:
         limit = limits.default_limit(request, [each for each in options if each.model not in skipped], limit)
     assert limit
@@ -88,7 +88,9 @@ def _obstacle(request: ResolvedRequest, option: ModelOption, limit: Limit | None
     return None
 
 
-def _nothing_to_ask(skipped: Mapping[str, str]) -> ModiError:
+def _nothing_to_ask(
+    request: ResolvedRequest, options: Sequence[ModelOption], skipped: Mapping[str, str]
+) -> ModiError:
     reasons = "; ".join(f"{model}: {why}" for model, why in skipped.items())
     if _LOADING in skipped.values():
         return NotReadyError(f"No model can answer yet ({reasons}). Try again shortly.")
@@ -96,7 +98,22 @@ def _nothing_to_ask(skipped: Mapping[str, str]) -> ModiError:
         return InputError(f"budget: no model can be asked ({reasons}). Give it in usd.", param="budget")
     if any(why.startswith(_UNCAPPED) for why in skipped.values()):
         return InputError(f"budget: no model can be held within it ({reasons}).", param="budget")
-    return PromptTooLongError(f"prompt: it is too long for every model ({reasons}). Shorten it.")
+    members = request.pool.members
+    largest = max(options, key=lambda option: members[option.model].context or 0)
+    return PromptTooLongError(
+        f"prompt: it is too long for every model ({reasons}). Shorten it.",
+        prompt_tokens=largest.prompt_tokens,
+        context=members[largest.model].context,
+    )
+
+
+async def count_tokens(request: ResolvedRequest) -> int:
+    """The prompt's length for the baseline or the named model: its own count, or else an estimate."""
+    baseline, conversation = request.pool.baseline, request.conversation
+    member = baseline if baseline in request.members else request.members[0]
+    options = await options_for(request, [member], conversation, {})
+    counts = await count_prompt(request, options, conversation, None, exact=True)
+    return counts.get(options[0].model, options[0].prompt_tokens)
 
 
 async def options_for(
@@ -116,15 +133,18 @@ def _options_for(
 ) -> list[ModelOption]:
     """A model with no count reserves on an upper bound, and is expected to bill a typical count."""
     config = request.pool.config
-    kinds = {member.name: member.provider.dialect.bound for member in members}
-    bounds = {
-        kind: tokens.upper_bound(conversation, request.model_options, kind) for kind in set(kinds.values())
-    }
-    typical = conversation.typical_tokens + TOKENS_PER_TURN
+    dialects = [member.provider.dialect for member in members]
+    kinds = {dialect.bound for dialect in dialects}
+    bounds = {kind: tokens.upper_bound(conversation, request.model_options, kind) for kind in kinds}
     min_tokens = min(config.min_answer_tokens, request.max_tokens or config.min_answer_tokens)
     options = []
-    for member in members:
-        counted, bound, dialect = counts.get(member.name), bounds[kinds[member.name]], member.provider.dialect
+    for member, dialect in zip(members, dialects, strict=True):
+        counted = counts.get(member.name)
+        typical, bound = tokens.beyond_the_text(conversation, member.config, dialect)
+        typical, bound = (
+            typical + conversation.typical_tokens + TOKENS_PER_TURN,
+            bound + bounds[dialect.bound],
+        )
         context, margin = member.context, member.config.token_margin
         max_tokens = _wanted_tokens(request, member)
         if context:
@@ -133,6 +153,8 @@ def _options_for(
             if not counted and room < min(max_tokens, context / 2):
                 room = max(room, _likely_room(usable, typical, min_tokens))
             max_tokens = min(max_tokens, room)
+        # A provider reads and bills up to its own context, whatever the pool file says.
+        most_read = (dialect.hosted and member.provider.context) or context or bound
         is_run_twice = dialect.num_passes(conversation) > 1
         options.append(
             ModelOption(
@@ -140,7 +162,7 @@ def _options_for(
                 cost=member.cost.in_two_passes() if is_run_twice else member.cost,
                 forecast=request.pool.priors.forecasts[member.name],
                 prompt_tokens=counted or typical,
-                max_prompt_tokens=counted or min(bound, context or bound),
+                max_prompt_tokens=counted or min(bound, most_read),
                 min_tokens=min(min_tokens, member.max_output_tokens or min_tokens),
                 max_tokens=max_tokens,
                 margin=margin + tokens.predicted(request.model_options) + uncapped_thinking(member),

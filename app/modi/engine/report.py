@@ -10,7 +10,14 @@ from modi.core.answer import Answer, Usage
 from modi.core.conversation import typical_tokens
 from modi.engine import limits
 from modi.engine.state import RequestState
-from modi.errors import ModiError, NoAnswerError, OutOfTokensError, RateLimitedError, WorkerRefusedError
+from modi.errors import (
+    ModiError,
+    NoAnswerError,
+    OutOfTokensError,
+    PromptTooLongError,
+    RateLimitedError,
+    WorkerRefusedError,
+)
 from modi.fusion.base import Fused
 from modi.reply import (
     NOTHING,
@@ -278,6 +285,13 @@ def no_answer(state: RequestState) -> ModiError:
         wait_s = math.ceil(min(pauses))
         message = f"Every model that could answer is at its rate limit ({causes}). Retry in {wait_s} s."
         return RateLimitedError(message, retry_after_s=wait_s, **details)
-    # Clients act on a provider's own code, such as `context_length_exceeded`.
+    if overflows := [(c.error.overflow, c.option) for c in state.calls if c.error and c.error.overflow]:
+        (prompt_tokens, context), option = max(overflows, key=lambda each: each[0].context or 0)
+        details["prompt_tokens"] = prompt_tokens or option.prompt_tokens
+        details["context"] = context or state.request.pool.members[option.model].context
+        return PromptTooLongError(
+            f"prompt: it is too long for every model ({causes}). Shorten it.", **details
+        )
+    # Clients act on a provider's own code, such as `content_filter`.
     details |= {"param": refusals[0].param, "code": refusals[0].code or WorkerRefusedError.code}
     return WorkerRefusedError(f"The request was refused ({causes}).", **details)

@@ -1,25 +1,28 @@
-"""The one interface to a model, wherever it runs."""
+"""The one interface to a model, wherever it runs: a `Call` in, and its parts and usage in a `Transcript`."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from modi.config import ModelConfig
 from modi.core.answer import NO_USAGE, Answer, make_answer
-from modi.core.chat_format import Message, chat_fields, chat_messages
-from modi.core.conversation import Conversation, Thinking
-from modi.providers import tool_calls
-from modi.providers.dialects import Dialect
-from modi.providers.transcript import Transcript
+from modi.core.conversation import Conversation, Opaque, Thinking, ToolCall, Turn
+from modi.providers.dialects import EXTENSIONS, GENERIC
+from modi.providers.transcript import SignedBlock, Transcript
+
+# The options without which an answer means the same.
+TUNING = EXTENSIONS | {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "user"}
+TUNING |= {"parallel_tool_calls"}
 
 Health = Literal["healthy", "failing", "loading"]
 
 
 @dataclass(frozen=True)
 class Call:
+    """What one model is asked."""
+
     conversation: Conversation
     max_tokens: int
     options: Mapping[str, Any] = field(default_factory=dict)  # by OpenAI's names: temperature, stop...
@@ -30,31 +33,62 @@ class Call:
     verbatim: bool = False  # the client named this model, so its fields and its answer pass as they are
     prefer: str | None = None  # the replica that has the start of this prompt in its cache
 
-    @cached_property
-    def messages(self) -> list[Message]:
-        return chat_messages(self.conversation)
-
-    @cached_property
-    def fields(self) -> dict[str, Any]:
-        """Its options, and the chat's fields for its tools and its output format."""
-        return {**self.options, **chat_fields(self.conversation)}
+    @property
+    def stops(self) -> list[str]:
+        stop = self.options.get("stop") or []
+        return [stop] if isinstance(stop, str) else list(stop)
 
 
 def answer_of(model: ModelConfig, call: Call, transcript: Transcript) -> Answer:
     """What the call has said so far. Until its stream has ended, that is a cut answer."""
     thinking, text = transcript.thinking_and_text(model.thinks_first)
+    opaque = _opaque(model, transcript) if transcript.signed else None
+    calls = [
+        ToolCall(transcript.call_id(at, call.conversation), each.name, each.arguments or "{}")
+        for at, each in enumerate(transcript.tool_calls)
+    ]
+    stop = transcript.stop_sequence
     return make_answer(
         model.name,
         None if call.verbatim else call.conversation,
         text,
         transcript.finish_reason or "length",
         transcript.usage if transcript.usage and transcript.usage_is_final else NO_USAGE,
-        tool_calls.assemble(transcript.tool_calls, call.conversation),
-        thinking=(Thinking(thinking),) if thinking else (),
+        tuple(calls),
+        thinking=(Thinking(thinking, opaque),) if thinking or opaque else (),
         logprobs=transcript.logprobs_of(text),
         signals=transcript.signals,
         is_refusal=bool(transcript.refusal),
+        stop_sequence=stop if stop and stop in call.stops else None,
     )
+
+
+def _opaque(model: ModelConfig, transcript: Transcript) -> Opaque:
+    """All of an answer's signed blocks in one, so that a client may return it anywhere in the turn."""
+    blocks = [list(block) for block in transcript.signed]
+    return Opaque(model.name, {"id": model.model_id, "num_tokens": transcript.tokens_seen, "blocks": blocks})
+
+
+def signed_blocks(turn: Turn, model: ModelConfig) -> tuple[list[SignedBlock], int]:
+    """Those that this model made in that turn, and how many tokens it wrote then. They have been through the
+    client, so none are given if they are out of shape."""
+    for part in turn.parts:
+        opaque = part.opaque if isinstance(part, Thinking | ToolCall) else None
+        if opaque and opaque.model == model.name:
+            try:
+                blocks = [SignedBlock(int(a), int(b), dict(fields)) for a, b, fields in opaque.data["blocks"]]
+                if opaque.data["id"] == model.model_id:
+                    return blocks, min(int(opaque.data["num_tokens"]), 10**7)
+            except (LookupError, TypeError, ValueError, OverflowError):
+                continue
+    return [], 0
+
+
+class Overflow(NamedTuple):
+    """A worker's word that the prompt does not fit, with the counts that it states."""
+
+    prompt_tokens: int | None
+    context: int | None
 
 
 class ProviderError(Exception):
@@ -72,6 +106,7 @@ class ProviderError(Exception):
         self.retryable, self.status, self.retry_after_s = retryable, status, retry_after_s
         self.param: str | None = None  # the field that the worker blames
         self.code: str | None = None  # the worker's own name for the error
+        self.overflow: Overflow | None = None
 
     @property
     def is_bad_request(self) -> bool:
@@ -84,15 +119,17 @@ class ProviderError(Exception):
     def blames(self, field: str) -> bool:
         return field in (self.param or "").split(".")
 
-    def names(self, field: str) -> bool:
-        return re.search(rf"\b{field}\b", str(self)) is not None
+    def names(self, words: str) -> bool:
+        return re.search(rf"\b{re.escape(words)}\b", str(self)) is not None
 
 
 class Provider(ABC):
+    """A model that can be called: remote, in this process, or played back from records."""
+
     context: int | None = None  # prompt plus answer, where the provider knows it
     counts_tokens: bool = True  # False while `count_tokens` is known to have no way to
     gives_logprobs: bool = True  # False once it has refused them
-    dialect = Dialect("generic")
+    dialect = GENERIC
     max_output_tokens: int | None = None  # where the worker has said
     thinks_past_cap: bool = False  # its provider bills thinking beyond the cap that it is sent
 

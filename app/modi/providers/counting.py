@@ -1,21 +1,31 @@
-"""Asks a worker how long a prompt is."""
+"""A prompt's exact length: from the worker, or from the model's own chat template. Does not import torch."""
 
+import json
+import re
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from modi.core.chat_format import Message, text_of
+from modi.errors import ConfigError
 from modi.providers import refusals, transport
 from modi.providers.base import ProviderError
-from modi.providers.endpoint import Endpoint
+from modi.runtime.checkpoints import loading
 
 FIRST_RETRY_S = 2.0
 LONGEST_RETRY_S = 300.0
+# A Unicode noncharacter. Inside a special token's spelling, it hides that token until the template has run.
+_MARK = "\ufdd0"
+_PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 
 
 class WorkerCounter:
-    """Keeps the first way of counting that works. A server that shows none is asked again now and then."""
+    """Asks a worker, by the first of its routes that works. One with none is asked again now and then."""
 
-    def __init__(self, endpoint: Endpoint, ways: Sequence[str]) -> None:
+    def __init__(self, endpoint: transport.Endpoint, ways: Sequence[str]) -> None:
         known = {
             "tokenize": self._tokenize,
             "apply_template": self._apply_template,
@@ -26,9 +36,9 @@ class WorkerCounter:
         self._endpoint, self._ways = endpoint, [known[way] for way in ways]
         self._retry_s, self._retry_at = FIRST_RETRY_S, 0.0
 
-    @property
-    def is_due_a_trial(self) -> bool:
-        return bool(self._ways) and not self.has_counted and time.monotonic() >= self._retry_at
+    async def try_if_due(self, model_id: str) -> None:
+        if self._ways and not self.has_counted and time.monotonic() >= self._retry_at:
+            await self.count({"model": model_id, "messages": [{"role": "user", "content": "Hi"}]})
 
     async def count(self, body: dict[str, Any]) -> int | None:
         for way in self._ways:
@@ -66,3 +76,111 @@ class WorkerCounter:
         if status != 200 and not route_is_missing:
             raise refusals.refusal(status, reply)
         return reply
+
+
+class ChatTokenizer:
+    """Counts prompts for a worker. Every method blocks."""
+
+    def __init__(self, name: str) -> None:
+        # llama.cpp follows the published tokenizer. transformers, and so vLLM, rebuilds it by the rules of
+        # its class, which can split the same text into more tokens.
+        self._encoders = [ChatEncoder(name)]
+        with loading(name):
+            import transformers
+            from transformers.utils.hub import cached_file
+
+            config = json.loads(Path(str(cached_file(name, "tokenizer_config.json"))).read_bytes())
+            class_name = str(config.get("tokenizer_class")).removesuffix("Fast")
+            if class_name not in _PLAIN_CLASSES and hasattr(transformers, class_name):
+                self._encoders.append(ChatEncoder(name, class_name))
+
+    def count(self, messages: Sequence[Message], options: Mapping[str, Any]) -> int:
+        """The most tokens that a worker could make of the prompt."""
+        return max(encoder.count(messages, options) for encoder in self._encoders)
+
+
+class ChatEncoder:
+    """Every method blocks. A conversation that the template refuses raises ProviderError."""
+
+    def __init__(self, name: str, class_name: str = "TokenizersBackend") -> None:
+        with loading(name):
+            import transformers
+
+            # Not AutoTokenizer, which imports torch.
+            self.tokenizer: Any = getattr(transformers, class_name).from_pretrained(name)
+        if not self.tokenizer.chat_template:
+            raise ConfigError(f"{name!r} has no chat template; use the model's chat or instruct version")
+        added = self.tokenizer.added_tokens_decoder.items()
+        self._special_ids = {token.content: id_ for id_, token in added if token.special}
+        spellings = sorted(self._special_ids, key=len, reverse=True)
+        self._special = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
+        self._lock = threading.Lock()  # `split_special_tokens` switches state inside the tokenizer
+
+    def encode(self, messages: Sequence[Message], options: Mapping[str, Any]) -> list[int]:
+        """The prompt's tokens. Only the template can write a special token: in a message, one is text."""
+        return self._encode_marked(self._render(messages, options))
+
+    def count(self, messages: Sequence[Message], options: Mapping[str, Any]) -> int:
+        """Enough for a worker that reads special tokens in a message as such, and for one that does not."""
+        prompt = self._render(messages, options)
+        readings = {prompt, prompt.replace(_MARK, "")}
+        # A worker's own template may pass on a mark that the user wrote, at a token for each byte.
+        num_mark_bytes = sum(text_of(message).count(_MARK) for message in messages) * len(_MARK.encode())
+        return max(len(self._encode_marked(reading)) for reading in readings) + num_mark_bytes
+
+    def _render(self, messages: Sequence[Message], options: Mapping[str, Any]) -> str:
+        try:
+            variables = {"tools": options.get("tools"), "add_generation_prompt": True}
+            prompt: str = self.tokenizer.apply_chat_template(
+                self._marked([self._for_template(message) for message in messages]),
+                **self._marked(variables | (options.get("chat_template_kwargs") or {})),
+                chat_template=options.get("chat_template"),
+                tokenize=False,
+            )
+        except Exception as error:  # A template is a program, and can raise anything.
+            raise ProviderError(
+                f"the chat template refused the messages: {error}", retryable=False, status=400
+            ) from error
+        return prompt.encode(errors="replace").decode()
+
+    def _for_template(self, message: Message) -> Message:
+        """As vLLM hands it over: content as one text, and a tool call's arguments parsed."""
+        message = message | {"content": text_of(message)}
+        if message["role"] == "developer" and "developer" not in str(self.tokenizer.chat_template):
+            message["role"] = "system"
+        if thinking := message.get("reasoning") or message.get("reasoning_content"):
+            message |= {"reasoning": thinking, "reasoning_content": thinking}
+        if calls := message.pop("tool_calls", None):
+            message["tool_calls"] = [_with_parsed_arguments(call) for call in calls]
+        return message
+
+    def _marked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._special.sub(lambda token: _MARK.join(token[0]), value)
+        if isinstance(value, dict):
+            return {self._marked(key): self._marked(item) for key, item in value.items()}
+        return list(map(self._marked, value)) if isinstance(value, list) else value
+
+    def _encode_marked(self, prompt: str) -> list[int]:
+        if _MARK not in prompt:
+            return self._encode(prompt, as_text=False)
+        ids: list[int] = []
+        for part in self._special.split(prompt):
+            special = self._special_ids.get(part)
+            ids += self._encode(part.replace(_MARK, ""), as_text=True) if special is None else [special]
+        return ids
+
+    def _encode(self, text: str, as_text: bool) -> list[int]:
+        with self._lock:
+            encoding = self.tokenizer(
+                text, add_special_tokens=False, split_special_tokens=as_text, verbose=False
+            )
+        return list(encoding["input_ids"])
+
+
+def _with_parsed_arguments(call: Any) -> Any:
+    with suppress(KeyError, TypeError, ValueError):
+        return call | {
+            "function": call["function"] | {"arguments": json.loads(call["function"]["arguments"])}
+        }
+    return call

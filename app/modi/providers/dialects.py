@@ -1,33 +1,48 @@
-"""How each kind of server departs from OpenAI's chat API. Nothing else tests a provider's name."""
+"""The kinds of server: how each is recognized, asked and priced. Nothing else tests a provider's name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from modi.config.models import ProviderName
 from modi.core.conversation import Conversation
-from modi.providers.tokens import Bound
+from modi.providers import transport
+
+ProtocolName = Literal["chat", "responses", "anthropic", "gemini"]
+# Whose template bounds a prompt that is not counted: an open model's, OpenAI's, or another provider's.
+Bound = Literal["bytes", "openai", "hosted"]
 
 _OPEN_MODEL_FIELDS = frozenset({"top_k", "min_p", "repetition_penalty", "chat_template_kwargs"})
 _OPENAI_FIELDS = frozenset(
     {"verbosity", "service_tier", "safety_identifier"}
     | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"}
 )
-# The fields that only some servers take.
+# The options that only some servers take.
 EXTENSIONS = _OPEN_MODEL_FIELDS | _OPENAI_FIELDS | {"reasoning_effort"}
+_CONTEXT_KEYS = (
+    *("max_model_len", "context_length", "context_window", "max_context_length", "max_total_tokens"),
+    *("max_input_tokens", "inputTokenLimit"),
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
     name: ProviderName
     # Finding it
-    owners: tuple[str, ...] = ()  # its `owned_by` in /v1/models
+    owners: tuple[str, ...] = ()  # its `owned_by` in the list of models
     signature: tuple[str, str] | None = None  # or a route of its own, and a key of that route's reply
     health_path: str | None = "/health"
+    models_path: str = "/models"
+    lists_what_it_serves: bool = True
+    output_limit_key: str | None = None  # in that list
     # Asking it
+    protocols: tuple[ProtocolName, ...] = ("chat",)  # a call takes the first that suits it
+    key_header: str | None = None  # None: the key is a bearer token
+    fixed_headers: tuple[tuple[str, str], ...] = ()
     cap_field: str = "max_tokens"
     extensions: frozenset[str] = _OPEN_MODEL_FIELDS | {"reasoning_effort"}
     running_usage: bool = True  # it can put a count on every chunk
     keeps_alive: bool = True  # a connection outlives a stream
-    developer_role: bool = False
+    developer_role: bool = False  # and it takes instructions anywhere in a conversation
     content_parts: bool = True
     top_p_above_zero: bool = False
     top_p_below_one: bool = False
@@ -40,7 +55,8 @@ class Dialect:
     standard_tier: str | None = None  # named in each call, or the account's own setting would decide
     # Pricing it
     counts: tuple[str, ...] = ("tokenize",)  # the ways of `WorkerCounter` to try
-    bound: Bound = "bytes"  # on a prompt that is not counted
+    bound: Bound = "bytes"
+    image_tokens: int = 16_384  # the most for one image; here, that of Qwen's vision models
     spare_context: int = 0  # tokens that prompt and cap must leave free
     default_max_tokens: int | None = None  # where its models write less than their context holds
     passes_with_format: int = 1
@@ -50,33 +66,60 @@ class Dialect:
         """How many times it may generate for one call, each time up to the cap."""
         return self.passes_with_format if conversation.output_format else 1
 
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        own = {self.key_header: api_key} if self.key_header and api_key else {}
+        return transport.headers_for(None if own else api_key) | own | dict(self.fixed_headers)
+
 
 GENERIC = Dialect("generic", counts=("tokenize", "apply_template"), spare_context=1)
 # A generic server that wants a key and money, and cannot count.
-HOSTED = Dialect(
-    "generic",
+HOSTED = replace(
+    GENERIC,
     health_path=None,
     running_usage=False,
-    counts=GENERIC.counts,
     bound="hosted",
-    spare_context=1,
+    image_tokens=36_000,  # OpenAI refuses over 30,000 patches, and bills 1.2 tokens for each
     default_max_tokens=8192,
     hosted=True,
 )
-OPENAI = Dialect(
-    "openai",
+_VENDOR = replace(HOSTED, counts=(), spare_context=0, default_max_tokens=32_768)
+OPENAI = replace(
+    _VENDOR,
+    name="openai",
     owners=("system", "openai-internal"),
-    health_path=None,
+    protocols=("responses", "chat"),
     cap_field="max_completion_tokens",
     extensions=_OPENAI_FIELDS | {"reasoning_effort"},
-    running_usage=False,
     developer_role=True,
     allowed_tools=True,
-    counts=(),
     standard_tier="default",
     bound="openai",
-    default_max_tokens=32768,
-    hosted=True,
+)
+_VENDORS = (
+    OPENAI,
+    replace(OPENAI, name="azure", owners=(), lists_what_it_serves=False),
+    replace(
+        _VENDOR,
+        name="anthropic",
+        models_path="/models?limit=1000",
+        output_limit_key="max_tokens",
+        protocols=("anthropic",),
+        key_header="x-api-key",
+        fixed_headers=(("anthropic-version", "2023-06-01"),),  # the later one refuses `temperature`
+        extensions=frozenset({"top_k", "reasoning_effort", "safety_identifier"}),
+        standard_tier="standard_only",
+        image_tokens=5000,
+    ),
+    replace(
+        _VENDOR,
+        name="gemini",
+        models_path="/models?pageSize=1000",
+        output_limit_key="outputTokenLimit",
+        protocols=("gemini",),
+        key_header="x-goog-api-key",
+        extensions=frozenset({"top_k", "reasoning_effort"}),
+        image_tokens=5000,
+    ),
 )
 _SELF_HOSTED = (
     Dialect("vllm", owners=("vllm",), top_p_above_zero=True, thinking_key="reasoning"),
@@ -122,4 +165,41 @@ _SELF_HOSTED = (
         counts=("chat_tokenize",),
     ),
 )
-DIALECTS = {dialect.name: dialect for dialect in (*_SELF_HOSTED, OPENAI, GENERIC)}
+DIALECTS = {dialect.name: dialect for dialect in (*_SELF_HOSTED, *_VENDORS, GENERIC)}
+
+
+def listed_models(body: dict[str, Any]) -> list[dict[str, Any]]:
+    """The entries of a server's list of models, each with an `id`."""
+    listed = body.get("data", body.get("models"))
+    entries = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    return [each | {"id": str(each.get("id", each.get("name")))} for each in entries]
+
+
+def is_listed_as(model_id: str, listed_id: str) -> bool:
+    """Google lists `models/ID`, and takes either spelling."""
+    return listed_id in (model_id, f"models/{model_id}")
+
+
+def entry_for(model_id: str, entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """llama.cpp answers to any name, so a lone entry is the model's."""
+    return next((each for each in entries if is_listed_as(model_id, each["id"]) or len(entries) == 1), {})
+
+
+def context_of(entry: dict[str, Any]) -> int | None:
+    meta = entry.get("meta")
+    given = [*map(entry.get, _CONTEXT_KEYS), meta.get("n_ctx") if isinstance(meta, dict) else None]
+    return next((each for each in given if type(each) is int and each > 0), None)
+
+
+async def recognize(endpoint: transport.Endpoint, entry: dict[str, Any]) -> Dialect:
+    """From a model's entry in the list, or else from a route that only one kind of server has."""
+    for dialect in DIALECTS.values():
+        if entry.get("owned_by") in dialect.owners:
+            return dialect
+    for dialect in DIALECTS.values():
+        if dialect.signature:
+            path, key = dialect.signature
+            status, body = await endpoint.fetch(endpoint.root + path)
+            if status == 200 and key in body:
+                return dialect
+    return GENERIC

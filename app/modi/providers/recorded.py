@@ -9,7 +9,7 @@ from typing import Any
 from modi.core.answer import Answer, Usage
 from modi.core.conversation import Conversation
 from modi.providers.base import Call, Provider, ProviderError
-from modi.providers.transcript import Transcript
+from modi.providers.transcript import PartialCall, Transcript
 from modi.signals import logprobs
 from modi.signals.self_check import SELF_CHECK
 
@@ -59,7 +59,7 @@ def _play(answer: Answer, call: Call, transcript: Transcript) -> None:
         answer.text[: len(answer.text) * num_tokens // answer.num_tokens] if is_cut else answer.text
     )
     transcript.tool_calls = [
-        {"index": index, "id": each.id, "name": each.name, "arguments": each.arguments}
+        PartialCall(index, each.id, each.name, [each.arguments])
         for index, each in enumerate(answer.tool_calls)
     ]
     transcript.usage = answer.usage._replace(completion_tokens=num_tokens)

@@ -6,12 +6,18 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from modi.providers.base import ProviderError
+from modi.providers.base import Overflow, ProviderError
 
 MAX_ERROR_LENGTH = 500
 # A server that is full says so at once. Later than this, the same status may be a proxy that gave up.
 MAX_TURNING_AWAY_S = 1.0
-_TGI_STATUSES = {"validation": 422, "template_error": 422, "overloaded": 429}
+# What an error inside a stream would have been as a status, by TGI's, OpenAI's and Anthropic's names.
+_STATUSES = {
+    **dict.fromkeys(("validation", "template_error"), 422),
+    **dict.fromkeys(("invalid_request_error", "invalid_prompt", "context_length_exceeded"), 400),
+    **dict.fromkeys(("overloaded", "rate_limit_error", "rate_limit_exceeded"), 429),
+    "overloaded_error": 529,
+}
 _NO_CREDIT_CODES = (
     *("insufficient_quota", "insufficient_balance", "exceeded_current_quota_error"),
     *("billing_error", "billing_hard_limit_reached", "billing_not_active", "Arrearage"),
@@ -30,6 +36,23 @@ _STATED_LIMIT = re.compile(
 )
 # A limit that is stated beside these words may hold for one prompt only.
 _OF_THE_PROMPT = re.compile(r"prompt|input|messages|context length|remaining|per min", re.IGNORECASE)
+# Groq counts the cap against its limit on tokens a minute, before any is written.
+_MINUTE_LIMIT = re.compile(r"Request too large .* Limit (\d{1,9}), Requested (\d{1,9})")
+_OVERFLOW = re.compile(
+    r"context (length|window|size|limit)|maximum model length|(prompt|input) is too long"
+    r"|input token count.{0,20} exceeds|`inputs` (tokens|must have less)|reduce the length of the messages",
+    re.IGNORECASE,
+)
+_PROMPT_COUNTS = (
+    re.compile(r"(\d{1,9}) (?:tokens )?(?:(?:in|from) the (?:input )?messages|of text input)"),
+    re.compile(
+        r"(?:too long:|resulted in|passed|has|contains|Given:|count|request|input|limit:)"
+        r" \(?(\d{1,9})\b(?! char)"
+    ),
+)
+_CONTEXT_COUNT = re.compile(
+    r"(?:(?:context|model) (?:length|size|window)(?: is| of)?(?: only)?|allowed|limit of|<=|>) \(?(\d{1,9})"
+)
 _WORD = re.compile(r"[\w.\[\]-]{1,120}")
 
 
@@ -37,10 +60,11 @@ def refusal(status: int, body: dict[str, Any], headers: Mapping[str, str] | None
     if status == 402 or _lacks_credit(body):
         return _no_credit(f"HTTP {status}")
     # The text of a 401 or 403 may quote a part of the key.
-    if status in (401, 403):
-        return ProviderError(f"HTTP {status}: the worker refused the api_key", status=status)
+    if status in (401, 403) or _from_google(body, "reason") == "API_KEY_INVALID":
+        return ProviderError(f"HTTP {status}: the worker refused the api_key", status=max(status, 401))
     error = _described(f"HTTP {status}", status, body)
-    error.retry_after_s = _retry_after_s(headers or {})
+    delay = _from_google(body, "retryDelay").removesuffix("s")
+    error.retry_after_s = _retry_after_s({"retry-after": delay} if delay else headers or {})
     return error
 
 
@@ -48,12 +72,9 @@ def error_in_stream(chunk: dict[str, Any]) -> ProviderError:
     if _lacks_credit(chunk):
         return _no_credit("error inside the stream")
     detail = _detail(chunk)
-    given = (
-        detail.get("http_status_code"),
-        detail.get("code"),
-        _TGI_STATUSES.get(str(chunk.get("error_type"))),
-    )
-    status = next((each for each in given if type(each) is int and 400 <= each < 500), None)
+    given = [detail.get("http_status_code"), detail.get("code")]
+    given += [_STATUSES.get(str(name)) for name in (chunk.get("error_type"), given[1], detail.get("type"))]
+    status = next((each for each in given if type(each) is int and (400 <= each < 500 or each == 529)), None)
     return _described("error inside the stream", status, chunk)
 
 
@@ -68,6 +89,12 @@ def stated_limit(error: ProviderError) -> int | None:
     """The most tokens that a refusal says the model may be asked for; None unless it plainly says so."""
     limits = {int(each.replace(",", "")) for each in _STATED_LIMIT.findall(str(error))}
     return limits.pop() if len(limits) == 1 and not _OF_THE_PROMPT.search(str(error)) else None
+
+
+def excess_tokens(error: ProviderError) -> int | None:
+    """By how many the prompt and the cap together pass what the account may ask for in a minute."""
+    stated = _MINUTE_LIMIT.search(str(error))
+    return int(stated[2]) - int(stated[1]) if stated else None
 
 
 def redact(error: ProviderError, secrets: list[str]) -> None:
@@ -97,7 +124,26 @@ def _described(where: str, status: int | None, body: dict[str, Any]) -> Provider
     message = detail.get("message") or detail.get("detail") or detail.get("error") or "no reason given"
     error = ProviderError(f"{where}: {message}", retryable=status not in (400, 413, 422), status=status)
     error.param, error.code = _word(detail.get("param")), _word(detail.get("code"))
+    if error.is_bad_request:
+        error.overflow = _overflow(str(message), error.code)
     return error
+
+
+def _overflow(message: str, code: str | None) -> Overflow | None:
+    quotes_the_client = "'input':" in message  # as pydantic's errors do
+    if code != "context_length_exceeded" and (quotes_the_client or not _OVERFLOW.search(message)):
+        return None
+    message = re.sub(r"(?<=\d),(?=\d{3})", "", message)
+    prompt = next(filter(None, (pattern.search(message) for pattern in _PROMPT_COUNTS)), None)
+    context = _CONTEXT_COUNT.search(message)
+    return Overflow(int(prompt[1]) if prompt else None, int(context[1]) if context else None)
+
+
+def _from_google(body: dict[str, Any], key: str) -> str:
+    """A value from the list of `details` in Google's errors."""
+    details = _detail(body).get("details")
+    given = [each.get(key) for each in details if isinstance(each, dict)] if isinstance(details, list) else []
+    return next((each for each in given if isinstance(each, str)), "")
 
 
 def _detail(body: dict[str, Any]) -> dict[str, Any]:

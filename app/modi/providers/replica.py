@@ -1,37 +1,71 @@
-"""One model at one address of an OpenAI-compatible server."""
+"""One model at one address: its calls, its probes and its health."""
 
+import asyncio
+import logging
 import time
+from collections.abc import Awaitable, Callable, Hashable
 from http import HTTPStatus
+from typing import TypeVar
 
 import aiohttp
-import orjson
 
 from modi.config import ModelConfig
-from modi.providers import chunks, refusals, transport
+from modi.providers import dialects, refusals, transport
 from modi.providers.base import Call, ProviderError
-from modi.providers.endpoint import Endpoint
-from modi.providers.health import Breaker
-from modi.providers.prober import Prober
+from modi.providers.counting import WorkerCounter
+from modi.providers.dialects import DIALECTS, GENERIC, HOSTED, Dialect
 from modi.providers.transcript import Transcript
 
-# llama.cpp may pass its cap to finish a character.
-MAX_OVERRUN_TOKENS = 3
+Result = TypeVar("Result")
+Reader = Callable[[aiohttp.ClientResponse], Awaitable[Result]]
+
 # After a 429 with no Retry-After, and the most that one is obeyed for before a call tries again.
 DEFAULT_PAUSE_S = 1.0
 LONGEST_PAUSE_S = 3600.0
 # A call that was expected and has not come by then was cancelled.
 MAX_START_S = 1.0
+PROBE_TIMEOUT_S = 3.0
+PROBE_INTERVAL_S = 5.0
+DOUBT_INTERVAL_S = 1.0
+# A provider's list runs to megabytes, and says nothing of one model's health.
+HOSTED_PROBE_TIMEOUT_S = 10.0
+HOSTED_PROBE_INTERVAL_S = 3600.0
+MAX_STRIKES = 3
+FIRST_REST_S = 1.0
+LONGEST_REST_S = 60.0
+
+logger = logging.getLogger(__name__)
 
 
 class Replica:
     def __init__(self, url: str, config: ModelConfig, session: aiohttp.ClientSession) -> None:
-        self.endpoint = Endpoint(url, config.api_key.get_secret_value() if config.api_key else None, session)
+        dialect, key = (
+            DIALECTS[config.provider or "generic"],
+            config.api_key and config.api_key.get_secret_value(),
+        )
+        self.endpoint = transport.Endpoint(url, dialect.headers(key or None), session)
         self.url = self.endpoint.url
         self.breaker = Breaker()
-        self.prober = Prober(self.endpoint, config, self.breaker)
         self.num_in_flight = 0
+        self.seen = False  # it has answered something
+        self.served: list[str] = []
+        self.context: int | None = None
+        self.max_output_tokens: int | None = None
+        self._config, self._is_recognized = config, config.provider is not None
+        self._secrets = [key, *self.endpoint.secrets] if key else self.endpoint.secrets
         self._paused_until = self._expected_until = 0.0
         self._expected: int | None = None
+        self.adopt(dialect)
+
+    @property
+    def dialect(self) -> Dialect:
+        is_hosted = self._dialect is GENERIC and self._config.is_paid and not self.counter.has_counted
+        return HOSTED if is_hosted else self._dialect
+
+    def adopt(self, dialect: Dialect) -> None:
+        self._dialect, self.counter = dialect, WorkerCounter(self.endpoint, dialect.counts)
+
+    # Calls
 
     @property
     def pause_s(self) -> float:
@@ -48,15 +82,20 @@ class Replica:
         if self.admits(call.key_name):
             self._expected, self._expected_until = id(call), time.monotonic() + MAX_START_S
 
-    async def complete(self, call: Call, body: bytes, max_tokens: int, transcript: Transcript) -> None:
-        """A worker that writes past `max_tokens` is cut off."""
+    async def post(
+        self, call: Call, transcript: Transcript, path: str, body: bytes, read: Reader[Result]
+    ) -> Result:
+        """What `read` makes of a reply of status 200. Any failure is a ProviderError."""
         if pause_s := self.pause_s:
             raise ProviderError("its worker asked for a pause in calls", status=429, retry_after_s=pause_s)
         self.num_in_flight, self._expected = self.num_in_flight + 1, None
-        transcript.sent, transcript.address = True, self.url
+        transcript.sent, transcript.address, started = True, self.url, time.monotonic()
         try:
-            await self._stream(call, body, max_tokens, transcript)
-            chunks.conclude(transcript, call.max_tokens, self.prober.context)
+            async with self.endpoint.post(path, body, call.request_id, self._dialect.keeps_alive) as reply:
+                if reply.status != 200:
+                    transcript.sent = refusals.may_follow_work(reply.status, time.monotonic() - started)
+                    raise refusals.refusal(reply.status, await transport.json_object(reply), reply.headers)
+                result = await read(reply)
         except transport.UNSENT_ERRORS as error:
             transcript.sent, problem = False, transport.why_unreachable(error)
             self.breaker.unreachable(problem)
@@ -65,14 +104,14 @@ class Replica:
             self._strike("connections break", call)
             raise ProviderError("the connection to the worker broke") from error
         except ProviderError as error:
-            refusals.redact(error, self.endpoint.secrets)
+            refusals.redact(error, self._secrets)
             self._heed(error, call)
             raise
-        else:
-            self.prober.seen = True
-            self.breaker.call_succeeded()
         finally:
             self.num_in_flight -= 1
+        self.seen = True
+        self.breaker.call_succeeded()
+        return result
 
     def _heed(self, error: ProviderError, call: Call) -> None:
         if error.is_rate_limit:
@@ -86,25 +125,132 @@ class Replica:
     def _strike(self, problem: str, call: Call) -> None:
         self.breaker.call_failed(problem, hash(call.conversation.text), call.key_name)
 
-    async def _stream(self, call: Call, body: bytes, max_tokens: int, transcript: Transcript) -> None:
-        started = time.monotonic()
-        async with self.endpoint.chat(body, call.request_id, self.prober.dialect.keeps_alive) as reply:
-            if reply.status != 200:
-                transcript.sent = refusals.may_follow_work(reply.status, time.monotonic() - started)
-                raise refusals.refusal(reply.status, await transport.json_object(reply), reply.headers)
-            try:
-                if reply.content_type != "text/event-stream":
-                    chunks.absorb(await transport.json_object(reply), transcript)
-                    return
-                async for event in transport.events(reply):
-                    if event != b"[DONE]":
-                        before = transcript.min_tokens_seen
-                        chunks.absorb(orjson.loads(event), transcript)
-                        transcript.began = True
-                        if transcript.min_tokens_seen > before >= max_tokens + MAX_OVERRUN_TOKENS:
-                            transcript.overran = True
-                            transcript.finish_reason = transcript.finish_reason or "length"
-                            reply.close()
-                            return
-            except (ValueError, TypeError, AttributeError, KeyError) as error:
-                raise ProviderError("the worker's reply is not a chat completion") from error
+    # Probes: whether it is up, what it serves and which dialect it speaks. They never generate.
+
+    async def probe(self) -> None:
+        """Check that the server is up, and learn its context, which a restart may change."""
+        try:
+            async with asyncio.timeout(HOSTED_PROBE_TIMEOUT_S if self.dialect.hosted else PROBE_TIMEOUT_S):
+                await self._look()
+        except ProviderError as error:
+            self.breaker.probe_failed(str(error))
+        except transport.TRANSPORT_ERRORS as error:
+            self.breaker.probe_failed(transport.why_unreachable(error))
+        else:
+            self.seen = True
+            self.breaker.probe_succeeded()
+
+    async def _look(self) -> None:
+        endpoint, model_id = self.endpoint, self._config.model_id
+        status, body = await endpoint.fetch(endpoint.url + self.dialect.models_path)
+        # A provider's key may be good for calls alone.
+        if status not in (200, 404, 429) and not (self.dialect.hosted and status in (403, 405)):
+            raise refusals.refusal(status, {})
+        entries = dialects.listed_models(body) if self.dialect.lists_what_it_serves else []
+        entry = dialects.entry_for(model_id, entries)
+        if not self._is_recognized:
+            self.adopt(await dialects.recognize(endpoint, entry))
+            self._is_recognized = True
+        await self.counter.try_if_due(model_id)
+        # vLLM still lists its models when its engine is dead.
+        if path := self.dialect.health_path:
+            status, _ = await endpoint.fetch(endpoint.root + path)
+            if status >= 500:
+                raise refusals.refusal(status, {})
+        if self.dialect.signature and not dialects.context_of(entry):
+            _, entry = await endpoint.fetch(endpoint.root + self.dialect.signature[0])
+        self.served = [each["id"] for each in entries]
+        self.context = dialects.context_of(entry) or self.context
+        if type(limit := entry.get(self.dialect.output_limit_key or "")) is int and limit > 0:
+            self.max_output_tokens = limit
+
+    async def watch(self) -> None:
+        """Probe for as long as the pool is open, and log each change of health."""
+        was_healthy, probed, breaker = True, time.monotonic(), self.breaker
+        while True:
+            await asyncio.sleep(DOUBT_INTERVAL_S)
+            if breaker.healthy != was_healthy:
+                was_healthy = breaker.healthy
+                state = "has recovered" if was_healthy else f"is failing: {breaker.problem}"
+                logger.warning("%s at %s %s", self._config.name, self.url, state)
+            if time.monotonic() - probed >= self._interval_s:
+                try:
+                    await self.probe()
+                except Exception:  # whatever one reply holds, the next probe must still be made
+                    logger.exception("%s at %s could not be probed", self._config.name, self.url)
+                probed = time.monotonic()
+
+    @property
+    def _interval_s(self) -> float:
+        if self.dialect.hosted:
+            return HOSTED_PROBE_INTERVAL_S if self.seen and self.breaker.reachable else PROBE_INTERVAL_S
+        return 0.0 if self.breaker.in_doubt else PROBE_INTERVAL_S
+
+
+class Breaker:
+    """A circuit breaker. It opens after three strikes in a row, or three failed probes.
+
+    A server can pass its probe and still fail every call, so after strikes only a call closes it. It rests,
+    then takes one call at a time, and rests twice as long after each that fails.
+    """
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self._strikes: set[Hashable] = set()
+        self._struck_keys: set[str | None] = set()
+        self._failed_probes = 0
+        self._rest_s = FIRST_REST_S
+        self._resting_until = 0.0
+
+    @property
+    def healthy(self) -> bool:
+        return self.reachable and len(self._strikes) < MAX_STRIKES
+
+    @property
+    def reachable(self) -> bool:
+        return self._failed_probes < MAX_STRIKES
+
+    @property
+    def in_doubt(self) -> bool:
+        return self._failed_probes > 0 or not self.healthy
+
+    def admits(self, key_name: str | None, is_idle: bool) -> bool:
+        if self.healthy or not self.reachable:
+            return self.healthy
+        # The failures may be another key's doing.
+        return key_name not in self._struck_keys or (is_idle and time.monotonic() >= self._resting_until)
+
+    def call_succeeded(self) -> None:
+        self._strikes.clear()
+        self._struck_keys.clear()
+        self._failed_probes, self._rest_s, self._resting_until, self.problem = 0, FIRST_REST_S, 0.0, None
+
+    def call_failed(self, problem: str, cause: Hashable, key_name: str | None) -> None:
+        """Failures with one `cause`, such as a prompt that the worker cannot take, are one strike."""
+        self.problem = problem
+        self._struck_keys.add(key_name)
+        if len(self._strikes) < MAX_STRIKES:
+            self._strikes.add(cause)
+        if len(self._strikes) == MAX_STRIKES and time.monotonic() >= self._resting_until:
+            self._resting_until = time.monotonic() + self._rest_s
+            self._rest_s = min(2 * self._rest_s, LONGEST_REST_S)
+
+    def every_call_fails(self, problem: str, key_name: str | None) -> None:
+        """A failure that no other prompt would escape opens it at once."""
+        for cause in range(MAX_STRIKES):
+            self.call_failed(problem, cause, key_name)
+
+    def unreachable(self, problem: str) -> None:
+        self.problem = problem
+        self._failed_probes = MAX_STRIKES
+
+    def probe_failed(self, problem: str) -> None:
+        self.problem = problem
+        self._failed_probes += 1
+
+    def probe_succeeded(self) -> None:
+        """A server that was away has restarted, so the calls that failed before say nothing of it."""
+        if self._failed_probes:
+            self.call_succeeded()
+        elif self.healthy:
+            self.problem = None

@@ -1,12 +1,15 @@
 """How long a prompt can be when no tokenizer is asked."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import orjson
 
+from modi.config import ModelConfig
 from modi.core.chat_format import Message, chat_fields, chat_messages
-from modi.core.conversation import TOKENS_PER_TURN, Conversation, Text, Tool, ToolCall, Turn
+from modi.core.conversation import TOKENS_PER_TURN, Conversation, Image, Text, Tool, ToolCall, Turn
+from modi.providers.base import signed_blocks
+from modi.providers.dialects import Bound, Dialect
 
 # What a chat template may add: a default system prompt, marks around each message, a preamble for tools.
 TEMPLATE_TOKENS = 96
@@ -19,9 +22,13 @@ OPENAI_TOOL_PREAMBLE_TOKENS = 96
 HOSTED_PREAMBLE_TOKENS = 768
 # Reserved for thinking that no cap holds, where neither a context nor a budget is given.
 LONGEST_THINKING = 262_144
-
-# Whose template it is: an open model's, OpenAI's, or another provider's.
-Bound = Literal["bytes", "openai", "hosted"]
+# The tags around an instruction that is sent as the user's text.
+LATE_INSTRUCTION_TOKENS = 24
+TYPICAL_IMAGE_TOKENS = 1000
+# gpt-4o-mini bills an image as 33 times the tokens that gpt-4o does.
+_GPT_4O_MINI_IMAGE_TOKENS = 48_200
+# The words that introduce a tool's image where a protocol has no place for it in the result.
+_IMAGE_LABEL_TOKENS = 128
 
 STANDARD_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
 
@@ -38,10 +45,14 @@ _MAX_JSON_DEPTH = 1024
 def upper_bound(
     conversation: Conversation, options: Mapping[str, Any] | None = None, kind: Bound = "bytes"
 ) -> int:
-    """A token for each UTF-8 byte, which no tokenizer passes, and what that kind of server may add."""
+    """A token for each UTF-8 byte, which no tokenizer passes, and what that kind of server may add.
+
+    `beyond_the_text` comes on top.
+    """
     messages = chat_messages(conversation)
     structures = list(_structures(messages, {**(options or {}), **chat_fields(conversation)}))
     bound = sum(len(turn.text.encode()) + TOKENS_PER_TURN for turn in conversation.turns)
+    bound += LATE_INSTRUCTION_TOKENS * sum(turn.is_instruction for turn in conversation.turns[1:])
     if kind == "openai":
         bound += OPENAI_TEMPLATE_TOKENS + OPENAI_TOOL_PREAMBLE_TOKENS * bool(structures)
         return bound + sum(len(orjson.dumps(each)) for each in structures)
@@ -53,6 +64,23 @@ def upper_bound(
         + sum(map(_most_rendered_bytes, structures))
         + sum(_most_parsed_bytes(c.arguments) for c in calls)
     )
+
+
+def beyond_the_text(conversation: Conversation, model: ModelConfig, dialect: Dialect) -> tuple[int, int]:
+    """The typical and the most tokens of its images, and of the signed thinking that this model gets back."""
+    typical = most = 0
+    for turn in conversation.turns:
+        if turn.role == "assistant":
+            blocks, num_written = signed_blocks(turn, model)
+            if blocks:
+                typical += max(num_written - len(turn.text), 0)
+                most += max(num_written, len(orjson.dumps([block.fields for block in blocks])))
+        elif model.images and (num_images := len(list(turn.parts_of(Image)))):
+            usual = _GPT_4O_MINI_IMAGE_TOKENS if "gpt-4o-mini" in model.model_id else dialect.image_tokens
+            each = model.image_tokens or usual
+            typical += num_images * min(each, TYPICAL_IMAGE_TOKENS)
+            most += num_images * each + _IMAGE_LABEL_TOKENS * (turn.role == "tool")
+    return typical, most
 
 
 def beyond_a_count(messages: Sequence[Message], options: Mapping[str, Any], thinking_key: str | None) -> int:

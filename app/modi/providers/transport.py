@@ -4,7 +4,7 @@ import asyncio
 import functools
 import ipaddress
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import aiohttp
@@ -22,6 +22,35 @@ UNSENT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, a
 TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
 
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".svc", ".lan")
+
+
+class Endpoint:
+    """One server's address, with the key and the proxy that it takes."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], session: aiohttp.ClientSession) -> None:
+        given = URL(url)
+        self.url = str(given.with_user(None)).rstrip("/") if given.password else url  # fit to show
+        self.root = self.url.removesuffix("/v1")
+        self.secrets = [given.password] if given.password else []
+        self._session, self._headers, self._proxy = session, dict(headers), proxy_for(self.url)
+        if given.password and "authorization" not in headers:
+            self._headers["authorization"] = aiohttp.encode_basic_auth(given.user or "", given.password)
+            self.secrets.append(self._headers["authorization"].removeprefix("Basic "))
+
+    async def fetch(self, url: str, body: Any = None) -> tuple[int, dict[str, Any]]:
+        return await fetch_json(self._session, url, self._headers, body)
+
+    def post(self, path: str, body: bytes, request_id: str, keep_alive: bool) -> Any:
+        """A context manager for the reply."""
+        headers = {**self._headers, "x-request-id": request_id} if request_id else self._headers
+        if not keep_alive:
+            headers = {**headers, "connection": "close"}
+        return self._session.post(
+            _parsed(self.url + path), data=body, headers=headers, allow_redirects=False, proxy=self._proxy
+        )
+
+
+_parsed = functools.lru_cache(1024)(URL)
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -84,11 +113,11 @@ async def fetch_json(
         return response.status, await json_object(response)
 
 
-async def json_object(response: aiohttp.ClientResponse) -> dict[str, Any]:
+async def json_object(response: aiohttp.ClientResponse, max_bytes: int = MAX_BODY_BYTES) -> dict[str, Any]:
     body = bytearray()
     async for data in response.content.iter_any():
         body += data
-        if len(body) > MAX_BODY_BYTES:
+        if len(body) > max_bytes:
             return {}
     try:
         parsed = orjson.loads(body)

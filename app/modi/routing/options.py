@@ -110,7 +110,7 @@ class ModelOption:
         return changed
 
     def worst_case(self, max_tokens: int) -> Cost:
-        return self.cost.of(self.max_prompt_tokens, max_tokens + self.margin)
+        return self.cost.at_most(self.max_prompt_tokens, max_tokens + self.margin)
 
     def num_tokens_for(self, max_tokens: int) -> int:
         """The most that a call reads and writes."""

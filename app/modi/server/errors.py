@@ -33,7 +33,6 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 _ANTHROPIC_TYPES = _TYPES | {404: "not_found_error", 503: "overloaded_error", 504: "timeout_error"}
 _BAD_REQUESTS = (InputError, PromptTooLongError, WorkerRefusedError, OutOfTokensError)
 _AGENTS = re.compile(r"claude-cli|opencode|codex|ai-sdk")  # as their User-Agent headers have them
-_OVERFLOW_CODE = "context_length_exceeded"
 
 
 class HttpError(ModiError):
@@ -70,10 +69,6 @@ def internal_error() -> ModiError:
     )
 
 
-def is_overflow(error: ModiError) -> bool:
-    return isinstance(error, PromptTooLongError) or error.details.get("code") == _OVERFLOW_CODE
-
-
 def is_final(request: Request, error: ModiError) -> bool:
     """Whether sending the request again could not mend it: it was at fault, or no worker failed."""
     bill = record_of(request).bill
@@ -87,12 +82,10 @@ def error_body(request: Request, error: ModiError) -> dict[str, Any]:
     Agents compact their context on an overflow, which they know by OpenAI's code or by Anthropic's words.
     """
     path, body, is_clients_fault = request.scope["path"], error.body()["error"], error.status < 500
-    if is_overflow(error) and path.startswith("/v1/"):
-        body["code"] = _OVERFLOW_CODE
     if not (path.startswith("/v1/messages") or "anthropic-version" in request.headers):
         kind = _TYPES.get(error.status, "invalid_request_error" if is_clients_fault else "server_error")
         return {"error": {"type": kind, "param": None, **body}}
-    if is_overflow(error):
+    if isinstance(error, PromptTooLongError):
         length, context = body.get("prompt_tokens"), body.get("context")
         sizes = f": {max(length, context + 1)} tokens > {context} maximum" if length and context else ""
         body["message"] = f"prompt is too long{sizes}. {error.message}"
@@ -118,7 +111,7 @@ def error_response(request: Request, error: ModiError) -> Response:
     if agent and is_final(request, error):
         # Each would send the request again, and pay again: Claude Code after a 400 or 422, the others after
         # a 422 or 502, and opencode also after any body with such digits as 500, which a bill is full of.
-        has_paid = record.bill and record.bill.budget.used and not is_overflow(error)
+        has_paid = record.bill and record.bill.budget.used and not isinstance(error, PromptTooLongError)
         status = 402 if agent[0] == "claude-cli" and has_paid else 400
         body["error"] = {key: body["error"].get(key) for key in ("code", "message", "param")}
         body["error"]["type"] = "invalid_request_error"

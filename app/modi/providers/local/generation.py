@@ -15,13 +15,14 @@ class StopFilter:
     """Passes on a stream's text up to the first stop text, holding back what may be the start of one."""
 
     def __init__(self, stops: Sequence[str]) -> None:
-        self._stops, self.held, self.stopped = stops, "", False
+        self._stops, self.held = stops, ""
+        self.stopped_by: str | None = None
 
     def feed(self, piece: str) -> str:
         text = self.held + piece
-        if found := [text.index(stop) for stop in self._stops if stop in text]:
-            self.held, self.stopped = "", True
-            return text[: min(found)]
+        if found := [(text.index(stop), stop) for stop in self._stops if stop in text]:
+            self.held, (end, self.stopped_by) = "", min(found)
+            return text[:end]
         starts = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self._stops))
         cut = next(starts, len(text))
         self.held = text[cut:]
@@ -46,7 +47,7 @@ class Generation:
         self._num_rivals = max(0, int(options.get("top_logprobs", 0)))
         self.first_token_logprobs: dict[str, float] = {}
         stop = options.get("stop") or []
-        self._stop_filter = StopFilter([stop] if isinstance(stop, str) else stop)
+        self.stop_filter = StopFilter([stop] if isinstance(stop, str) else stop)
 
         self._temperature = float(options.get("temperature", 0))
         self._penalty = RepetitionPenaltyLogitsProcessor(float(options.get("repetition_penalty", 1)))
@@ -70,13 +71,13 @@ class Generation:
             self._logprobs += self._note_logprobs(token, logits)
         self.tokens.append(token)
         if token not in self._end_tokens:
-            self._text += self._stop_filter.feed(self._decoder.step(self._tokenizer, token) or "")
-        if token in self._end_tokens or self._stop_filter.stopped:
+            self._text += self.stop_filter.feed(self._decoder.step(self._tokenizer, token) or "")
+        if token in self._end_tokens or self.stop_filter.stopped_by:
             self.finish_reason = "stop"
         elif self.num_new_tokens >= self._max_tokens:
             self.finish_reason = "length"
         if self.finish_reason:
-            self._text += self._stop_filter.held
+            self._text += self.stop_filter.held
 
     def take_text(self) -> tuple[str, list[float]]:
         """New text, with the log-probabilities of its tokens. Those of text that is held back wait for it."""

@@ -11,7 +11,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from modi.core.chat_format import Message
 from modi.providers.base import ProviderError
-from modi.providers.chat_tokenizer import ChatEncoder
+from modi.providers.counting import ChatEncoder
 from modi.providers.local.generation import Generation
 from modi.providers.local.int8 import Int8Linear
 from modi.runtime.checkpoints import best_device, has_fast_bfloat16

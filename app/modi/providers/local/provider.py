@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from modi.config import ModelConfig
 from modi.core.answer import Usage
-from modi.core.chat_format import chat_messages
+from modi.core.chat_format import Message, chat_fields, chat_messages
 from modi.core.conversation import Conversation
 from modi.errors import ConfigError
 from modi.providers.base import Call, Health, Provider, ProviderError
+from modi.providers.protocols.base import instructions_first
 from modi.providers.transcript import Transcript
 from modi.runtime import threads
 from modi.runtime.checkpoints import download_weights, is_downloaded, loading
@@ -55,7 +56,7 @@ class LocalProvider(Provider):
     async def count_tokens(self, conversation: Conversation, options: Mapping[str, Any]) -> int | None:
         if self._model is None:
             return None
-        messages, options = chat_messages(conversation), {**self._config.extra_body, **options}
+        messages, options = _messages(conversation), {**self._config.extra_body, **options}
         try:
             return len(await asyncio.to_thread(self._model.encoder.encode, messages, options))
         except ProviderError:
@@ -64,8 +65,10 @@ class LocalProvider(Provider):
     async def complete(self, call: Call, transcript: Transcript) -> None:
         if (model := self._model) is None:
             raise ProviderError(self._load_error or "the model is still loading")
-        options = {**self._config.extra_body, **call.fields}
-        generation = await asyncio.to_thread(model.begin, call.messages, call.max_tokens, options)
+        options = {**self._config.extra_body, **call.options, **chat_fields(call.conversation)}
+        generation = await asyncio.to_thread(
+            model.begin, _messages(call.conversation), call.max_tokens, options
+        )
         finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._calls[generation] = transcript, finished
         if self._task is None or self._task.done():
@@ -131,12 +134,17 @@ class LocalProvider(Provider):
         transcript.usage = Usage(generation.num_prompt_tokens, generation.num_new_tokens)
         if generation.finish_reason:
             transcript.finish_reason, transcript.usage_is_final = generation.finish_reason, True
+            transcript.stop_sequence = generation.stop_filter.stopped_by
             finished.set_result(None)
 
     def _fail(self, generations: Sequence["Generation"], message: str) -> None:
         for generation in self._calls.keys() & generations:
             if not (finished := self._calls[generation][1]).done():
                 finished.set_exception(ProviderError(message))
+
+
+def _messages(conversation: Conversation) -> list[Message]:
+    return chat_messages(Conversation(tuple(instructions_first(conversation.turns))))
 
 
 def _load_model(model_id: str) -> "ChatModel":

@@ -27,12 +27,12 @@ from modi.core.conversation import (
     ToolCall,
     ToolChoice,
 )
-from modi.errors import ModiError, OutOfTokensError
+from modi.errors import ModiError, OutOfTokensError, PromptTooLongError
 from modi.providers.transcript import PackedLogprobs, Token
 from modi.reply import Reply
 from modi.request import Sendable
 from modi.server.context import record_of
-from modi.server.errors import error_body, is_final, is_overflow
+from modi.server.errors import error_body, is_final
 from modi.server.routes.client_api import (
     AnswerWriter,
     ClientRequest,
@@ -361,7 +361,7 @@ class ResponseWriter(AnswerWriter):
 
     def is_streamed_error(self, error: ModiError) -> bool:
         """Codex compacts only after an overflow that ends a stream."""
-        return is_overflow(error) or isinstance(error, OutOfTokensError)
+        return isinstance(error, PromptTooLongError | OutOfTokensError)
 
     def send_error(self, error: ModiError) -> None:
         body, is_over = error_body(self.request, error), is_final(self.request, error)
@@ -373,7 +373,7 @@ class ResponseWriter(AnswerWriter):
         self.send(json.dumps(event), "error")
         if is_over:
             # Codex sends the request again after any code but these two.
-            code = flat["code"] if is_overflow(error) else "invalid_prompt"
+            code = flat["code"] if isinstance(error, PromptTooLongError) else "invalid_prompt"
             failure = {"status": "failed", "error": {"code": code, "message": flat["message"]}}
             self._event(
                 "failed", response=self._response | failure | {"output": self._items, "modi": body["error"]}

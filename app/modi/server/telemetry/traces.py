@@ -20,10 +20,24 @@ from starlette.types import Scope
 from modi import __version__
 from modi.engine.call import ModelCall
 from modi.engine.state import RequestState
+from modi.pool import PoolModel
 from modi.reply import Reply
 from modi.server.context import SCOPE_KEY, RequestRecord
 
 _FAILURES = ("failed", "timeout", "empty")
+# The conventions' names for providers: by the end of a host's name, and else by the pool file's `provider`.
+_NAMES_BY_HOST = {
+    ".deepseek.com": "deepseek",
+    ".groq.com": "groq",
+    ".mistral.ai": "mistral_ai",
+    ".x.ai": "x_ai",
+    ".perplexity.ai": "perplexity",
+    ".cohere.ai": "cohere",
+    ".openrouter.ai": "openrouter",
+    "aiplatform.googleapis.com": "gcp.vertex_ai",
+    ".generativelanguage.googleapis.com": "gcp.gemini",
+}
+_NAMES = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}
 
 
 class Traces:
@@ -73,7 +87,8 @@ class Traces:
 
     def _add_call(self, parent: Span, call: ModelCall, state: RequestState) -> None:
         assert call.candidate
-        config, ended = state.request.pool.members[call.model].config, call.candidate
+        member, ended = state.request.pool.members[call.model], call.candidate
+        config = member.config
         kind = SpanKind.CLIENT if config.url else SpanKind.INTERNAL
         span = self._tracer.start_span(
             f"chat {config.model_id}", set_span_in_context(parent), kind, start_time=_wall_ns(call.started)
@@ -81,13 +96,16 @@ class Traces:
         address = urlsplit(call.transcript.address or "")
         attributes = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": config.provider or ("generic" if config.url else "transformers"),
+            "gen_ai.provider.name": _provider_name(member, address.hostname),
             "gen_ai.request.model": config.model_id,
             "gen_ai.request.max_tokens": ended.max_tokens,
             "gen_ai.response.finish_reasons": call.transcript.finish_reason
             and [call.transcript.finish_reason],
             "gen_ai.usage.input_tokens": ended.prompt_tokens,
             "gen_ai.usage.output_tokens": ended.completion_tokens,
+            "gen_ai.usage.cache_read.input_tokens": ended.cached_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": ended.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": ended.reasoning_tokens,
             "server.address": address.hostname,
             "server.port": address.port,
             "modi.model": call.model,
@@ -99,6 +117,16 @@ class Traces:
         }
         _describe(span, attributes, ended.status if ended.status in _FAILURES else None)
         span.end(_wall_ns(call.started + ended.seconds))
+
+
+def _provider_name(member: PoolModel, hostname: str | None) -> str:
+    """Who serves the model, whichever protocol it is asked in."""
+    if not member.config.url:
+        return "transformers"
+    host, kind = f".{hostname}", member.provider.dialect.name
+    if host.startswith(".bedrock-"):
+        return "aws.bedrock"
+    return next((name for end, name in _NAMES_BY_HOST.items() if host.endswith(end)), _NAMES.get(kind, kind))
 
 
 def _request_attributes(record: RequestRecord, route: str) -> dict[str, Any]:
