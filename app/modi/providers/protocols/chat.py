@@ -132,7 +132,7 @@ def at_listed_price(adapter: Adapter, asked: Json) -> Json:
     if options.get("service_tier", "default") == "default" and adapter.dialect.standard_tier:
         options.pop("service_tier", None)
         options |= adapter.standard_tier
-    adapter.left_out |= {name for name in asked if asked[name] not in ("auto", "default", options.get(name))}
+    adapter.left_out |= {name for name in asked if asked[name] not in ("auto", options.get(name, "default"))}
     return options
 
 
