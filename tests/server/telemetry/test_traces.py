@@ -75,3 +75,16 @@ def test_a_protocol_that_is_not_spoken_stops_the_start(received, worker, monkeyp
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
     with pytest.raises(ConfigError, match="http/protobuf"):
         ask(worker)
+
+
+def test_a_call_names_the_server_that_was_found_and_carries_cached_and_reasoning_tokens(received, worker):
+    worker.listing = {"data": [{"id": "large", "owned_by": "vllm"}]}
+    details = {"cached_tokens": 8, "cache_write_tokens": 2}
+    worker.script = Say(
+        usage={"prompt_tokens_details": details, "completion_tokens_details": {"reasoning_tokens": 3}}
+    )
+    ask(worker, models=["large"])
+    [call] = [attributes_of(span) for span in spans_in(received) if span.name.startswith("chat")]
+    counts = ("cache_read.input_tokens", "cache_creation.input_tokens", "reasoning.output_tokens")
+    assert [call[f"gen_ai.usage.{name}"] for name in counts] == [8, 2, 3]
+    assert call["gen_ai.provider.name"] == "vllm"

@@ -1,7 +1,5 @@
 """Anthropic's Messages API."""
 
-import asyncio
-import contextlib
 import re
 from typing import Annotated, Any, Literal
 
@@ -20,7 +18,7 @@ from modi.core.conversation import (
     ToolCall,
     ToolChoice,
 )
-from modi.providers.base import ProviderError
+from modi.engine import quote
 from modi.reply import Reply
 from modi.request import MAX_MESSAGES, Sendable, StopText
 from modi.server.routes.client_api import (
@@ -297,10 +295,6 @@ async def messages(body: MessagesRequest, request: Request) -> Response:
 async def count_tokens(body: MessagesRequest, request: Request) -> Response:
     """The prompt's tokens for the named model, or else the baseline; an estimate if it cannot count."""
     resolved, _ = await resolve_request(body, request)
-    pool, conversation, count = resolved.pool, resolved.conversation, None
-    member = pool.baseline if pool.baseline in resolved.members else resolved.members[0]
-    with pool.in_use(), contextlib.suppress(ProviderError, TimeoutError):
-        async with asyncio.timeout(MAX_COUNTING_S):
-            count = await member.provider.count_tokens(conversation, resolved.model_options)
-    count = count or await asyncio.to_thread(lambda: conversation.typical_tokens)
+    with resolved.pool.in_use():
+        count = await quote.count_tokens(resolved)
     return Response(orjson.dumps({"input_tokens": count}), media_type="application/json")
