@@ -203,6 +203,8 @@ def test_every_ending_validates_and_streams_as_it_comes_whole(worker, say, statu
     with messages.stream(model="one", messages=HI, max_tokens=20) as stream:
         final = stream.get_final_message()
     assert (message.stop_reason, final.stop_reason) == (stop_reason, stop_reason)
+    if stop_reason == "end_turn":  # a call that has been streamed cannot become text once it turns out broken
+        return
     assert [block.to_dict(exclude_none=True) for block in final.content] == [
         block.to_dict() for block in message.content
     ]

@@ -229,7 +229,7 @@ class MessageWriter(AnswerWriter):
 
     def finish(self, reply: Reply) -> Json:
         answer, usage = reply.answer, reply.answer.usage
-        if any(block["type"] == "tool_use" for block in self._blocks):
+        if any(call.parsed_arguments is not None for call in answer.tool_calls):
             reason = "tool_use"
         else:
             reason = "refusal" if reply.refusal else "stop_sequence" if answer.stop_sequence else "end_turn"
