@@ -3,7 +3,7 @@ BIN := .venv/bin
 STARTER := app/modi/starter
 RECORDS := build/starter/records.jsonl
 
-.PHONY: run test test-slow lint format docs starter-router
+.PHONY: run test test-slow lint format docs starter-router paper
 
 run: .venv/installed ## Serve the starter pool; pass flags as ARGS="--port 9000"
 	$(BIN)/modi serve $(ARGS)
@@ -36,6 +36,10 @@ starter-router: .venv/installed ## Rebuild the starter pool's router; it resumes
 	$(BIN)/modi score $(RECORDS) --scorer modi.starter.key_facts:score
 	$(BIN)/modi train $(RECORDS) --config $(STARTER)/pool.yaml --out $(STARTER)/router \
 		--encoder sentence-transformers/all-MiniLM-L6-v2 --freeze-encoder
+
+paper: .venv/installed ## Run the MODI paper's experiment; it resumes from build/paper. See docs/paper.md
+	$(if $(MIXINSTRUCT),,$(error name the folder with MixInstruct's files: make paper MIXINSTRUCT=FOLDER))
+	$(BIN)/python -m benchmarks.paper "$(patsubst ~/%,$(HOME)/%,$(MIXINSTRUCT))" $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("modi needs Python 3.11 or newer: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

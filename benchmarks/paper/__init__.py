@@ -1,0 +1,1 @@
+"""The MODI paper's experiment on MixInstruct. See docs/paper.md."""
