@@ -8,14 +8,14 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import aiohttp
 
 from modi.budget.cost import CostModel
-from modi.config import FuserConfig, ModelConfig, PoolConfig
+from modi.config import ModelConfig, PoolConfig
 from modi.errors import ConfigError
 from modi.fusion.base import Fuser
+from modi.fusion.gen_fuser.fuser import GenFuser
 from modi.fusion.ranker import Ranker
 from modi.fusion.synthesize import Synthesize
 from modi.pool_parts import SharedParts, stamp
@@ -27,9 +27,6 @@ from modi.routing.options import Prediction, prior_forecast, prior_quality
 from modi.routing.router import Router, load_router
 from modi.routing.targets import SpendTrackers
 from modi.runtime import threads
-
-if TYPE_CHECKING:
-    from modi.fusion.gen_fuser import GenFuser
 
 # Hosted 8B models ask about $0.20 for a million answer tokens.
 PARAMS_PER_DOLLAR = 4e10
@@ -89,7 +86,7 @@ class Pool:
         self.predictor: Router | None = None
         # Set by autopilot: the router for a key's name and a workload, or None while the baseline answers.
         self.workload_routers: Callable[[str | None, str], Router | None] | None = None
-        self.gen_fuser: Fuser | None = None
+        self.gen_fuser: GenFuser | None = None
         self.ranker: Ranker | None = None
         self.num_requests = 0
         self.spend_trackers = SpendTrackers()
@@ -242,25 +239,13 @@ async def open_pool(
 
         if config.fuser:
             with config.blame("fuser"):
-                pool.gen_fuser = await parts.use(stack, config.fuser, partial(_start_fuser, config.fuser))
+                pool.gen_fuser = await parts.use(stack, config.fuser, partial(GenFuser.open, config.fuser))
         if config.ranker:
             with config.blame("ranker"):
                 pool.ranker = await parts.use(
                     stack, config.ranker, partial(threads.load, Ranker, config.ranker)
                 )
         yield pool
-
-
-async def _start_fuser(config: FuserConfig) -> "GenFuser":
-    from modi.fusion.gen_fuser import GenFuser
-
-    fuser = GenFuser(config)
-    try:
-        await fuser.start()
-    except BaseException:
-        await fuser.close()
-        raise
-    return fuser
 
 
 def _provider(config: ModelConfig, session: aiohttp.ClientSession, load_in_background: bool) -> Provider:

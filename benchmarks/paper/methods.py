@@ -10,15 +10,15 @@ from modi.bench.cases import recording_of
 from modi.cli.progress import progress_bars
 from modi.config import PoolConfig
 from modi.core.conversation import typical_tokens
+from modi.engine.listener import Listener
 from modi.ensemble import Ensemble
 from modi.errors import NoAnswerError
-from modi.engine.listener import Listener
-from modi.reply import Bill
 from modi.pool import open_pool
 from modi.pool_parts import SharedParts
 from modi.providers.recorded import RecordedProvider, playing
 from modi.records.files import read_records, write_records
 from modi.records.record import Record, RecordedAnswer
+from modi.reply import Bill
 from modi.request import GenerateRequest
 
 METHODS = LLM_BLENDER, RANDOM, MODI, CAPPED = "LLM-Blender", "Random subset", "MODI", "MODI with a hard cap"
@@ -43,7 +43,9 @@ class _Methods:
         budget = self.cost_share * blended.flops
         record.candidates += [
             blended,
-            await _answer_uncapped(self.without_predictor, RANDOM, record, budget, policy="random", seed=seed),
+            await _answer_uncapped(
+                self.without_predictor, RANDOM, record, budget, policy="random", seed=seed
+            ),
             await _answer_uncapped(self.with_predictor, MODI, record, budget, preset="paper"),
             await _answer(self.with_predictor, CAPPED, record, budget, preset="paper"),
         ]
@@ -60,7 +62,9 @@ async def _answer_uncapped(
     return answer
 
 
-async def _answer(ensemble: Ensemble, method: str, record: Record, cap: float, **options: Any) -> RecordedAnswer:
+async def _answer(
+    ensemble: Ensemble, method: str, record: Record, cap: float, **options: Any
+) -> RecordedAnswer:
     bill = _BillListener()
     try:
         reply = await ensemble.generate(_request(record, cap, **options), listener=bill)

@@ -17,13 +17,13 @@ from modi.engine.caller import Caller
 from modi.engine.resolve import resolve
 from modi.errors import ConfigError
 from modi.fusion.base import FusionError, FusionJob
-from modi.fusion.gen_fuser import GenFuser
+from modi.fusion.gen_fuser.fuser import GenFuser
 from modi.fusion.gen_fuser.protocol import FuserSize
 from modi.pool import open_pool
 from modi.providers.shape import count_params
 from modi.request import GenerateRequest
 from tests.support.bills import codes, generate
-from tests.support.fuser import SMALL_T5, fuser_serving
+from tests.support.fuser import SMALL_T5, fuser_serving, metric
 from tests.support.loop import eventually, in_background
 from tests.support.service import free_port, pool_of
 from tests.support.worker import Say
@@ -47,9 +47,8 @@ async def http(url):
 
 @asynccontextmanager
 async def started(**config):
-    fuser = GenFuser(FuserConfig(**config))
+    fuser = await GenFuser.open(FuserConfig(**config))
     try:
-        await fuser.start()
         yield fuser
     finally:
         await fuser.close()
@@ -60,11 +59,6 @@ def job_with(flops=1e15, texts=TEXTS, max_tokens=24):
     return FusionJob(
         Conversation.of_prompt(QUESTION), answers, Ledger(Limit("flops", flops)), None, "id-1", max_tokens
     )
-
-
-def metric(url, name):
-    lines = httpx2.get(f"{url}/metrics", trust_env=False).text.splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
 
 
 def test_the_reported_size_is_the_models():
@@ -176,7 +170,7 @@ async def test_a_bad_request_is_told_why(http, sent, status, cause):
 @pytest.mark.slow
 def test_the_client_scorers_and_token_counts_need_no_torch():
     code = (
-        "import sys, modi.fusion.gen_fuser, modi.data.scorers, modi.providers.local;"
+        "import sys, modi.fusion.gen_fuser.fuser, modi.data.scorers, modi.providers.local;"
         "from modi.providers import counting, shape; name = 'HuggingFaceTB/SmolLM2-135M-Instruct';"
         "counting.ChatTokenizer(name).count([{'role': 'user', 'content': 'a'}], {});"
         "shape.read_shape(name); assert 'torch' not in sys.modules"

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from contextlib import asynccontextmanager
 
+import httpx2
 import uvicorn
 
 from modi.fusion.gen_fuser.model import FuserModel
@@ -26,3 +27,8 @@ async def fuser_serving(model_id=SMALL_T5, port=0, **limits):
         server.should_exit = True
         await task
         await model.close()
+
+
+def metric(url, name):
+    lines = httpx2.get(f"{url}/metrics", trust_env=False).text.splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(name))

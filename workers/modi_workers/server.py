@@ -3,10 +3,17 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
-from fastapi import APIRouter, FastAPI, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from fastapi import FastAPI, Request, Response
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from pydantic import ValidationError
 from starlette.middleware import Middleware
 from starlette.types import Scope
@@ -18,78 +25,92 @@ from modi.fusion.gen_fuser.protocol import FuseReply, FuseRequest, FuserInfo
 from modi.server.context import SCOPE_KEY, record_of
 from modi.server.errors import ERROR_HANDLERS
 from modi.server.middleware import RequestMiddleware, check_load
-from modi_workers.metrics import FuserMetrics
 
 MAX_BODY_BYTES = 1024 * 1024
 _USAGE_KEY = "modi.usage"
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80)
+_SIZES = (1, 2, 4, 8, 16, 32)
 
 logger = logging.getLogger(__name__)
-router = APIRouter()
 
 
 def create_app(name: str, model: FuserModel, max_requests: int = 256) -> FastAPI:
-    metrics = FuserMetrics()
-    model.on_batch = metrics.batch_sizes.observe
+    gate = _Gate(max_requests)
+    model.on_batch = gate.batch_sizes.observe
     app = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
         exception_handlers=ERROR_HANDLERS,
-        middleware=[Middleware(RequestMiddleware, _Gate(metrics, max_requests))],
+        middleware=[Middleware(RequestMiddleware, gate)],
     )
-    app.state.name, app.state.model, app.state.metrics = name, model, metrics
-    app.include_router(router)
+
+    @app.post("/fuse")
+    async def fuse(request: Request) -> FuseReply:
+        try:
+            # pydantic's parser refuses lone surrogates, which FastAPI's would pass on to the tokenizer.
+            body = FuseRequest.model_validate_json(await request.body())
+            reply = await model.fuse(body, record_of(request).request_id)
+        except ValidationError as error:
+            raise InputError(explain(error)) from None
+        except FusionError as error:
+            raise ModiError(str(error)) from error
+        request.scope[_USAGE_KEY] = reply.usage
+        return reply
+
+    @app.api_route("/info", methods=["GET", "HEAD"])
+    async def info() -> FuserInfo:
+        return FuserInfo(model=name, size=await model.size())
+
+    @app.api_route("/health", methods=["GET", "HEAD"])
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.api_route("/metrics", methods=["GET", "HEAD"])
+    async def metrics() -> Response:
+        return Response(generate_latest(gate.registry), media_type=CONTENT_TYPE_LATEST)
+
     return app
 
 
-@router.post("/fuse")
-async def fuse(request: Request) -> FuseReply:
-    model: FuserModel = request.app.state.model
-    try:
-        # pydantic's parser refuses lone surrogates, which FastAPI's would pass on to the tokenizer.
-        body = FuseRequest.model_validate_json(await request.body())
-        reply = await model.fuse(body, record_of(request).request_id)
-    except ValidationError as error:
-        raise InputError(explain(error)) from None
-    except FusionError as error:
-        raise ModiError(str(error)) from error
-    request.scope[_USAGE_KEY] = reply.usage
-    return reply
-
-
-@router.api_route("/info", methods=["GET", "HEAD"])
-async def info(request: Request) -> FuserInfo:
-    return FuserInfo(model=request.app.state.name, size=await request.app.state.model.size())
-
-
-@router.api_route("/health", methods=["GET", "HEAD"])
-async def health() -> dict[str, str]:
-    return {"status": "ok"}
-
-
-@router.api_route("/metrics", methods=["GET", "HEAD"])
-async def prometheus(request: Request) -> Response:
-    return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
-
-@dataclass(frozen=True, slots=True)
 class _Gate:
-    metrics: FuserMetrics
-    max_requests: int
+    """Limits the requests to /fuse, and reports each in the metrics and the log."""
+
+    def __init__(self, max_requests: int) -> None:
+        self._max_requests, self._num_in_flight = max_requests, 0
+        self._requests = Counter(
+            "modi_fuser_requests", "By status; 499 is a hang-up.", ["status"], registry=None
+        )
+        self._tokens = Counter(
+            "modi_fuser_tokens", "Read, and written on all beams.", ["kind"], registry=None
+        )
+        self._seconds = Histogram("modi_fuser_seconds", "Time to answer.", buckets=_SECONDS, registry=None)
+        self.batch_sizes = Histogram(
+            "modi_fuser_batch_size", "Requests a pass.", buckets=_SIZES, registry=None
+        )
+        in_flight = Gauge("modi_fuser_requests_in_flight", "Requests running or waiting.", registry=None)
+        in_flight.set_function(lambda: self._num_in_flight)
+        self.registry = CollectorRegistry()
+        for each in (self._requests, self._tokens, self._seconds, self.batch_sizes, in_flight):
+            self.registry.register(each)
+        ProcessCollector(registry=self.registry)
 
     def is_open(self, scope: Scope) -> bool:
         return bool(scope["path"] != "/fuse")
 
     @contextmanager
     def admit(self, scope: Scope) -> Iterator[int]:
-        check_load(self.metrics.num_in_flight, self.max_requests)
-        self.metrics.num_in_flight += 1
+        check_load(self._num_in_flight, self._max_requests)
+        self._num_in_flight += 1
         try:
             yield MAX_BODY_BYTES
         finally:
-            self.metrics.num_in_flight -= 1
+            self._num_in_flight -= 1
 
     def report(self, scope: Scope, status: int, seconds: float) -> None:
-        usage = scope.get(_USAGE_KEY)
-        self.metrics.record(status, seconds, usage)
+        self._requests.labels(status).inc()
+        self._seconds.observe(seconds)
+        if usage := scope.get(_USAGE_KEY):
+            self._tokens.labels("input").inc(usage.input_tokens)
+            self._tokens.labels("output").inc(usage.output_tokens * usage.num_beams)
         fields = {"request_id": scope[SCOPE_KEY].request_id, "status": status, **dict(usage or {})}
         logger.info("request", extra={"fields": fields | {"seconds": round(seconds, 4)}})

@@ -12,6 +12,8 @@ from modi.core.conversation import Conversation
 
 @dataclass(frozen=True, slots=True)
 class FusionJob:
+    """The answers to one request, with what a fuser may use to make one of them."""
+
     conversation: Conversation
     answers: Sequence[Answer]  # two or more, best first; cut ones only if none is whole
     ledger: Ledger
@@ -28,6 +30,8 @@ class FusionJob:
 
 @dataclass(frozen=True, slots=True)
 class Fused:
+    """The final answer, and how it was made."""
+
     text: str
     fuser: str | None  # the one that did the work, if there was any
     reason: str  # one sentence, for people
@@ -40,10 +44,12 @@ class Fused:
 
 
 class FusionError(Exception):
-    """The engine answers with the best candidate instead, and passes the message on as a warning."""
+    """A failed fusion. The engine returns the best answer instead, with the message as a warning."""
 
 
 class Fuser(ABC):
+    """A way to turn several answers into one."""
+
     writes_text: bool = False  # runs a model, so it needs time and budget kept back
     may_pick: bool = False  # it is left to modi, so any one answer may be returned as it is
 
@@ -51,16 +57,6 @@ class Fuser(ABC):
         """What to keep back, before the answers exist, for fusing that many (two or more)."""
         return FREE
 
-    def suits(self, job: FusionJob) -> bool:
-        """Whether fuser `auto` may trust it with these answers."""
-        return True
-
     @abstractmethod
     async def fuse(self, job: FusionJob) -> Fused:
         """Reserve in the job's ledger before any work; raise FusionError on failure."""
-
-    async def start(self) -> None:  # noqa: B027
-        """Get ready to serve. Raises ConfigError for a fuser that can never work."""
-
-    async def close(self) -> None:  # noqa: B027
-        """Let go of connections and threads."""

@@ -4,9 +4,12 @@ from modi.answers.ranking import rank_clusters
 from modi.budget.cost import Cost
 from modi.core.conversation import Conversation
 from modi.fusion.base import Fused, Fuser, FusionJob
+from modi.fusion.gen_fuser.fuser import GenFuser
 
 
 class Select(Fuser):
+    """Returns the answer with the best score, or else from the model predicted to be best."""
+
     async def fuse(self, job: FusionJob) -> Fused:
         best = max(job.answers, key=lambda answer: answer.rank)
         basis = "predicted quality" if best.score is None else "score"
@@ -15,6 +18,8 @@ class Select(Fuser):
 
 
 class Vote(Fuser):
+    """Returns the best answer of the group of agreeing answers that has the most weight."""
+
     async def fuse(self, job: FusionJob) -> Fused:
         winners = rank_clusters(job.answers)[0].answers
         if winners[0].final is None:
@@ -25,9 +30,11 @@ class Vote(Fuser):
 
 
 class AutoFuser(Fuser):
+    """Votes on final answers. Other text goes to `synthesize`, to GEN-FUSER if it suits, or to `select`."""
+
     may_pick = True
 
-    def __init__(self, gen_fuser: Fuser | None, synthesize: Fuser | None, select: Fuser) -> None:
+    def __init__(self, gen_fuser: GenFuser | None, synthesize: Fuser | None, select: Fuser) -> None:
         self._gen_fuser, self._synthesize, self._select = gen_fuser, synthesize, select
         self.writes_text = bool(gen_fuser or synthesize or select.writes_text)
 

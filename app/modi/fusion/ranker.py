@@ -1,4 +1,4 @@
-"""A ranking model in service, and the fuser that has it score the answers first."""
+"""The ranker, a model that scores answers, and the fuser that runs it before another fuser."""
 
 import asyncio
 import logging
@@ -12,7 +12,6 @@ from modi.budget.cost import Cost, total
 from modi.config import RankerConfig
 from modi.core.conversation import Conversation
 from modi.fusion.base import Fused, Fuser, FusionError, FusionJob
-from modi.routing.router import Work
 from modi.runtime.batching import Batcher
 from modi.runtime.checkpoints import download_weights, loading
 
@@ -25,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 
 class Ranker:
+    """A loaded ranking network, run off the event loop on batches of concurrent requests."""
+
     def __init__(self, config: RankerConfig) -> None:
         """Blocks while the model downloads and loads."""
         self._network = network = _load(config)
@@ -38,31 +39,31 @@ class Ranker:
         )
 
     def typical_cost(self, conversation: Conversation, num_answers: int, answer_tokens: int) -> Cost:
-        """Before the answers exist."""
+        """The expected cost, for planning before the answers exist."""
         per_pass = self._network.answers_per_pass
         num_tokens = min(self.window, conversation.typical_tokens + per_pass * answer_tokens)
         return Cost(*(math.perm(num_answers, per_pass) * each for each in self._cost_model.of(num_tokens)))
 
-    async def score(
-        self, conversation: Conversation, answers: Sequence[str], window: int
-    ) -> Work[list[float]]:
-        """The work gives each answer's chance of being the best one, reading `window` tokens a pass."""
+    async def tokenize(self, conversation: Conversation, answers: Sequence[str], window: int) -> list["Row"]:
+        """The passes that would score these answers, each of at most `window` tokens."""
         loop = asyncio.get_running_loop()
-        rows = await loop.run_in_executor(self._reader, self._network.rows, conversation, answers, window)
-        cost = total(self._cost_model.of(len(row["input_ids"])) for row in rows)
-        return Work(cost, lambda: self._chances(rows, len(answers)))
+        return await loop.run_in_executor(self._reader, self._network.rows, conversation, answers, window)
 
-    async def close(self) -> None:
-        await self._batcher.close()
-        self._reader.shutdown()
+    def cost_of(self, rows: Sequence["Row"]) -> Cost:
+        return total(self._cost_model.of(len(row["input_ids"])) for row in rows)
 
-    async def _chances(self, rows: list["Row"], num_answers: int) -> list[float]:
+    async def score(self, rows: Sequence["Row"], num_answers: int) -> list[float]:
+        """Each answer's chance of being the best: the softmax of the network's scores."""
         logits = await asyncio.gather(*map(self._batcher.submit, rows))
         if not all(map(math.isfinite, logits)):
             raise FloatingPointError("it gave a score that is not a number")
         scores = self._network.scores(logits, num_answers)
         weights = [math.exp(score - max(scores)) for score in scores]
         return [weight / sum(weights) for weight in weights]
+
+    async def close(self) -> None:
+        await self._batcher.close()
+        self._reader.shutdown()
 
 
 def _load(config: RankerConfig) -> "RankingNetwork":
@@ -72,18 +73,16 @@ def _load(config: RankerConfig) -> "RankingNetwork":
 
         from modi.fusion.ranking_networks import Pairwise, Pointwise
 
-        kind = (
-            Pairwise
-            if Pairwise.suits(AutoConfig.from_pretrained(config.model, trust_remote_code=False))
-            else Pointwise
-        )
-        network = kind(config.model, config.max_tokens)
+        is_pairwise = Pairwise.suits(AutoConfig.from_pretrained(config.model, trust_remote_code=False))
+        network = (Pairwise if is_pairwise else Pointwise)(config.model, config.max_tokens)
         # A trial finds a model that loads but cannot run, and spares the first request the warming up.
         network.run(network.rows(Conversation.of_prompt("Why?"), ["Because.", "No."], network.window)[:1])
         return network
 
 
 class Ranked(Fuser):
+    """Has the ranker score the answers, and passes them to another fuser, best first."""
+
     writes_text = True  # it writes none, but needs time and budget kept back as a writer does
 
     def __init__(self, ranker: Ranker, fuser: Fuser, nominal_answer_tokens: int) -> None:
@@ -112,15 +111,13 @@ class Ranked(Fuser):
 
     async def _score(self, job: FusionJob) -> tuple[list[float], int]:
         """Halves the window until the budget pays for both the ranker and the fuser that follows it."""
-        ledger, window = job.ledger, self._ranker.window
-        room = ledger.remaining - ledger.limit.weigh(
-            self._fuser.worst_case(job.conversation, len(job.answers))
-        )
-        while True:
-            work = await self._ranker.score(job.conversation, [answer.text for answer in job.answers], window)
-            if ledger.limit.weigh(work.cost) <= max(room, 0) or window // 2 < MIN_WINDOW:
-                break
+        ledger, ranker, window = job.ledger, self._ranker, self._ranker.window
+        texts = [answer.text for answer in job.answers]
+        room = ledger.remaining - ledger.limit.weigh(self._fuser.worst_case(job.conversation, len(texts)))
+        rows = await ranker.tokenize(job.conversation, texts, window)
+        while ledger.limit.weigh(ranker.cost_of(rows)) > max(room, 0) and window // 2 >= MIN_WINDOW:
             window //= 2
-        if not ledger.reserve("predictor", work.cost):
+            rows = await ranker.tokenize(job.conversation, texts, window)
+        if not ledger.reserve("predictor", ranker.cost_of(rows)):
             raise FusionError("the budget left does not pay for the ranker")
-        return await work.run(), window
+        return await ranker.score(rows, len(texts)), window

@@ -24,8 +24,8 @@ Row = dict[str, list[int]]  # the inputs of one pass, by the model's names for t
 
 MAX_CHARS_PER_TOKEN = 12  # text beyond this is never tokenized
 MAX_GPU_BATCH_SIZE = 16
-# Of the published window, the prompt may take 1,224 tokens.
-WINDOW, SOURCE_TOKENS = 2048, 1224
+# Of PairRM's window, the prompt may take 1,224 tokens.
+PAIR_WINDOW, SOURCE_TOKENS = 2048, 1224
 # The mark that opens each of a pass's three parts, by the config's key for its id.
 _MARKS = {
     "source_prefix_id": "<|source|>",
@@ -35,6 +35,8 @@ _MARKS = {
 
 
 class RankingNetwork(ABC):
+    """A checkpoint with its tokenizer, and the input format that it was trained on."""
+
     answers_per_pass = 1
 
     def __init__(self, model_id: str, architecture: Any, max_tokens: int) -> None:
@@ -65,9 +67,10 @@ class RankingNetwork(ABC):
         """One for each answer, from one logit for each row. Higher is better."""
         return list(logits)
 
-    @abstractmethod
     def _logits(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         """One for each row of a padded batch."""
+        logits: torch.Tensor = self._model(**inputs)
+        return logits
 
     @torch.inference_mode()
     def run(self, rows: list[Row]) -> list[float]:
@@ -90,6 +93,8 @@ class RankingNetwork(ABC):
 
 
 class Pointwise(RankingNetwork):
+    """A reward model or a cross-encoder: a sequence classifier that scores one answer a pass."""
+
     def __init__(self, model_id: str, max_tokens: int) -> None:
         super().__init__(model_id, AutoModelForSequenceClassification, max_tokens)
         config = self._model.config
@@ -113,10 +118,7 @@ class Pointwise(RankingNetwork):
     def _as_chat(self, conversation: Conversation, answer: str, window: int) -> Row:
         """A conversation that is too long loses its start, since the score is read at the last token."""
         turns = [
-            {
-                "role": each.role.replace("developer", "system"),
-                "content": self._end_of(each.text, window),
-            }
+            {"role": each.role.replace("developer", "system"), "content": self._end_of(each.text, window)}
             for each in conversation.turns
         ]
         chat = [*turns, {"role": "assistant", "content": answer}]
@@ -125,10 +127,8 @@ class Pointwise(RankingNetwork):
 
     def _last_tokens(self, prompt: str, answer: str, window: int) -> str:
         """The prompt's end, where its question stands: what the answer leaves, or half the window."""
-        prompt, room = (
-            self._end_of(prompt, window),
-            window - self._tokenizer.num_special_tokens_to_add(pair=True),
-        )
+        prompt = self._end_of(prompt, window)
+        room = window - self._tokenizer.num_special_tokens_to_add(pair=True)
         both = self._tokenizer(
             [prompt, answer], add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
@@ -141,7 +141,7 @@ class Pointwise(RankingNetwork):
 
 
 class PairRM(DebertaV2PreTrainedModel):
-    """Its attributes are named as the checkpoint's weights are."""
+    """LLM-Blender's pairwise ranker. Its attributes are named as the checkpoint's weights are."""
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -167,10 +167,12 @@ class PairRM(DebertaV2PreTrainedModel):
 
 
 class Pairwise(RankingNetwork):
+    """PairRM, which compares two answers a pass."""
+
     answers_per_pass = 2
 
     def __init__(self, model_id: str, max_tokens: int) -> None:
-        super().__init__(model_id, PairRM, min(max_tokens, WINDOW))
+        super().__init__(model_id, PairRM, min(max_tokens, PAIR_WINDOW))
         self._mark_ids = {mark: getattr(self._model.config, key) for key, mark in _MARKS.items()}
         for mark, expected in self._mark_ids.items():
             if expected not in self._tokenizer.encode(mark):
@@ -184,7 +186,7 @@ class Pairwise(RankingNetwork):
         """Every ordered pair. The two answers share equally what the prompt leaves."""
         source_mark, *answer_marks = _MARKS.values()
         prompt = conversation.instructions + conversation.without_instructions.text
-        source = self._part(source_mark, prompt, window * SOURCE_TOKENS // WINDOW)
+        source = self._part(source_mark, prompt, window * SOURCE_TOKENS // PAIR_WINDOW)
         room = (window - len(source)) // 2
         first, second = ([self._part(mark, answer, room) for answer in answers] for mark in answer_marks)
         return [{"input_ids": source + first[i] + second[j]} for i, j in permutations(range(len(answers)), 2)]
@@ -203,7 +205,3 @@ class Pairwise(RankingNetwork):
         # Full-width letters can still become a mark, and each must occur once.
         start = ids.index(self._mark_ids[mark]) + 1
         return ids[:start] + [each for each in ids[start:] if each not in self._mark_ids.values()]
-
-    def _logits(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-        margins: torch.Tensor = self._model(**inputs)
-        return margins

@@ -3,22 +3,23 @@
 import asyncio
 from typing import Any, TypeVar
 
-import aiohttp
 from pydantic import BaseModel, ValidationError
 
 from modi.errors import ModiError
 from modi.fusion.base import FusionError
-from modi.fusion.gen_fuser.protocol import FuseReply, FuseRequest, FuserInfo, FuserRunner, FuserSize
+from modi.fusion.gen_fuser.protocol import FuseReply, FuseRequest, FuserInfo, FuserSize
 from modi.providers import transport
 
 Reply = TypeVar("Reply", bound=BaseModel)
 INFO_TIMEOUT_S = 3.0
 
 
-class FuserClient(FuserRunner):
+class FuserClient:
+    """`fuse` raises a ModiError if the server did no work, so nothing is billed, and else FusionError."""
+
     def __init__(self, url: str) -> None:
         self._url = url
-        self._session: aiohttp.ClientSession = transport.open_session()
+        self._session = transport.open_session()
         self._size: FuserSize | None = None
 
     async def size(self) -> FuserSize:

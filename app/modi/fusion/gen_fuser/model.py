@@ -19,7 +19,7 @@ from transformers import (
 from modi.errors import InputError
 from modi.fusion.base import FusionError
 from modi.fusion.gen_fuser.prompt import encode
-from modi.fusion.gen_fuser.protocol import FuseReply, FuseRequest, FuserRunner, FuserSize, FuseUsage
+from modi.fusion.gen_fuser.protocol import FuseReply, FuseRequest, FuserSize, FuseUsage
 from modi.runtime.batching import Batcher
 from modi.runtime.checkpoints import best_device, download_weights, has_fast_bfloat16, loading
 
@@ -39,7 +39,7 @@ class _Job:
 
 
 def load_tokenizer(model_id: str) -> Tokenizer:
-    """As it was saved. transformers' T5 class rebuilds it, and drops the `▁` before each `<extra_id_N>`."""
+    """The tokenizer as it was saved. transformers' T5 class would drop the `▁` before `<extra_id_N>`."""
     try:
         loaded: Any = PreTrainedTokenizerFast.from_pretrained(model_id)
     except ValueError:  # there is no tokenizer.json, only a SentencePiece model
@@ -48,14 +48,15 @@ def load_tokenizer(model_id: str) -> Tokenizer:
     return tokenizer
 
 
-class FuserModel(FuserRunner):
+class FuserModel:
+    """The loaded model, with the methods of `FuserClient`."""
+
     def __init__(self, model_id: str, max_batch_size: int = 8) -> None:
         """Blocks while the model downloads and loads."""
         self.on_batch: Callable[[int], None] = lambda size: None
         with loading(model_id):
-            self._size = FuserSize.of_t5(
-                AutoConfig.from_pretrained(model_id, trust_remote_code=False).to_dict()
-            )
+            config = AutoConfig.from_pretrained(model_id, trust_remote_code=False)
+        self._size = FuserSize.of_t5(config.to_dict())
         download_weights(model_id)
         with loading(model_id):
             device = best_device()

@@ -31,7 +31,9 @@ def encode(request: FuseRequest, tokenizer: Tokenizer) -> list[int]:
     for candidate in candidates:
         candidate.max_tokens = min(candidate.max_tokens, MAX_ANSWER_TOKENS)
     while True:
-        text = fuser_input(prompt[0].ends(), prompt[1].ends(), [each.start() for each in candidates])
+        text = fuser_input(
+            prompt[0].cut_in_middle(), prompt[1].cut_in_middle(), [each.cut_at_end() for each in candidates]
+        )
         ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
         excess = len(ids) - request.max_input_tokens
         if excess <= 0:
@@ -44,6 +46,8 @@ def encode(request: FuseRequest, tokenizer: Tokenizer) -> list[int]:
 
 
 class _Field:
+    """One text of the input, with control tokens escaped. Lowering `max_tokens` shortens it."""
+
     def __init__(self, text: str, tokenizer: Tokenizer) -> None:
         # The tokenizer would find `</s>` even in full-width letters, so look at the text as it will.
         normal = tokenizer.normalizer.normalize_str(text) if tokenizer.normalizer else text
@@ -51,11 +55,11 @@ class _Field:
         self._tokenizer, self._ids = tokenizer, tokenizer.encode(self._text, add_special_tokens=False).ids
         self.max_tokens = len(self._ids)
 
-    def start(self) -> str:
+    def cut_at_end(self) -> str:
         is_whole = self.max_tokens == len(self._ids)
         return self._text if is_whole else f"{self._tokenizer.decode(self._ids[: self.max_tokens])}..."
 
-    def ends(self) -> str:
+    def cut_in_middle(self) -> str:
         if self.max_tokens == len(self._ids):
             return self._text
         half = self.max_tokens // 2

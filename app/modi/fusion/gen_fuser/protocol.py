@@ -1,10 +1,9 @@
-"""What the gateway and the fuser say to each other, over HTTP or in one process."""
+"""The requests and replies of GEN-FUSER, over HTTP or in one process."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from modi.errors import ConfigError
 from modi.request import Integer, Strict
@@ -17,13 +16,13 @@ MAX_CANDIDATES = 8
 
 
 class FuserSize(BaseModel):
-    """Parameters are counted without embeddings."""
+    """The size of a T5 model, which sets its cost. Parameters are counted without embeddings."""
 
-    encoder_params: Annotated[int, Field(ge=1)]
-    decoder_params: Annotated[int, Field(ge=1)]
-    encoder_layers: Annotated[int, Field(ge=1)]
-    decoder_layers: Annotated[int, Field(ge=1)]
-    hidden_size: Annotated[int, Field(ge=1)]
+    encoder_params: PositiveInt
+    decoder_params: PositiveInt
+    encoder_layers: PositiveInt
+    decoder_layers: PositiveInt
+    hidden_size: PositiveInt
 
     @classmethod
     def of_t5(cls, config: Mapping[str, Any]) -> "FuserSize":
@@ -44,9 +43,14 @@ class FuserSize(BaseModel):
 
 
 # The shape of `llm-blender/gen_fuser_3b`.
-FLAN_T5_XL: dict[str, Any] = {
-    **{"model_type": "t5", "d_model": 2048, "d_ff": 5120, "d_kv": 64, "num_heads": 32},
-    **{"num_layers": 24, "feed_forward_proj": "gated-gelu"},
+FLAN_T5_XL = {
+    "model_type": "t5",
+    "d_model": 2048,
+    "d_ff": 5120,
+    "d_kv": 64,
+    "num_heads": 32,
+    "num_layers": 24,
+    "feed_forward_proj": "gated-gelu",
 }
 
 
@@ -63,8 +67,8 @@ class FuseRequest(Strict):
 
 
 class FuseUsage(BaseModel):
-    input_tokens: Annotated[int, Field(ge=0)]
-    output_tokens: Annotated[int, Field(ge=0)]  # of the longest beam; every beam is billed for as many
+    input_tokens: NonNegativeInt
+    output_tokens: NonNegativeInt  # of the longest beam; every beam is billed for as many
     num_beams: Annotated[int, Field(ge=1, le=NUM_BEAMS)]
 
 
@@ -77,16 +81,3 @@ class FuseReply(BaseModel):
 class FuserInfo(BaseModel):
     model: str
     size: FuserSize
-
-
-class FuserRunner(ABC):
-    """Its methods raise FusionError, and `fuse` a ModiError instead when it refused before any work."""
-
-    @abstractmethod
-    async def size(self) -> FuserSize: ...
-
-    @abstractmethod
-    async def fuse(self, request: FuseRequest, request_id: str = "") -> FuseReply: ...
-
-    @abstractmethod
-    async def close(self) -> None: ...
