@@ -8,13 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from modi.data.records import Record, read_records
 
 from benchmarks.paper.__main__ import POOL_FILE
 from benchmarks.paper.methods import CAPPED, LLM_BLENDER, METHODS, MODI, RANDOM
 from benchmarks.paper.table import ORACLE, RANDOM_MODEL, results_table
 from modi.pool_file import load_config
-from modi.records.files import read_records
-from modi.records.record import Record
 
 ROOT = Path(__file__).parent.parent
 MODELS = [model.name for model in load_config(POOL_FILE).models]

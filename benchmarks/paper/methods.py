@@ -6,6 +6,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from modi.data.records import Record, RecordedAnswer, read_records, write_records
+
 from modi.bench.cases import recording_of
 from modi.cli.progress import progress_bars
 from modi.config import PoolConfig
@@ -16,8 +18,6 @@ from modi.errors import NoAnswerError
 from modi.pool import open_pool
 from modi.pool_parts import SharedParts
 from modi.providers.recorded import RecordedProvider, playing
-from modi.records.files import read_records, write_records
-from modi.records.record import Record, RecordedAnswer
 from modi.reply import Bill
 from modi.request import GenerateRequest
 
@@ -78,7 +78,7 @@ async def _answer(
         predictor_flops=bill.last.cost.predictor.flops,
         asked=[each.model for each in bill.last.candidates],
         fused=is_fused,
-        warnings=[each.code for each in bill.last.notices if each.code != "no_router"],
+        warnings=[each.message for each in bill.last.notices if each.code == "fusion_failed"],
     )
 
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from modi.data.records import Record
 from scipy import stats
 
 from benchmarks.paper.methods import LLM_BLENDER, METHODS, MODI
-from modi.records.record import Record
 
 RANDOM_MODEL, ORACLE = "One model at random", "The best answer, in hindsight"
 # Test BARTScores from MixInstruct's dataset card and LLM-Blender's results (Jiang, Ren and Lin, 2023).
@@ -65,8 +65,8 @@ def results_table(records: Sequence[Record], models: Sequence[str]) -> str:
         )
         for name in (*models, RANDOM_MODEL, ORACLE, *METHODS)
     ]
-    warnings = Counter((name, code) for name in METHODS for each in answers[name] for code in each.warnings)
-    notes = "".join(f"{name} had {count:,} warnings {code}.\n" for (name, code), count in warnings.items())
+    warnings = Counter((name, text) for name in METHODS for each in answers[name] for text in each.warnings)
+    notes = "".join(f"{name}, {count:,} times: {text}\n" for (name, text), count in warnings.items())
     return f"{_markdown(HEADER, rows)}\n\n{LEGEND.format(num_records=len(records))}{notes}"
 
 
