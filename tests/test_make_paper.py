@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from modi.data.records import Record, read_records
 
 from benchmarks.paper.__main__ import POOL_FILE
 from benchmarks.paper.methods import CAPPED, LLM_BLENDER, METHODS, MODI, RANDOM
 from benchmarks.paper.table import ORACLE, RANDOM_MODEL, results_table
+from modi.data.records import Record, read_records
 from modi.pool_file import load_config
 
 ROOT = Path(__file__).parent.parent
@@ -41,6 +41,11 @@ def write_split(folder, split, count):
             "input": f"Day {index}",
         }
         lines.append(json.dumps(record | {"output": sentence(), "candidates": candidates}) + "\n")
+    # Untidy, as real data is: an empty answer, a long one with code, and a record that lacks a model.
+    untidy, partial = json.loads(lines[0]), json.loads(lines[1]) | {"id": "partial"}
+    untidy["candidates"][0]["text"], untidy["candidates"][1]["text"] = "", "if (a < b) {</s>}\n" * 9
+    del partial["candidates"][2]
+    lines[:1] = [json.dumps(each) + "\n" for each in (untidy, partial)]
     (folder / f"{split}_data_prepared.jsonl").write_text("".join(lines))
 
 
@@ -83,10 +88,11 @@ def test_it_runs_every_method_within_its_budget_and_resumes(tmp_path):
     assert table in first.stdout and "Not comparable" in table
     assert list(rows_of(table)) == [*MODELS, RANDOM_MODEL, ORACLE, *METHODS]
     records = list(read_records(out / "results.jsonl"))
+    assert len(records) == 3 and "nan" not in table
     for record in records:
         assert len(record.candidates) == 15 and all(answer.score < 0 for answer in record.candidates)
         blended = record.answer_of(LLM_BLENDER)
-        assert blended.fused and sorted(blended.asked) == sorted(MODELS)
+        assert blended.fused and set(blended.asked) == set(MODELS)
         assert 0 < record.answer_of(CAPPED).flops <= 0.2 * blended.flops
         assert record.answer_of(MODI).asked == record.answer_of(CAPPED).asked
         assert all(0.05 < record.answer_of(name).flops / blended.flops < 0.25 for name in (RANDOM, MODI))

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from modi.data.records import read_records, write_records
 
 from benchmarks.paper.methods import run_methods
 from benchmarks.paper.table import results_table
 from modi.cli.main import main as run_reporting_errors
 from modi.config import FuserConfig, RankerConfig
+from modi.data.records import read_records, write_records
 from modi.errors import InputError
 from modi.pool_file import load_config
 from modi.runtime.checkpoints import best_device, is_downloaded

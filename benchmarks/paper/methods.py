@@ -6,12 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from modi.data.records import Record, RecordedAnswer, read_records, write_records
-
 from modi.bench.cases import recording_of
 from modi.cli.progress import progress_bars
 from modi.config import PoolConfig
 from modi.core.conversation import typical_tokens
+from modi.data.records import Record, RecordedAnswer, read_records, write_records
 from modi.engine.listener import Listener
 from modi.ensemble import Ensemble
 from modi.errors import NoAnswerError

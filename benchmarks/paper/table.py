@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from modi.data.records import Record
 from scipy import stats
 
 from benchmarks.paper.methods import LLM_BLENDER, METHODS, MODI
+from modi.data.records import Record
 
 RANDOM_MODEL, ORACLE = "One model at random", "The best answer, in hindsight"
 # Test BARTScores from MixInstruct's dataset card and LLM-Blender's results (Jiang, Ren and Lin, 2023).
