@@ -1,11 +1,15 @@
 """One request, top to bottom: resolve, quote, predict, plan and execute by stage, fuse, report."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from modi.budget.limits import Limit
 from modi.engine import report
 from modi.engine.caller import Caller
+from modi.engine.embed import Input, call_embedder, quote_inputs
 from modi.engine.execute import Executor
 from modi.engine.fuse import fuse
 from modi.engine.listener import Listener
@@ -102,20 +106,39 @@ class Ensemble:
         listener = Listener() if listener is None else listener
         with self.pool.in_use():
             resolved = replace(resolve(request, caller or Caller(), self.pool), is_preview=True)
-            state = await self._open(resolved, listener, exact=True)
+            state = await self._open(resolved, listener, partial(quote_request, resolved, exact=True))
             try:
                 await predict(state)
             finally:
                 self._close(state.request, report.bill(state), listener)
         return preview(state)
 
-    async def _open(self, request: ResolvedRequest, listener: Listener, exact: bool = False) -> RequestState:
+    async def embed(
+        self, request: ResolvedRequest, inputs: Sequence[Input], body: dict[str, Any], listener: Listener
+    ) -> tuple[dict[str, Any], Reply]:
+        """The reply to `body` of a model of `pool.embeddings`, and the bill."""
+        with self.pool.in_use():
+            state = await self._open(request, listener, partial(quote_inputs, request, inputs, self.pool))
+            reply = None
+            try:
+                found, reply = await call_embedder(state, body)
+                return found, reply
+            finally:
+                self._close(request, reply or report.bill(state), listener)
+
+    async def _open(
+        self,
+        request: ResolvedRequest,
+        listener: Listener,
+        quote_within: Callable[[Limit | None], Awaitable[Quote]] | None = None,
+    ) -> RequestState:
         """Everything that can refuse a request, before anything is spent."""
-        quote = await quote_request(request, exact=exact)
+        quote_within = quote_within or partial(quote_request, request)
+        quote = await quote_within(None)
         held = await self.accounting.hold(request, quote)
         try:
             if held != quote.limit:
-                quote = await quote_request(request, held, exact)
+                quote = await quote_within(held)
         except BaseException:
             self.accounting.record(request, None)
             raise

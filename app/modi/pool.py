@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 
 from modi.budget.cost import CostModel
-from modi.config import ModelConfig, PoolConfig
+from modi.config import EmbeddingConfig, ModelConfig, PoolConfig
 from modi.errors import ConfigError
 from modi.fusion.base import Fuser
 from modi.fusion.gen_fuser.fuser import GenFuser
@@ -88,6 +88,7 @@ class Pool:
         self.workload_routers: Callable[[str | None, str], Router | None] | None = None
         self.gen_fuser: GenFuser | None = None
         self.ranker: Ranker | None = None
+        self.embeddings: Pool | None = None  # of the `embedding_models`
         self.num_requests = 0
         self.spend_trackers = SpendTrackers()
 
@@ -221,6 +222,12 @@ async def open_pool(
             ):
                 members.append(await parts.use(stack, model, partial(make_member, model)))
         pool = Pool(config, members)
+        embedders = [
+            await parts.use(stack, model, partial(_start_embedder, model, session))
+            for model in config.embedding_models
+        ]
+        if embedders:
+            pool.embeddings = Pool(config.model_copy(update={"baseline_model": embedders[0].name}), embedders)
 
         if config.router:
             model_ids = {model.name: model.model_id for model in config.models}
@@ -246,6 +253,15 @@ async def open_pool(
                     stack, config.ranker, partial(threads.load, Ranker, config.ranker)
                 )
         yield pool
+
+
+async def _start_embedder(config: EmbeddingConfig, session: aiohttp.ClientSession) -> PoolModel:
+    price = config.usd_per_million.input if config.usd_per_million else 0
+    prices = config.usd_per_million and {"input": price, "output": 0}
+    model = ModelConfig.model_validate(config.model_dump(exclude_unset=True) | {"usd_per_million": prices})
+    member = PoolModel(model, CostModel(config.params or 0, 0, 0, price), RemoteProvider(model, session))
+    await member.provider.start()
+    return member
 
 
 def _provider(config: ModelConfig, session: aiohttp.ClientSession, load_in_background: bool) -> Provider:

@@ -143,7 +143,6 @@ def test_a_providers_own_tool_is_left_out_with_a_warning(client, worker, path):
 
 
 @pytest.mark.parametrize("path", DOORS)
-@pytest.mark.xfail(reason="the providers do not report this yet")
 def test_a_settled_models_tool_call_streams_as_it_is_written(client, worker, path):
     worker.script = Say("Adding.", tool_call=("add", '{"a": 1, "b": 2}'))
     pieces = list(filter(None, argument_pieces(stream(client, path, model="large", tools=[ADD[path]]))))
@@ -271,7 +270,6 @@ def test_counting_tokens_asks_the_worker_and_generates_nothing(client, worker):
     assert counted == {"input_tokens": post(client, MESSAGES).json()["usage"]["input_tokens"]}
 
 
-@pytest.mark.xfail(reason="the providers do not report this yet")
 def test_an_overflow_is_worded_as_each_client_knows_it(serve):
     client = serve({name: {"context": 100} for name in MODELS})
     long = [{"role": "user", "content": "word " * 200}]
@@ -301,7 +299,6 @@ def test_each_way_to_ask_for_thinking_becomes_an_effort(client, read):
     assert post(client, CHAT, think=[1]).json()["error"]["param"] == "think"
 
 
-@pytest.mark.xfail(reason="the providers do not report this yet")
 def test_the_stop_string_that_a_worker_names_is_the_stop_reason(client, worker):
     choice = {"index": 0, "delta": {"content": "One"}, "finish_reason": "stop", "stop_reason": "END"}
     worker.script = Say(raw=[json.dumps({"choices": [choice]}), "[DONE]"])

@@ -1,7 +1,15 @@
 """The pool file's schema. `modi.pool_file` reads one from disk."""
 
 from modi.config.keys import KeyConfig, Quota
-from modi.config.models import DEFAULT_FUSER, FuserConfig, ModelConfig, ModelPrices, Prices, RankerConfig
+from modi.config.models import (
+    DEFAULT_FUSER,
+    EmbeddingConfig,
+    FuserConfig,
+    ModelConfig,
+    ModelPrices,
+    Prices,
+    RankerConfig,
+)
 from modi.config.pool import ENSEMBLE_NAME, PoolConfig
 from modi.config.server import CacheConfig, ServerConfig
 from modi.config.storage import CaptureConfig, StorageConfig
@@ -11,6 +19,7 @@ __all__ = [
     "ENSEMBLE_NAME",
     "CacheConfig",
     "CaptureConfig",
+    "EmbeddingConfig",
     "FuserConfig",
     "KeyConfig",
     "ModelConfig",

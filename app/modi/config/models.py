@@ -219,6 +219,21 @@ class ModelConfig(Strict):
         return body
 
 
+class EmbeddingConfig(Strict):
+    name: Name
+    """The model's name in requests and records."""
+    url: Annotated[Urls, Field(min_length=1)]
+    """An OpenAI-compatible base URL, or a list of replicas."""
+    model: str | None = None
+    """Its served name. Default: `name`."""
+    api_key: Secret | None = None
+    """Sent to the worker."""
+    params: Annotated[Number, Field(ge=1)] | None = None
+    """Non-embedding parameters, needed for budgets and quotas in FLOPs."""
+    usd_per_million: Prices | None = None
+    """Its price, as `input`; needed for budgets and quotas in money."""
+
+
 class FuserConfig(Strict):
     url: Url | None = None
     """A running `modi-fuser` server. Absent: run in this process."""

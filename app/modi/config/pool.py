@@ -15,7 +15,7 @@ from pydantic import (
 
 from modi.config.fields import Count, Name
 from modi.config.keys import CAPTURE, KeyConfig, Quota, check_keys
-from modi.config.models import FuserConfig, ModelConfig, Prices, RankerConfig
+from modi.config.models import EmbeddingConfig, FuserConfig, ModelConfig, Prices, RankerConfig
 from modi.config.server import CacheConfig, ServerConfig
 from modi.config.storage import CaptureConfig, DatabaseLocation, StorageConfig
 from modi.errors import ConfigError
@@ -45,6 +45,8 @@ def _url_as_entry(given: object) -> object:
 class PoolConfig(Strict):
     models: Annotated[list[ModelConfig], Field(min_length=1)]
     """The pool."""
+    embedding_models: list[EmbeddingConfig] = []
+    """The models that `/v1/embeddings` passes requests to."""
     router: Path | None = None
     """A folder written by `modi train`, relative to the pool file."""
     router_is_optional: bool = False
@@ -143,10 +145,15 @@ class PoolConfig(Strict):
         taken = {ENSEMBLE_NAME, *self.all_presets}
         if ENSEMBLE_NAME in self.presets:
             raise ValueError(f"presets.{ENSEMBLE_NAME}: that name means the ensemble itself; choose another")
-        for index, model in enumerate(self.models):
+        entries: list[tuple[str, ModelConfig | EmbeddingConfig]] = [
+            (f"{key}[{index}]", model)
+            for key in ("models", "embedding_models")
+            for index, model in enumerate(getattr(self, key))
+        ]
+        for where, model in entries:
             if model.name in taken:
                 raise ValueError(
-                    f"models[{index}].name: {model.name!r} already names a model, a preset or the ensemble; "
+                    f"{where}.name: {model.name!r} already names a model, a preset or the ensemble; "
                     "choose another, and list replicas under one `url`"
                 )
             taken.add(model.name)

@@ -28,6 +28,7 @@ from modi.server.middleware import RequestMiddleware
 from modi.server.routes import (
     chat,
     console,
+    embeddings,
     evaluation,
     generation,
     messages,
@@ -40,7 +41,7 @@ from modi.server.teams.records import UnsentBills
 from modi.server.telemetry.metrics import Metrics
 
 MAX_VALUES = 1_000_000
-_FRONT_DOORS = (generation.router, chat.router, responses.router, messages.router)
+_FRONT_DOORS = (generation.router, chat.router, responses.router, messages.router, embeddings.router)
 _OTHER_ROUTES = (models.router, evaluation.router, status.router, usage.router, console.router)
 
 

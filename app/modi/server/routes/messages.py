@@ -36,7 +36,6 @@ from modi.server.streaming import EVENT_STREAM
 
 router = APIRouter(prefix="/v1", tags=["Anthropic"])
 
-MAX_COUNTING_S = 5
 Objects = Annotated[list[JsonObject], Field(max_length=MAX_MESSAGES, fail_fast=True)]
 # These steer Anthropic's own placement and accounts.
 _IGNORED = frozenset(

@@ -32,11 +32,14 @@ async def retrieve_model(name: str, request: Request) -> dict[str, Any]:
 
 def model_names(pool: Pool, key: KeyConfig | None) -> list[str]:
     names = (ENSEMBLE_NAME, *pool.usable_presets, *pool.members)
+    names += tuple(pool.embeddings.members) if pool.embeddings else ()
     return [name for name in names if key is None or key.allows(name)]
 
 
 def model_not_found(name: str, pool: Pool, key: KeyConfig | None) -> HttpError:
     message = f"model: unknown model {name[:80]!r}; use one of {', '.join(model_names(pool, key))}"
+    if pool.embeddings and name in pool.embeddings.members:
+        message = f"model: {name} makes embeddings; send it to /v1/embeddings"
     return HttpError(404, "model_not_found", message, param="model")
 
 
@@ -54,6 +57,8 @@ def _model(name: str, request: Request) -> dict[str, Any]:
 
 def _context(name: str, pool: Pool) -> int | None:
     """For an ensemble the longest known, since a prompt goes only to the models that it fits."""
+    if pool.embeddings and name in pool.embeddings.members:
+        return pool.embeddings.members[name].context
     preset = pool.config.all_presets.get(name)
     names = [name] if name in pool.members else (preset and preset.models) or pool.members
     return max(filter(None, (pool.members[each].context for each in names)), default=None)

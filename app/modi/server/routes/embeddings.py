@@ -1,0 +1,79 @@
+"""OpenAI's embeddings API."""
+
+from typing import Annotated, Any, Literal
+
+import orjson
+from fastapi import APIRouter, Request, Response
+from pydantic import Field, StrictInt, field_validator
+
+from modi.core.conversation import Conversation
+from modi.engine.resolve import resolve
+from modi.request import Budget, GenerateRequest, Integer, Number, Sendable, Strict
+from modi.server.context import caller_of, ensemble_of, record_of
+from modi.server.errors import HttpError
+from modi.server.routes.client_api import Label, bill_of
+
+router = APIRouter(prefix="/v1", tags=["OpenAI"])
+
+MAX_INPUTS = 2048
+_FOR_THE_WORKER = {"input", "encoding_format", "dimensions", "input_type", "truncate_prompt_tokens"}
+
+
+class EmbeddingsRequest(Strict):
+    model: Label
+    """One of the pool file's `embedding_models`."""
+    input: Annotated[str | list[Any], Sendable]
+    """A text or a list of token ids, or a list of either."""
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: Annotated[Integer, Field(ge=1, le=10**6)] | None = None
+    input_type: Label | None = None
+    truncate_prompt_tokens: Annotated[StrictInt, Field(ge=-1, le=10**9)] | None = None
+    user: Label | None = None
+    """The application's end user, for `/usage`. It is not sent to the model."""
+    budget: Budget | None = None
+    timeout_s: Annotated[Number, Field(gt=0, le=3600)] | None = None
+
+    @field_validator("input")
+    @classmethod
+    def _is_texts_or_tokens(cls, given: str | list[Any]) -> str | list[Any]:
+        inputs = _inputs(given)
+        if not (
+            0 < len(inputs) <= MAX_INPUTS
+            and all(isinstance(each, str) or _is_tokens(each) for each in inputs)
+        ):
+            raise ValueError(
+                f"must be a text or a list of token ids, or a list of 1 to {MAX_INPUTS} of those"
+            )
+        return given
+
+
+def _is_tokens(given: object) -> bool:
+    return isinstance(given, list) and set(map(type, given)) == {int}
+
+
+def _inputs(given: str | list[Any]) -> list[Any]:
+    return [given] if isinstance(given, str) or _is_tokens(given) else given
+
+
+@router.post("/embeddings")
+async def embeddings(body: EmbeddingsRequest, request: Request) -> Response:
+    """The named model's embeddings, with the bill under `modi`."""
+    ensemble = ensemble_of(request)
+    if not (pool := ensemble.pool.embeddings) or body.model not in pool.members:
+        names = ", ".join(pool.members) if pool else "none yet"
+        message = f"model: {body.model[:80]!r} is not among the pool file's embedding_models ({names})"
+        raise HttpError(404, "model_not_found", message, param="model")
+    options: dict[str, Any] = {"budget": body.budget, "user": body.user, "timeout_s": body.timeout_s}
+    asked = GenerateRequest.model_construct(models=[body.model], policy="single", fuser="vote", **options)
+    resolved = resolve(asked, caller_of(request, is_named=True), pool, Conversation.of_prompt(""))
+    fields = {name: value for name, value in body if name in _FOR_THE_WORKER and value is not None}
+    found, reply = await ensemble.embed(resolved, _inputs(body.input), fields, record_of(request))
+    usage = dict.fromkeys(("prompt_tokens", "total_tokens"), reply.prompt_tokens)
+    whole = {
+        "object": "list",
+        "data": found["data"],
+        "model": body.model,
+        "usage": usage,
+        "modi": bill_of(reply),
+    }
+    return Response(orjson.dumps(whole), media_type="application/json")
