@@ -22,8 +22,8 @@ from modi.core.conversation import Conversation
 PolicyName = Literal["auto", "knapsack", "single", "all", "random", "frugalgpt", "hybrid-llm"]
 FuserName = Literal["auto", "gen-fuser", "vote", "select", "synthesize"]
 
-MAX_MESSAGES = 2048
-MAX_CONTENT_PARTS = 256
+MAX_MESSAGES = 10_000  # an agent's context fills first, which it can recover from
+MAX_CONTENT_PARTS = 2048
 MAX_KEYS = 200
 MAX_STAGES = 16
 DEFAULT_MIN_GAIN = 0.002

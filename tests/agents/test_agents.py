@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from modi.core.chat_format import text_of
+from modi.engine.signed_thinking import SignedThinking
 from tests.support.images import PNG
 from tests.support.service import pool_of, service
 from tests.support.worker import Say, Worker
@@ -57,6 +58,17 @@ class Model:
         step, self.num_steps = self.steps[self.num_steps], self.num_steps + 1
         name, arguments = (shell, SHELLS[shell](step)) if isinstance(step, str) else step
         return Say("On it.", thinking="One more step.", tool_call=(name, json.dumps(arguments)))
+
+
+class SigningWorker(Worker):
+    """Signs its thinking, as OpenRouter passes that on."""
+
+    async def _payloads(self, say, seen):
+        if say.tool_call:
+            details = [{"type": "reasoning.encrypted", "data": "signed", "index": 0}]
+            yield json.dumps({"choices": [{"index": 0, "delta": {"reasoning_details": details}}]})
+        async for payload in super()._payloads(say, seen):
+            yield payload
 
 
 class Agents:
@@ -132,7 +144,7 @@ class Agents:
 
 @pytest.fixture
 def worker(stack):
-    return stack.enter_context(Worker(Model()).running())
+    return stack.enter_context(SigningWorker(Model()).running())
 
 
 @pytest.fixture
@@ -147,7 +159,9 @@ EVERY_AGENT = ["codex", "claude", "opencode", "vercel_openai", "vercel_anthropic
 
 
 @pytest.mark.parametrize("name", EVERY_AGENT)
-def test_it_finishes_a_task_and_each_prompt_begins_with_the_last(agents, worker, name):
+def test_it_finishes_a_task_and_each_prompt_begins_with_the_last(agents, worker, name, monkeypatch):
+    if name != "opencode":  # the others send signed thinking back themselves
+        monkeypatch.setattr(SignedThinking, "keep", lambda *_: None)
     assert DONE in getattr(agents, name)(TASK)
     prompts = [
         [(each["role"], text_of(each)) for each in call.body["messages"]]
@@ -157,6 +171,8 @@ def test_it_finishes_a_task_and_each_prompt_begins_with_the_last(agents, worker,
     assert len(prompts) == len(STEPS) + 1
     assert "first\nsecond" in "".join(text for _, text in prompts[-1])
     assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(prompts))
+    steps = [each for each in worker.calls[-1].body["messages"] if each["role"] == "assistant"]
+    assert [each["reasoning_details"][0]["data"] for each in steps] == ["signed"] * len(STEPS)
 
 
 @pytest.mark.parametrize("name", ["codex", "claude", "opencode"])

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from contextlib import ExitStack
 
 import pytest
 
@@ -10,6 +11,7 @@ from modi.core.answer import Answer, Usage
 from modi.core.chat_format import MAX_IMAGE_BYTES, MAX_IMAGES
 from modi.core.conversation import Image, Opaque, Text, Thinking, ToolCall
 from modi.ensemble import Ensemble
+from modi.server import middleware
 from tests.support.bills import codes
 from tests.support.images import PNG, PNG_URL
 from tests.support.service import MODELS, events_of
@@ -363,3 +365,20 @@ def test_no_value_of_the_wrong_type_crashes_a_door(client, path):
 
     for each in variants(body):
         assert client.post(path, json=each | {"model": "medium"}).status_code in (200, 400), each
+
+
+def test_large_bodies_in_progress_are_bounded_and_small_ones_still_pass(serve, monkeypatch):
+    monkeypatch.setattr(middleware, "LARGE_BODY_BYTES", 500)
+    client, long = serve(server={"max_body_bytes": 1000}), [{"role": "user", "content": "x" * 900}]
+    head = b"POST /generate HTTP/1.1\r\nhost: localhost\r\ncontent-length: 1000\r\n\r\n"
+
+    def soon_gives(status):
+        return any(post(client, CHAT, long).status_code == status for _ in range(200))
+
+    with ExitStack() as unfinished:
+        for _ in range(2 * middleware.MAX_LARGEST_BODIES_A_KEY):
+            connection = socket.create_connection(("127.0.0.1", client.base_url.port))
+            unfinished.enter_context(connection).sendall(head + b" " * 999)
+        assert soon_gives(503)
+        assert post(client, CHAT).status_code == 200
+    assert soon_gives(200)

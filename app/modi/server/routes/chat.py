@@ -57,9 +57,10 @@ class ChatRequest(ClientRequest):
             raise refusal("tool_choice", "it needs a function in `tools`")
         fields = self.fields_for_models()
         for name in () if self.model in ensemble_of(request).pool.members else _THINKING_FIELDS:
-            with reading(name):
-                if name in fields and (effort := _effort(fields.pop(name))):
-                    fields.setdefault("reasoning_effort", effort)
+            if name in fields:
+                with reading(name):
+                    if effort := _effort(fields.pop(name)):
+                        fields.setdefault("reasoning_effort", effort)
         options = {"max_tokens": self.max_completion_tokens}
         return ParsedRequest(read_chat(self.messages, given), fields, options, left_out)
 

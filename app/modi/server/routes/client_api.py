@@ -240,7 +240,7 @@ def _model_options(given: Mapping[str, Any], is_named: bool) -> Json:
         elif name in _FOR_ANY_MODEL:
             options[name] = value
         # A worker would pass over it, and the request would run with no cap of its own.
-        elif difflib.get_close_matches(name.lower(), ["budget"], cutoff=0.8):
+        elif name not in _HARMLESS and difflib.get_close_matches(name.lower(), ["budget"], cutoff=0.8):
             raise refusal(name, "unknown field; did you mean budget?")
         elif is_named:
             options[name] = value

@@ -30,7 +30,7 @@ from modi.core.conversation import (
 from modi.errors import ModiError, OutOfTokensError, PromptTooLongError
 from modi.providers.transcript import PackedLogprobs, Token
 from modi.reply import Reply
-from modi.request import Sendable
+from modi.request import MAX_MESSAGES, Sendable
 from modi.server.context import record_of
 from modi.server.errors import error_body, is_final
 from modi.server.routes.client_api import (
@@ -48,7 +48,7 @@ from modi.server.streaming import EVENT_STREAM
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 
-MAX_ITEMS = 8192
+MAX_ITEMS = 2 * MAX_MESSAGES
 MAX_NAME_CHARS = 64  # of a function, at most providers
 MAX_STORED_BYTES = 64_000_000
 MAX_REFERENCED_BYTES = 16_000_000
