@@ -19,8 +19,8 @@ ProviderName = Literal[
 ]
 # The providers that are spoken to in their own protocol.
 VENDORS = ("openai", "azure", "anthropic", "gemini")
-# What Anthropic and OpenAI charge for writing to the cache, against the price of input.
-CACHE_WRITE_FACTOR = 1.25
+# What Anthropic and OpenAI charge for writing to the cache, against the price of input; and for an hour.
+CACHE_WRITE_FACTOR, HOUR_CACHE_WRITE_FACTOR = 1.25, 2.0
 
 _RESERVED_BODY_KEYS = {
     *("model", "messages", "stream", "stream_options", "tools"),
@@ -199,9 +199,10 @@ class ModelConfig(Strict):
             for ability in defaults.keys() - self.model_fields_set:
                 setattr(self, ability, defaults[ability])
             if (prices := self.usd_per_million) and prices.cache_write is None and self.provider != "gemini":
-                self.usd_per_million = prices.model_copy(
-                    update={"cache_write": CACHE_WRITE_FACTOR * prices.input}
-                )
+                mark = self.extra_body.get("cache_control")
+                is_long = isinstance(mark, dict) and mark.get("ttl") == "1h"
+                factor = HOUR_CACHE_WRITE_FACTOR if is_long else CACHE_WRITE_FACTOR
+                self.usd_per_million = prices.model_copy(update={"cache_write": factor * prices.input})
         return self
 
     @model_validator(mode="after")

@@ -64,8 +64,9 @@ class Gemini(Protocol):
             content["parts"].sort(key=lambda part: "functionResponse" not in part)
         if not contents:
             system, contents = [], [{"role": "user", "parts": system}]
-        takes_level = "reasoning_effort" in call.options and adapter.tries(
-            "thinking level", "level", "thinking_level"
+        effort = call.options.get("reasoning_effort")
+        takes_level = bool(effort) and adapter.tries(
+            "thinking level", "level", "thinking_level", when=str(effort)
         )
         options, wanted = adapter.options(call.options, _OPTIONS), conversation.output_format
         generation = given(

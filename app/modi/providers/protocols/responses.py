@@ -17,6 +17,7 @@ _SAME_NAME = (
         "top_p",
         "user",
         "metadata",
+        "store",
         "safety_identifier",
         "service_tier",
         "verbosity",
