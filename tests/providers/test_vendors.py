@@ -93,7 +93,9 @@ def test_the_official_sdks_read_the_fakes_as_modi_does(behind):
 
     vendor, _ = behind(Gemini, STEP)
     sdk = genai.Client(
-        api_key=KEY, vertexai=False, http_options={"base_url": vendor.url.removesuffix("/v1beta")}
+        api_key=KEY,
+        vertexai=False,
+        http_options={"base_url": vendor.url.removesuffix("/v1beta"), "api_version": "v1beta"},
     )
     *_, call, last = sdk.models.generate_content_stream(
         model=MODEL, contents="Hi", config={"max_output_tokens": 99}
