@@ -15,6 +15,7 @@ from pathlib import Path
 
 import torch
 
+from modi.config import PoolConfig
 from modi.core.conversation import Conversation
 from modi.data.records import Record, RecordedAnswer
 from modi.routing.folder import write_router
@@ -92,7 +93,8 @@ async def main() -> None:
         encoder = build_deberta(Path(scratch, "encoder"), TINY if args.tiny else LARGE, WORDS)
         recipe = Recipe(str(encoder), epochs=2)
         write_router(Path(scratch, "router"), train_router(dataset, recipe, stopwatch, {}))
-        router = load_router(Path(scratch, "router"), dict.fromkeys(MODELS, prior_forecast(0.5, 256)), None)
+        config = PoolConfig(models=[{"name": name, "url": "http://127.0.0.1:1/v1"} for name in MODELS])
+        router = load_router(Path(scratch, "router"), config, dict.fromkeys(MODELS, prior_forecast(0.5, 256)))
 
     step_s, figures = stopwatch.seconds_a_step("Fine-tuning"), router.trained.manifest.validation
     if torch.cuda.is_available():

@@ -1,16 +1,18 @@
 """modi and the LiteLLM proxy side by side, one process each, over the same fake worker.
 
     python -m venv build/litellm && build/litellm/bin/pip install 'litellm[proxy]'
-    python -m benchmarks.gateway --litellm build/litellm/bin/litellm
+    python -m benchmarks.gateway --litellm build/litellm/bin/litellm --records DATA/mmlu.jsonl.gz
     python -m benchmarks.gateway --against ../other-checkout --only 'named|chosen'
 
-Needs `wrk`. Each case runs in turn, several rounds over, and the median round is reported.
+Needs `wrk`. Each case runs in turn, several rounds over, and the median round is reported. The router is
+the one that `--freeze-encoder` picks on the records, laid out as `router_trials` says, or else the starter's.
 """
 
 import argparse
 import re
 import statistics
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -20,10 +22,15 @@ from typing import Any, NamedTuple
 from benchmarks.load.processes import Server
 from benchmarks.load.servers import Servers
 from benchmarks.load.wrk import Run, load
+from benchmarks.router_trials import read_set
+from modi.routing.recipe import Recipe
+from modi.routing.training import fit_router
 
 PROMPT = "What is NUMBER plus two? Answer in one sentence."
-LONG_PROMPT = "A shop sells apples by the crate, and its owner keeps careful count. " * 12 + PROMPT
-CHOSEN, ROUTED = "one of three chosen", "router with its encoder"
+LONG_PROMPT = "A shop sells apples by the crate, and its owner keeps careful count. " * 133 + PROMPT
+CHOSEN, ROUTED = "one of three chosen", "routed"
+LONG = "on 2,000 tokens"
+TARGETS = ((CHOSEN, "LiteLLM", 5), (ROUTED, "LiteLLM", 10), (f"{ROUTED}, {LONG}", f"LiteLLM, {LONG}", 8))
 PLAIN_TOKENS, SCORED_TOKENS = "200-token answer", "200-token answer with log-probabilities"
 
 
@@ -39,6 +46,13 @@ class Case(NamedTuple):
         return load(self.server(), body, connections, seconds)
 
 
+def trained_pool(path: Path, folder: Path) -> dict[str, Any]:
+    records, config = read_set(path)
+    encoder = fit_router(records, config, None, folder, Recipe(freeze_encoder=True)).router.manifest.encoder
+    print(f"The router's encoder is {encoder.name if encoder else 'none'}.\n")
+    return config.model_dump(mode="json", exclude_unset=True) | {"router": str(folder)}
+
+
 def modi_cases(servers: Servers, checkout: Path | None) -> list[Case]:
     modi = partial(servers.modi, checkout=checkout)
     plain, routed = partial(modi, "instant"), partial(modi, "instant", routed=True)
@@ -49,8 +63,8 @@ def modi_cases(servers: Servers, checkout: Path | None) -> list[Case]:
         Case("the same on a tight budget", plain, {**chosen, "budget": {"fraction": 0.8}}),
         Case("three models and a vote", plain, {**chosen, "policy": "all"}),
         Case(ROUTED, routed, {"model": "modi"}),
-        Case(f"{ROUTED} and an ample budget", routed, {**chosen, "policy": "auto"}),
-        Case(f"{ROUTED}, on a full window", routed, {"model": "modi"}, (32,), LONG_PROMPT),
+        Case(f"{ROUTED}, on an ample budget", routed, {**chosen, "policy": "auto"}),
+        Case(f"{ROUTED}, {LONG}", routed, {"model": "modi"}, (32,), LONG_PROMPT),
         Case(PLAIN_TOKENS, partial(modi, "long"), chosen, (32,)),
         Case(SCORED_TOKENS, partial(modi, "long with logprobs"), chosen, (32,)),
         Case("200 ms worker", partial(modi, "slow"), chosen, (256,)),
@@ -63,6 +77,7 @@ def all_cases(servers: Servers, litellm: str | None, against: Path | None) -> li
     if litellm:
         proxy = partial(servers.litellm, litellm)
         cases.append(Case("LiteLLM", proxy, {"model": "instant"}))
+        cases.append(Case(f"LiteLLM, {LONG}", proxy, {"model": "instant"}, (32,), LONG_PROMPT))
         cases.append(Case("LiteLLM, 200 ms worker", proxy, {"model": "slow"}, (256,)))
     checkouts = [None, against.resolve()] if against else [None]
     for alike in zip(*(modi_cases(servers, checkout) for checkout in checkouts), strict=True):
@@ -76,11 +91,10 @@ def report(results: dict[tuple[str, int], Run]) -> None:
     for (name, connections), (rate, median, tail, cpu, _) in results.items():
         print(f"| {name} | {connections} | {rate:,.0f} | {median:.2f} | {tail:.1f} | {cpu:.2f} |")
     print()
-    for name in (CHOSEN, ROUTED):
-        if (ours := results.get((f"modi, {name}", 32))) and (theirs := results.get(("LiteLLM", 32))):
-            print(
-                f"Throughput, {name}: {ours.per_second / theirs.per_second:.1f} times LiteLLM's (target 5)."
-            )
+    for name, other, target in TARGETS:
+        if (ours := results.get((f"modi, {name}", 32))) and (theirs := results.get((other, 32))):
+            ratio = ours.per_second / theirs.per_second
+            print(f"Throughput, {name}: {ratio:.1f} times LiteLLM's (target {target}).")
     lone = [results.get((name, 1)) for name in ("the worker alone", f"modi, {CHOSEN}", "LiteLLM")]
     if all(lone):
         floor, ours_ms, theirs_ms = (run.median_ms for run in lone)
@@ -98,7 +112,7 @@ def main() -> None:
     )
     parser.add_argument("--litellm", help="the litellm program, in its own environment")
     parser.add_argument("--against", type=Path, help="another checkout of modi, run in this environment")
-    parser.add_argument("--router", type=Path, help="a router to time in place of the starter pool's")
+    parser.add_argument("--records", type=Path, help="a set of records, on which to train the router")
     parser.add_argument("--only", default="", help="a regular expression for the names of the cases to run")
     parser.add_argument("--seconds", type=int, default=4)
     parser.add_argument("--rounds", type=int, default=3)
@@ -107,7 +121,9 @@ def main() -> None:
         parser.error(f"--against: {args.against} has no app/modi")
     rounds: dict[tuple[str, int], list[Run]] = {}
     with ExitStack() as stack:
-        cases = all_cases(Servers(stack, args.router), args.litellm, args.against)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        routed_pool = args.records and trained_pool(args.records, folder)
+        cases = all_cases(Servers(stack, routed_pool), args.litellm, args.against)
         cases = [case for case in cases if re.search(args.only, case.name)]
         for case in cases:
             case.run(4, 1)

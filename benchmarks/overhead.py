@@ -1,4 +1,4 @@
-"""Planning time, start-up time and memory: python -m benchmarks.overhead"""
+"""Planning on large pools, start-up time and memory: python -m benchmarks.overhead"""
 
 import random
 import statistics
@@ -67,7 +67,8 @@ def service_mb() -> float:
 
 def main() -> None:
     print("| Policy | 11 models, ms (median / 95th) | 100 models, ms (median / 95th) |\n|---|--:|--:|")
-    for name, policy in POLICIES.items():
+    # `router_speed` times the policies that follow a trained table.
+    for name, policy in ((name, each) for name, each in POLICIES.items() if not each.takes_target):
         runs = [planning_ms(policy, num_models) for num_models in (11, 100)]
         cells = [f"{statistics.median(run):.2f} / {statistics.quantiles(run, n=20)[-1]:.2f}" for run in runs]
         print(f"| `{name}` | {' | '.join(cells)} |")

@@ -14,9 +14,9 @@ import numpy as np
 from modi.bench.cases import Cases
 from modi.bench.neighbours import nearest_neighbour_outcomes, neighbours_scores
 from modi.bench.plot import save_plot
-from modi.bench.pools import open_replayer
+from modi.bench.replay import open_replayer
+from modi.bench.report import Basis, Row, Table, make_table
 from modi.bench.settings import DEFAULT, EVERYONE, Setting
-from modi.bench.table import Basis, Row, Table, make_table
 from modi.config import PoolConfig
 from modi.data.records import Record, read_records
 from modi.pool_file import load_config

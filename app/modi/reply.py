@@ -194,6 +194,11 @@ class ModelForecast(_Documented):
     """Why it cannot be asked, if so."""
 
 
+class Opening(_Documented):
+    share: float
+    models: list[str]
+
+
 class Route(_Documented):
     id: str
     record_id: str = ""
@@ -204,6 +209,8 @@ class Route(_Documented):
     cost: CostReport
     models: list[ModelForecast]
     stages: list[Stage]
+    mix: list[Opening] = []
+    """Where a target draws between two first stages, each with its share of such requests."""
     fusion_cost: Spend = NOTHING
     """What merging the answers of all those stages would add, if a fuser writes the reply."""
     used: Spend = NOTHING

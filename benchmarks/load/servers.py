@@ -1,13 +1,10 @@
 """The servers of the gateway benchmark. Each starts when a case first needs it."""
 
 import json
-import sys
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any
-
-import httpx2
 
 from benchmarks.load import processes
 from benchmarks.load.processes import Server
@@ -23,8 +20,9 @@ WORKERS: dict[str, dict[str, Any]] = {
 
 
 class Servers:
-    def __init__(self, stack: ExitStack, router: Path | None = None) -> None:
-        self._stack, self._router = stack, router
+    def __init__(self, stack: ExitStack, routed_pool: dict[str, Any] | None = None) -> None:
+        """`routed_pool` is a pool file with a router; its models' addresses are replaced."""
+        self._stack, self._routed_pool = stack, routed_pool
         self._running: dict[Hashable, Server] = {}
 
     def worker(self, kind: str) -> Server:
@@ -34,16 +32,14 @@ class Servers:
         """With `routed`, it has the router that was given, or else that of its own starter pool."""
         url = f"{self.worker(worker).url}/v1"
         pool: dict[str, Any] = {"models": processes.three_models(url)}
-        if routed:
-            starter = checkout / "app/modi/starter" if checkout else STARTER_POOL.parent
-            router = (self._router or starter / "router").resolve()
+        if routed and (given := self._routed_pool):
+            pool = given | {"models": [each | {"url": url} for each in given["models"]]}
+        elif routed:
+            router = (checkout / "app/modi/starter" if checkout else STARTER_POOL.parent) / "router"
             names = json.loads((router / "manifest.json").read_bytes())["models"]
             pool = {"models": processes.three_models(url, names=names), "router": str(router)}
         pool["api_keys"] = [{"name": "benchmark", "key": KEY}]
-        server = self._once((worker, checkout, routed), lambda: processes.modi(pool, checkout))
-        if routed:
-            _require_encoder(server)
-        return server
+        return self._once((worker, checkout, routed), lambda: processes.modi(pool, checkout))
 
     def litellm(self, program: str) -> Server:
         """It has a model for each of the first two workers, under that worker's name."""
@@ -66,10 +62,3 @@ class Servers:
         if name not in self._running:
             self._running[name] = self._stack.enter_context(start())
         return self._running[name]
-
-
-def _require_encoder(server: Server) -> None:
-    """A router may do without its encoder, which would flatter the case that is meant to time it."""
-    reply = httpx2.get(f"{server.url}/pool", headers={"authorization": f"Bearer {KEY}"}, trust_env=False)
-    if not reply.json()["router"]["encoder"]:
-        sys.exit("This router runs no encoder; give --router one that does.")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modi.routing.table import CascadeTable, Curve
+from modi.routing.table import CascadeTable, Curve, Margins, cheapest_blend
 from modi.routing.targets import Single, best_mix
 
 COST = np.array([0.1, 0.4, 0.8, 1.5])
@@ -14,16 +14,28 @@ def cost_within(allowed, losses, error):
 
 
 def test_the_cheapest_point_within_the_loss_lies_between_two_measured_ones():
-    assert cost_within(0.01, [0.2, 0.02, 0.0, -0.01], error=0.004) == pytest.approx(0.6)
+    assert cost_within(0.01, [0.2, 0.02, 0.0, -0.01], error=0.003) == pytest.approx(0.6)
 
 
 def test_a_point_that_loses_twice_too_much_serves_half_of_the_requests():
-    assert cost_within(0.005, [0.2, 0.01, 0.01, 0.0], error=0.004) == pytest.approx(0.7)
+    assert cost_within(0.005, [0.2, 0.01, 0.01, 0.0], error=0.001) == pytest.approx(0.7)
 
 
-def test_an_uncertain_curve_must_show_a_gain():
-    assert cost_within(0.005, [0, 0, 0, 0], error=0.03) == 1
+def test_an_uncertain_point_serves_few_requests_unless_it_shows_a_gain():
+    assert 0.75 < cost_within(0.005, [0.2, 0.01, 0.01, 0.01], error=0.03) < 0.95
+    assert cost_within(0.0, [0.2, 0, 0, 0], error=0.03) == 1
     assert cost_within(0.005, [0.2, -0.1, -0.1, -0.1], error=0.03) < 0.4
+
+
+@pytest.mark.parametrize("error", [0.003, 0.01, 0.03])
+@pytest.mark.parametrize("worst", [0.01, 0.03, 0.1])
+def test_the_promise_holds_whatever_the_truth_and_the_noise(error, worst):
+    truth, chance = worst * np.array([1, 0.6, 0.3, 0.2]), np.random.default_rng(0)
+    losses = [
+        cheapest_blend(COST, truth + noise, np.full(4, error), 1.0, 0.005, Margins()).of(truth, 0.0)
+        for noise in chance.normal(0, error, 500)
+    ]
+    assert np.mean(losses) <= 0.0053 and np.mean(np.array(losses) > 0.02) <= 0.06
 
 
 def test_the_mix_leaves_out_models_that_two_others_beat_together():

@@ -4,9 +4,9 @@ import math
 import random
 
 from modi.bench.cases import Cases
-from modi.bench.pools import open_replayer
+from modi.bench.replay import open_replayer
+from modi.bench.report import Basis, make_table
 from modi.bench.settings import EVERYONE
-from modi.bench.table import Basis, make_table
 from modi.data.records import Record
 from tests.support.service import MODELS
 from tests.support.world import NOWHERE, config_of

@@ -6,16 +6,16 @@ from itertools import islice
 import numpy as np
 
 from modi.bench.cases import Cases, scored_models, scores_of
-from modi.bench.outcome import column
+from modi.bench.replay import column
+from modi.bench.report import Basis
 from modi.bench.settings import Setting
-from modi.bench.table import Basis
 from modi.data.records import Record
 from modi.routing.encoders import Encoder
 from modi.runtime.progress import Reporter
 
 NUM_NEIGHBOURS = 40
 MAX_REMEMBERED = 3000
-RATES = np.append(0, np.geomspace(1e-3, 100, 400))
+COST_WEIGHTS = np.append(0, np.geomspace(1e-3, 100, 400))
 
 
 def neighbours_scores(
@@ -47,20 +47,20 @@ def nearest_neighbour_outcomes(
     costs: Sequence[float],
     basis: Basis,
 ) -> dict[Setting, np.ndarray]:
-    """It pays for quality at the lowest rate that keeps to each cost, and its encoder is free."""
+    """It takes the lowest cost weight that keeps to each cost, and its encoder is free."""
     alone = np.stack([outcomes[Setting(policy="model", model=name)] for name in models], axis=1)
     prices = np.array([column(alone[:, index], basis.unit).mean() for index in range(len(models))])
     baseline, rows = prices[models.index(basis.baseline)], np.arange(len(alone))
     quality, shares = basis.scale.quality(forecasts), prices / (baseline or prices.max() or 1)
 
-    def played(rate: float) -> np.ndarray:
-        asked: np.ndarray = alone[rows, (quality - rate * shares).argmax(1)]
+    def played(weight: float) -> np.ndarray:
+        asked: np.ndarray = alone[rows, (quality - weight * shares).argmax(1)]
         return asked
 
-    spent = np.array([column(played(rate), basis.unit).mean() for rate in RATES])
+    spent = np.array([column(played(weight), basis.unit).mean() for weight in COST_WEIGHTS])
     return {
         Setting(policy="nearest-neighbour", cost=cost): played(
-            min(RATES[spent <= cost * baseline], default=RATES[-1])
+            min(COST_WEIGHTS[spent <= cost * baseline], default=COST_WEIGHTS[-1])
         )
         for cost in sorted(set(costs))
     }

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from modi.bench.report import Row, Table
 from modi.bench.settings import DEFAULT, EVERYONE
-from modi.bench.table import Row, Table
 
 _BLUE, _INK = "#0b62d6", "#333333"
 _TARGETED = {"auto": _BLUE, "frugalgpt": "#c2255c", "hybrid-llm": "#2a9160", "nearest-neighbour": "#a3a3a3"}

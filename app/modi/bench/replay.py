@@ -1,15 +1,17 @@
-"""Replays records through the engine that serves."""
+"""Replays records through the engine that serves, over models that play their recorded answers back."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from modi.bench.cases import recording_of
-from modi.bench.outcome import Outcome, seconds_of
-from modi.bench.settings import Setting
+from modi.bench.cases import Cases, recording_of
+from modi.bench.settings import Setting, live_fusers
 from modi.budget.cost import FREE, Cost, Unit, total
+from modi.config import PoolConfig
 from modi.core.chat_format import chat_fields
 from modi.data.client import run_all
 from modi.data.records import Record
@@ -17,16 +19,46 @@ from modi.data.scorers import Sample, Scorer
 from modi.engine.caller import Caller
 from modi.engine.listener import Listener
 from modi.ensemble import Ensemble
-from modi.errors import BudgetTooSmallError, NoAnswerError, PromptTooLongError
-from modi.providers.recorded import playing
-from modi.reply import Bill, Reply
+from modi.errors import BudgetTooSmallError, InputError, NoAnswerError, PromptTooLongError
+from modi.pool import Pool, open_pool
+from modi.providers.recorded import RecordedProvider, playing
+from modi.reply import Bill, Candidate, Reply
 from modi.request import GenerateRequest
+from modi.routing.folder import TrainedRouter
+from modi.routing.router import Router
+
+
+class Outcome(NamedTuple):
+    score: float  # in the records' metric; NaN for no answer, or a cut one
+    flops: float
+    usd: float
+    num_stages: int = 1
+    written: bool = False  # by a fuser
+    seconds: float = np.nan
+
+
+def column(outcomes: np.ndarray, field: str) -> np.ndarray:
+    """Of an array with a row for each record."""
+    return outcomes[:, Outcome._fields.index(field)]
+
+
+def seconds_of(calls: Sequence[Candidate], record: Record) -> float:
+    """Each stage lasts as long as its slowest call did when it was recorded. Self-checks have no times."""
+    stages: dict[int, float] = {}
+    for call in (each for each in calls if each.purpose == "answer"):
+        answer = record.answer_of(call.model)
+        if answer is None or answer.seconds is None:
+            return np.nan
+        written = min(1.0, call.completion_tokens / (answer.completion_tokens or call.completion_tokens or 1))
+        stages[call.stage] = max(stages.get(call.stage, 0.0), answer.seconds * written)
+    return sum(stages.values())
+
 
 MAX_RECORDS_AT_ONCE = 8
 TIMEOUT_S = 900
 
 
-class _Till(Listener):
+class _BillListener(Listener):
     """Gets the bill even of a request that ends with no answer."""
 
     cost = FREE
@@ -88,15 +120,15 @@ class Replayer:
             "seed": seed,
             "timeout_s": TIMEOUT_S,
         }
-        request, till = GenerateRequest(messages=record.chat_messages, **options), _Till()
+        request, bill = GenerateRequest(messages=record.chat_messages, **options), _BillListener()
         caller = Caller(model_options=chat_fields(playing.get().conversation))
         try:
-            reply = await (self.writing if setting.fuser else self.picking).generate(request, caller, till)
+            reply = await (self.writing if setting.fuser else self.picking).generate(request, caller, bill)
         except (BudgetTooSmallError, PromptTooLongError, NoAnswerError):
-            return Outcome(np.nan, *till.cost, num_stages=0)
+            return Outcome(np.nan, *bill.cost, num_stages=0)
         num_stages = max(candidate.stage for candidate in reply.candidates)
         seconds = np.nan if setting.fuser else seconds_of(reply.candidates, record)
-        return Outcome(await self._score(record, reply), *till.cost, num_stages, reply.model is None, seconds)
+        return Outcome(await self._score(record, reply), *bill.cost, num_stages, reply.model is None, seconds)
 
     async def _score(self, record: Record, reply: Reply) -> float:
         if reply.model is None:
@@ -111,3 +143,50 @@ class Replayer:
             None if is_cut else next(each.score for each in record.candidates if each.model == reply.model)
         )
         return np.nan if score is None else score
+
+
+@asynccontextmanager
+async def open_replayer(
+    config: PoolConfig, trained: TrainedRouter | None, cases: Cases, scorer: Scorer | None = None
+) -> AsyncIterator[Replayer]:
+    """With no `scorer` for the text that fusers write, none of those is started and no worker is called."""
+    # A model that has a recorded answer could be sent that prompt's tools and response format.
+    able = [model.model_copy(update={"tools": True, "response_format": True}) for model in config.models]
+    config = config.model_copy(update={"models": able})
+    picking_config = config.model_copy(update={"router": None, "fuser": None, "synthesizer": None})
+    providers = {model.name: RecordedProvider(model.name) for model in config.models}
+    async with open_pool(picking_config, providers=providers) as picking:
+        if trained:
+            picking.predictor = Router(trained, config, picking.priors.forecasts)
+        # The router may not be the pool file's, and the records may lack the baseline.
+        chosen = config.baseline_model or (trained.manifest.best_model if trained else None)
+        picking.baseline = picking.members[chosen if chosen in cases.models else cases.best_model]
+        try:
+            if scorer is None:
+                yield Replayer(Ensemble(picking), Ensemble(picking), cases.models, None)
+            else:
+                async with _open_writing(config, picking, cases.models) as writing:
+                    yield Replayer(Ensemble(picking), Ensemble(writing), cases.models, scorer)
+        finally:
+            if picking.predictor:
+                await picking.predictor.close()
+
+
+@asynccontextmanager
+async def _open_writing(config: PoolConfig, picking: Pool, models: Sequence[str]) -> AsyncIterator[Pool]:
+    writer = None
+    if "synthesize" in live_fusers(config):
+        writer = config.synthesizer or max(models, key=lambda name: picking.members[name].prior_quality)
+        if writer not in models:
+            raise InputError(
+                f"synthesizer: the records have no answers of {writer}; `modi collect` adds them"
+            )
+    recorded = {name: member.provider for name, member in picking.members.items() if name != writer}
+    async with open_pool(config.model_copy(update={"router": None}), providers=recorded) as pool:
+        if writer:
+            member = pool.members[writer]
+            if not member.provider.ready:
+                raise InputError(f"--live-fusion needs {writer} to merge answers, and its worker is not up")
+            pool.members[writer] = replace(member, provider=RecordedProvider(writer, live=member.provider))
+        pool.predictor = picking.predictor
+        yield pool

@@ -1,14 +1,185 @@
-"""What `modi bench` found, overall and by source."""
+"""What `modi bench` found: quality against cost for each setting, with intervals, and a verdict."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
-from modi.bench.settings import Setting
-from modi.bench.table import LEVEL, Basis, Table, make_table
-from modi.bench.verdict import verdict
+from modi.bench.replay import column
+from modi.bench.settings import DEFAULT, EVERYONE, Setting
+from modi.budget.cost import Unit
 from modi.routing.folder import Scale
+from modi.routing.targets import Single, best_mix
+
+NUM_RESAMPLES = 1000
+LEVEL = 0.95
+
+
+class Basis(NamedTuple):
+    unit: Unit  # of every share
+    baseline: str
+    scale: Scale
+
+
+class Interval(BaseModel):
+    value: float
+    low: float
+    high: float
+
+
+class Row(BaseModel):
+    label: str
+    setting: Setting
+    quality: Interval  # from 0 to 1; no answer, or a cut one, counts as 0
+    gain: Interval  # over the best model, record by record
+    baseline_gain: Interval  # the same, over the baseline
+    over_mix: float  # over the best random mix of single models that costs the same
+    cost_share: Interval  # of policy `all`
+    baseline_share: Interval  # of the baseline's cost
+    saving: float  # of the baseline's cost; a record with no answer, or a cut one, saves nothing
+    flops: float  # a request
+    usd: float
+    stages: float
+    seconds: float | None  # a request, where the records have times
+    slow_seconds: float | None  # their 95th percentile
+    failed_share: float  # no answer, or a cut one
+    written_share: float  # the text is a fuser's own
+
+
+class Table(BaseModel):
+    num_records: int
+    unit: Unit
+    best_model: str
+    baseline: str
+    mix: list[str]  # the single models worth mixing, cheapest first
+    rows: list[Row]
+
+    def row(self, setting: Setting) -> Row:
+        return next(row for row in self.rows if row.setting == setting)
+
+    def row_of(self, model: str) -> Row:
+        return self.row(Setting(policy="model", model=model))
+
+
+class _Resampler(NamedTuple):
+    weights: np.ndarray  # how often each record is drawn, in each resample
+
+    def ratio(self, values: np.ndarray, bases: np.ndarray | None = None) -> Interval:
+        """The sum of `values` over that of `bases`; with none, their mean."""
+        bases = np.ones(len(values)) if bases is None else bases.clip(1e-12)
+        ratios = self.weights @ values / (self.weights @ bases)
+        low, high = np.quantile(ratios, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+        return Interval(value=values.sum() / bases.sum(), low=low, high=high)
+
+
+def make_table(outcomes: Mapping[Setting, np.ndarray], basis: Basis) -> Table:
+    quality = {each: np.nan_to_num(basis.scale.quality(column(outcomes[each], "score"))) for each in outcomes}
+    cost = {each: column(outcomes[each], basis.unit) for each in outcomes}
+    singles = {each.model: Single(cost[each].mean(), quality[each].mean()) for each in outcomes if each.model}
+    mix = best_mix(singles)
+    best, baseline = (Setting(policy="model", model=name) for name in (mix[-1], basis.baseline))
+    size, alone = len(quality[best]), cost[baseline]
+    resampler = _Resampler(np.random.default_rng(0).multinomial(size, [1 / size] * size, NUM_RESAMPLES) * 1.0)
+    rows = []
+    for setting, values in outcomes.items():
+        score, flops, usd, num_stages, written, seconds = values.T
+        saved, is_timed = alone - cost[setting], not np.isnan(seconds).all()
+        mixed = np.interp(cost[setting].mean(), *np.transpose([singles[name] for name in mix]))
+        row = Row(
+            label=setting.label,
+            setting=setting,
+            quality=resampler.ratio(quality[setting]),
+            gain=resampler.ratio(quality[setting] - quality[best]),
+            baseline_gain=resampler.ratio(quality[setting] - quality[baseline]),
+            over_mix=quality[setting].mean() - mixed,
+            cost_share=resampler.ratio(cost[setting], cost[EVERYONE]),
+            baseline_share=resampler.ratio(cost[setting], alone),
+            saving=np.where(np.isnan(score), saved.clip(max=0), saved).sum() / alone.sum()
+            if alone.any()
+            else 0,
+            flops=flops.mean(),
+            usd=usd.mean(),
+            stages=num_stages.mean(),
+            seconds=float(np.nanmean(seconds)) if is_timed else None,
+            slow_seconds=float(np.nanquantile(seconds, 0.95)) if is_timed else None,
+            failed_share=np.isnan(score).mean(),
+            written_share=written.mean(),
+        )
+        rows.append(row)
+    return Table(
+        num_records=size, unit=basis.unit, best_model=mix[-1], baseline=basis.baseline, mix=mix, rows=rows
+    )
+
+
+NEAR = 0.01  # in quality
+LEAST_SAVING = 0.005
+
+
+def verdict(table: Table) -> list[str]:
+    everyone, default, baseline = table.row(EVERYONE), table.row(DEFAULT), table.row_of(table.baseline)
+    autos = [row for row in table.rows if row.setting.policy == "auto"]
+    sentences = [
+        _on_fusing(row, everyone) for row in table.rows if row.setting.fuser and not row.setting.fraction
+    ]
+    as_good = [row for row in autos if row.quality.value >= everyone.quality.value - 1e-9]
+    if (
+        match := min(as_good, key=lambda row: row.cost_share.value, default=None)
+    ) and match.cost_share.value < 1:
+        sentences.append(
+            f"{_how(match)} matches asking every model for {match.cost_share.value:.0%} of that cost."
+        )
+
+    role = "your best model" if table.baseline == table.best_model else "your baseline"
+    rival = f"{role}, {baseline.label} ({100 * baseline.quality.value:.1f})"
+    saving = [row for row in autos if row.saving >= LEAST_SAVING]
+    level = [row for row in saving if row.baseline_gain.value >= -1e-9]
+    near = [row for row in saving if row.baseline_gain.value >= -NEAR]
+    chosen = max(level or near, key=lambda row: row.saving, default=None)
+    if chosen is not default:
+        sentences.append(
+            f"{_how(default)} is at {_points(default)} against {role}, and {_spending(default, table)}."
+        )
+    if chosen is None:
+        return [*sentences, f"No setting tried costs less than {rival}, and stays within a point of it."]
+    relation = "matches" if level else "comes within a point of"
+    return [
+        *sentences,
+        f"{_how(chosen)} {relation} {rival}, at {_points(chosen)}, and {_spending(chosen, table)}.",
+    ]
+
+
+def _spending(row: Row, table: Table) -> str:
+    unit = "cost" if table.unit == "usd" else "FLOPs"
+    if abs(row.saving) < LEAST_SAVING:
+        text = "saves nothing"
+    else:
+        text = f"saves {row.saving:.0%} of its {unit}" if row.saving > 0 else f"spends {-row.saving:.0%} more"
+    if table.unit == "usd":
+        text += f" ({dollars(row)} a thousand requests, against {dollars(table.row_of(table.baseline))})"
+    return text
+
+
+def dollars(row: Row) -> str:
+    """For a thousand requests."""
+    amount = 1000 * row.usd
+    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.3g}"
+
+
+def _on_fusing(fused: Row, picked: Row) -> str:
+    difference = 100 * (fused.quality.value - picked.quality.value)
+    name = fused.label if fused.setting.ranker else fused.setting.fuser
+    return f"On all the answers, {name} scores {difference:+.1f} points against picking one."
+
+
+def _how(row: Row) -> str:
+    return f"With {row.setting.terms}, auto" if row.setting.terms else "By default, auto"
+
+
+def _points(row: Row) -> str:
+    gain = row.baseline_gain
+    return f"{100 * gain.value:+.1f} points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+
 
 FEW_RECORDS = 100
 

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from modi.bench.cases import Cases, choose_cases
 from modi.bench.neighbours import nearest_neighbour_outcomes, neighbours_scores
-from modi.bench.pools import open_replayer
-from modi.bench.report import Report, make_report
+from modi.bench.replay import open_replayer
+from modi.bench.report import Basis, Report, make_report
 from modi.bench.settings import settings_for
-from modi.bench.table import Basis
 from modi.config import PoolConfig
 from modi.data.client import AskSettings, open_clients
 from modi.data.records import read_records
@@ -59,8 +58,8 @@ async def run_bench(
         pool = replayer.picking.pool
         if unsized := [name for name in cases.models if not pool.members[name].cost.params]:
             notes.append(f"No fraction budget is tried, since `params` is unknown for {', '.join(unsized)}.")
-        has_curves = bool(trained and trained.tables)
-        settings = settings_for([] if unsized else fractions, costs, config, has_curves, live is not None)
+        curves = [policy for table in trained.tables.values() for policy in table.curves] if trained else []
+        settings = settings_for([] if unsized else fractions, costs, config, curves, live is not None)
         outcomes = await replayer.replay(
             cases.records, settings, reporter.task("Replaying", len(cases.records))
         )

@@ -1,6 +1,6 @@
 """The rows of `modi bench`: each is one way to send requests."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from pydantic import BaseModel
@@ -57,15 +57,15 @@ def settings_for(
     fractions: Sequence[float],
     costs: Sequence[float],
     config: PoolConfig,
-    has_curves: bool,
+    curves: Collection[str],
     live_fusion: bool,
 ) -> list[Setting]:
     """Those that go through the engine. The other rows are read from the records."""
     fractions, costs = sorted(set(fractions)), sorted(set(costs))
-    targeted: list[PolicyName] = ["auto", "frugalgpt", "hybrid-llm"] if has_curves else ["auto"]
+    targeted: list[PolicyName] = ["auto", "frugalgpt", "hybrid-llm"] if "frugalgpt" in curves else ["auto"]
     capped: list[PolicyName] = ["auto", "single", "knapsack", "random"]
     settings = [DEFAULT, *(Setting(policy=policy, cost=cost) for policy in targeted for cost in costs)]
-    if fractions and not has_curves:
+    if fractions and not curves:
         settings += [Setting(policy="auto", fraction=fractions[-1], min_gain=gain) for gain in MIN_GAINS]
     settings += [Setting(policy=policy, fraction=fraction) for policy in capped for fraction in fractions]
     settings.append(EVERYONE)

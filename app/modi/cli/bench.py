@@ -10,8 +10,7 @@ from modi.cli.progress import print_rows, progress_bars
 from modi.cli.train import BarReporter
 
 if TYPE_CHECKING:
-    from modi.bench.report import Report
-    from modi.bench.table import Table
+    from modi.bench.report import Report, Table
 
 FRACTIONS = (0.05, 0.1, 0.2, 0.35, 0.5, 1.0)
 _FRACTION_HELP = f"A budget to try; repeat for more. Default: {', '.join(f'{each:g}' for each in FRACTIONS)}."
@@ -83,7 +82,7 @@ def bench(
 
 
 def _print_table(table: "Table") -> None:
-    from modi.bench.verdict import dollars
+    from modi.bench.report import dollars
 
     is_priced, is_timed = table.unit == "usd", any(row.seconds is not None for row in table.rows)
     header = ["quality", "vs baseline", "95% interval", "vs mix", "cost"]

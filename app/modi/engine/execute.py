@@ -16,7 +16,7 @@ from modi.providers.base import Call
 from modi.routing.options import ModelOption
 from modi.routing.plan import Plan
 from modi.signals import logprobs
-from modi.signals.check import Check
+from modi.signals.paid import PaidSignal
 
 # Stragglers are cut off this early when there are answers waiting for a fuser that writes.
 FUSION_TIME_SHARE = 0.25
@@ -27,7 +27,7 @@ class Executor:
     def __init__(self, state: RequestState, listener: Listener) -> None:
         self._state, self._request, self._listener = state, state.request, listener
         self._running: dict[ModelCall, asyncio.Task[None]] = {}
-        self._checks: dict[ModelCall, Check] = {}
+        self._checks: dict[ModelCall, PaidSignal] = {}
         self._news = asyncio.Event()
         self._has_fallback = False  # in this stage
         fusion_s = min(FUSION_TIME_SHARE * self._request.timeout_s, MAX_FUSION_S)
@@ -77,7 +77,7 @@ class Executor:
         option: ModelOption,
         max_tokens: int,
         prompt: Conversation | None = None,
-        check: Check | None = None,
+        check: PaidSignal | None = None,
         live: bool = False,
     ) -> ModelCall | None:
         """A call for an answer; with a `prompt`, for that check or else for fusion. None if it is refused."""

@@ -12,7 +12,7 @@ from modi.engine.state import RequestState
 from modi.providers import tokens
 from modi.routing.options import Caps, ModelOption
 from modi.routing.plan import SINGLE, Plan, Policy, PolicyInput
-from modi.signals.check import Check
+from modi.signals.paid import PaidSignal
 
 MAX_TRIES = 2
 NO_TIME = "there was no time left to ask it"
@@ -105,11 +105,11 @@ def _policy_input(
         seed=request.model_options.get("seed"),
         baseline=request.pool.baseline.name,
         cached_model=None if state.calls else state.cache.model,
-        cached_tokens=state.cache.num_tokens,
+        cached_share=min(state.cache.num_tokens / (request.conversation.typical_tokens or 1), 1),
     )
 
 
-def check_option(state: RequestState, check: Check, answer: Answer) -> ModelOption:
+def check_option(state: RequestState, check: PaidSignal, answer: Answer) -> ModelOption:
     option, added = state.options[answer.model], Conversation(check.follow_up(answer.text))
     return replace(
         option,
@@ -126,7 +126,7 @@ def _can_check(state: RequestState, model: str) -> bool:
     return is_plain and request.pool.members[model].gives_logprobs
 
 
-def _check_price(state: RequestState, check: Check, answer: Answer) -> float | None:
+def _check_price(state: RequestState, check: PaidSignal, answer: Answer) -> float | None:
     is_checked = any(call.model == answer.model and call.purpose == check.name for call in state.calls)
     if is_checked or not answer.whole or not _can_check(state, answer.model):
         return None

@@ -5,7 +5,9 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
+from modi.engine.prompt_cache import draw_for
 from modi.engine.state import RequestState
+from modi.request import Target
 from modi.routing.options import Forecast
 from modi.routing.router import Router
 from modi.routing.table import OperatingPoint
@@ -23,26 +25,42 @@ async def predict(state: RequestState) -> None:
     elif not request.pool.workload_routers:
         state.warn("no_router", "No router is set, so the pool's priors chose the models.")
     if request.target:
-        pool, cost, limit = request.pool, request.target.cost, state.ledger.limit
-        traffic = request.key_name, request.policy_name, limit.unit
-        state.targeting = Targeting(
-            request.target,
-            pool.spend_trackers.of((*traffic, f"{cost:.2g}")) if cost else None,
-            request.conversation,
-            state.prediction,
-            state.table,
-            state.options,
-            {name: member.cost for name, member in pool.members.items()},
-            limit,
-            pool.baseline.name,
-            bool(pool.config.baseline_model),
-        )
-        state.point = state.targeting.operating_point(
-            request.policy_name, request.max_stages, request.one_model
-        )
+        _meet_target(state, request.target)
     elif state.table and request.policy.needs_curve:
         dearest = state.table.curve(request.policy_name, request.max_stages).settings[-1]
         state.point = OperatingPoint(settings=tuple(dearest))
+
+
+def _meet_target(state: RequestState, target: Target) -> None:
+    request, pool, limit = state.request, state.request.pool, state.ledger.limit
+    traffic = request.key_name, request.policy_name, limit.unit
+    tracker = pool.spend_trackers.of((*traffic, f"{target.cost:.2g}")) if target.cost else None
+    state.targeting = Targeting(
+        target,
+        request.policy_name,
+        request.max_stages,
+        request.one_model,
+        tracker,
+        request.conversation,
+        state.prediction,
+        state.table,
+        state.options,
+        {name: member.cost for name, member in pool.members.items()},
+        limit,
+        pool.baseline.name,
+        bool(pool.config.baseline_model),
+    )
+    blend, point = state.targeting.mix()
+    if blend.dear_share == 1:
+        state.point = point(blend.dear)
+    else:
+        draw = tracker.draw() if tracker else state.cache.draw or draw_for(request.conversation)
+        state.point = point(blend.pick(draw))
+    if target.cost and target.cost < (least := state.targeting.least_cost):
+        message = f"The cheapest plan costs about {least:.2g} of the baseline, which is over the target."
+        state.warn("target_unreachable", message)
+    if target.quality_loss and request.options.target and not (request.router or pool.workload_routers):
+        state.warn("target_needs_router", "With no router no loss is measured, so the baseline answers.")
 
 
 async def _forecast(state: RequestState, router: Router) -> None:

@@ -1,15 +1,17 @@
 """What a request would do, for /route."""
 
+from dataclasses import replace
+
 from modi.budget.cost import FREE
 from modi.core.answer import Answer, Usage
 from modi.engine import report
 from modi.engine.plan import available, plan_next, plan_stage
 from modi.engine.state import RequestState
-from modi.reply import ModelForecast, Route, Spend, Stage
+from modi.reply import ModelForecast, Opening, Route, Spend, Stage
 
 
 def preview(state: RequestState) -> Route:
-    request, stages = state.request, _stages(state)
+    request, mix, stages = state.request, _mix(state), _stages(state)
     models = []
     for quoted in state.quote.options:
         option = state.options.get(quoted.model, quoted)
@@ -32,10 +34,24 @@ def preview(state: RequestState) -> Route:
         predictor="router" if state.prediction.from_router else "priors",
         models=models,
         stages=stages,
+        mix=mix,
         fusion_cost=Spend.of(
             request.fuser.worst_case(request.conversation, num_calls) if num_calls > 1 else FREE
         ),
     )
+
+
+def _mix(state: RequestState) -> list[Opening]:
+    """Empty unless the target draws between two first stages."""
+    if state.targeting is None:
+        return []
+    (dear, cheap, share), point = state.targeting.mix()
+    sides = [
+        Opening(share=own, models=[each.model for each in plan_next(replace(state, point=point(side))).caps])
+        for side, own in ((dear, share), (cheap, 1 - share))
+        if own > 0
+    ]
+    return sides if sides[0].models != sides[-1].models else []
 
 
 def _stages(state: RequestState) -> list[Stage]:

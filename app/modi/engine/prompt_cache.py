@@ -12,6 +12,7 @@ from cachetools import LRUCache, TTLCache
 from modi.core.conversation import Conversation, Turn
 from modi.engine.call import ModelCall
 from modi.engine.resolve import ResolvedRequest
+from modi.routing.folder import fingerprint
 
 MAX_CONVERSATIONS = 20_000
 MAX_PREFIXES = 200_000
@@ -22,14 +23,17 @@ MIN_BLOCK_BYTES = 256
 MAX_BLOCKS = 64
 # The weight of the latest call in a workload's hit rate.
 HIT_RATE_STEP = 0.1
+# Many conversations open with the same few words, and must not all share one draw.
+MIN_DISTINCT_CHARS = 100
 
 
 class CacheState(NamedTuple):
     """What the earlier turns of a conversation left behind."""
 
     model: str | None  # whose answer the last turn got, unless something forced that one
-    num_tokens: int  # that it read then
+    num_tokens: int  # that it read then, by a typical count
     replicas: Mapping[str, str | None]  # of each model that has read the conversation
+    draw: float | None = None  # by which a loss target gave it to the router or to the baseline
 
 
 COLD = CacheState(None, 0, {})
@@ -52,12 +56,20 @@ class ConversationCaches:
         self, request: ResolvedRequest, before: CacheState, calls: Sequence[ModelCall], chosen: str | None
     ) -> None:
         """After an answered request. `chosen` is the model that the conversation may stay with."""
-        replicas, num_tokens = dict(before.replicas), 0
+        replicas = dict(before.replicas)
         for call in calls:
             if call.answer and call.purpose == "answer":
                 replicas[call.model] = call.transcript.address
-                num_tokens = call.answer.usage.prompt_tokens if call.model == chosen else num_tokens
-        self._states[_hash(request, request.conversation.turns)] = CacheState(chosen, num_tokens, replicas)
+        turns, draw = request.conversation.turns, before.draw
+        if draw is None and request.router and len(turns[-1].text) >= MIN_DISTINCT_CHARS:
+            draw = draw_for(request.conversation)
+        num_tokens = request.conversation.typical_tokens
+        self._states[_hash(request, turns)] = CacheState(chosen, num_tokens, replicas, draw)
+
+
+def draw_for(conversation: Conversation) -> float:
+    """From 0 to 1. It comes from the text, so that asking again, or /route first, gives the same plan."""
+    return fingerprint(conversation.text) / 2**64
 
 
 def _hash(request: ResolvedRequest, turns: Sequence[Turn]) -> int:

@@ -109,8 +109,8 @@ def resolve(
     )
     target = _target(request, policy, router, pool)
     fuser = _fuser(request, members, abilities, pool, target)
-    is_streamed_prose = bool(request.stream) and not conversation.is_structured
-    one_model = is_streamed_prose and policy_name == "auto" and bool(target) and not request.max_stages
+    cannot_wait = bool(request.stream and (request.max_wait_s or not conversation.is_structured))
+    one_model = cannot_wait and policy_name == "auto" and bool(target) and not request.max_stages
     # A caller who names an ensemble has chosen to wait for it.
     holding_s = HOLDING_SHARE * config.max_wait_s if policy.staged and fuser.may_pick else math.inf
     if request.max_wait_s:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from modi.bench.cases import Cases
-from modi.bench.outcome import column
-from modi.bench.pools import open_replayer
+from modi.bench.replay import column, open_replayer
 from modi.bench.settings import DEFAULT, Setting
 from modi.budget.cost import Unit
 from modi.config import PoolConfig

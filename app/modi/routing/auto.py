@@ -13,7 +13,7 @@ import numpy as np
 
 from modi.answers.ranking import log_odds, rank_clusters
 from modi.core.answer import Answer
-from modi.routing.cascades import NO_STEP, Ask, CheckAnswer, Continuations, Step, state_features
+from modi.routing.cascades import NO_STEP, Ask, Check, Continuations, Step, state_features
 from modi.routing.options import Caps, ModelOption, allot
 from modi.routing.plan import Plan, PolicyInput, plan_alone, plan_single
 from modi.routing.table import CascadeTable
@@ -60,8 +60,8 @@ def plan_auto(given: PolicyInput) -> Plan:
         if any(each.model == point.fallback for each in given.options):
             return plan_alone(replace(given, answers=()), point.fallback)
         return plan_auto(replace(given, point=replace(point, fallback=None)))
-    if best.now and isinstance(step := best.now[0], CheckAnswer):
-        return Plan(checks=[(step.check, each) for each in whole if each.model == step.model])
+    if best.now and isinstance(step := best.now[0], Check):
+        return Plan(checks=[(step.signal, each) for each in whole if each.model == step.model])
     options = {each.model: each for each in given.options}
     now, later = (
         [options[step.model] for step in steps if isinstance(step, Ask) and step.model in options]
@@ -168,7 +168,7 @@ class CascadeState:
 
     def _is_done(self, step: Step) -> bool:
         answer = self._answers.get(step.model)
-        return answer is not None and (isinstance(step, Ask) or step.check.name in answer.signals)
+        return answer is not None and (isinstance(step, Ask) or step.signal.name in answer.signals)
 
     def _features(self, current: float) -> np.ndarray:
         table, prediction = self._table, self._given.prediction
@@ -197,15 +197,15 @@ class CascadeState:
     def _price(self, step: Step) -> float | None:
         """None if it cannot be taken."""
         given = self._given
-        if isinstance(step, CheckAnswer) and (answer := self._answers.get(step.model)):
+        if isinstance(step, Check) and (answer := self._answers.get(step.model)):
             # With no score, nothing would read the check either.
-            return None if answer.score is None else given.check_price(step.check, answer)
+            return None if answer.score is None else given.check_price(step.signal, answer)
         option = self._options.get(step.model)
         if option is None or option.min_price > given.budget:
             return None
         if isinstance(step, Ask):
             return self._call_price(option, option.forecast.length.mean)
-        return option.check_price(step.check) if step.model in given.checkable else None
+        return option.check_price(step.signal) if step.model in given.checkable else None
 
     def _call_price(self, option: ModelOption, mean_length: float) -> float:
         num_tokens = min(self._table.mean_length(option.model, mean_length), option.max_tokens)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modi.signals.check import Check
+from modi.signals.paid import PaidSignal
 from modi.signals.self_check import SELF_CHECK
 
 NO_STEP = -1
@@ -23,18 +23,18 @@ class Ask(NamedTuple):
     model: str
 
 
-class CheckAnswer(NamedTuple):
+class Check(NamedTuple):
     """Buys a signal about the answer of `model`."""
 
+    signal: PaidSignal
     model: str
-    check: Check
 
 
-Step = Ask | CheckAnswer
+Step = Ask | Check
 
 
 def numbered_steps(models: Sequence[str]) -> list[Step]:
-    return [*map(Ask, models), *(CheckAnswer(model, SELF_CHECK) for model in models)]
+    return [*map(Ask, models), *(Check(SELF_CHECK, model) for model in models)]
 
 
 def state_features(current: np.ndarray, expected: np.ndarray, forecasts: np.ndarray) -> np.ndarray:

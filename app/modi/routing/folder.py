@@ -23,7 +23,7 @@ from modi.routing.answer_scorer import AnswerScorer, Calibration, Network
 from modi.routing.cascades import Cascades
 from modi.routing.encoders import HASHED, Encoder, HashedEncoder
 from modi.routing.predictor import Predictor
-from modi.routing.table import CascadeTable, Curve
+from modi.routing.table import CascadeTable, Curve, Margins
 
 if TYPE_CHECKING:
     from modi.routing.transformer import Transformer
@@ -81,6 +81,7 @@ class TableEntry(_Stored):
     labels_are_agreement: bool
     typical_cost: float = Field(gt=0)
     curves: dict[str, list[int]]  # for each policy, the limits on stages that have one
+    margins: Margins
 
     @classmethod
     def of(cls, table: CascadeTable) -> Self:
@@ -209,7 +210,7 @@ def _read_table(unit: Unit, entry: TableEntry, tensors: Tensors) -> CascadeTable
     }
     return CascadeTable(
         unit,
-        **entry.model_dump(exclude={"curves"}),
+        **{name: value for name, value in entry if name != "curves"},
         **_under(f"table.{unit}", tensors),
         cascades=Cascades(**_under(f"cascades.{unit}", tensors)),
         curves=curves,

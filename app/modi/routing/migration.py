@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 _SIGNALS = ["mean_logprob", "final_logprob", "min_logprob", "self_check"]
+# Format 2 kept a loss within its target as measured, and within 1.2 points more after two standard errors.
+_MARGINS = {"margins": [0, 2, 0.012, 0.006]}
 _RENAMED = {
     "forecaster.": "predictor.",
     "appraiser.reader": "scorer.reader",
@@ -18,11 +20,14 @@ def current_manifest(document: dict[str, Any]) -> dict[str, Any]:
     encoder = document.get("encoder")
     if isinstance(encoder, dict) and encoder.get("favours_last_turn"):
         encoder = encoder | {"history_share": 1 / 8}
+    tables = document.get("playbooks", {})
+    if isinstance(tables, dict):
+        tables = {unit: each | _MARGINS if isinstance(each, dict) else each for unit, each in tables.items()}
     return document | {
         "encoder": encoder,
         "reads": "text",
         "signals": _SIGNALS,
-        "tables": document.get("playbooks", {}),
+        "tables": tables,
     }
 
 

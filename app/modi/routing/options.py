@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 from modi.budget.cost import Cost, CostModel
 from modi.budget.limits import Limit, Price
-from modi.signals.check import Check
+from modi.signals.paid import PaidSignal
 
 _NORMAL = NormalDist()
 
@@ -98,7 +98,7 @@ class ModelOption:
         """What a call must reserve for an answer at that quantile of its forecast length."""
         return self.price(self.clamp(self.forecast.length.quantile(quantile)))
 
-    def check_price(self, check: Check) -> float:
+    def check_price(self, check: PaidSignal) -> float:
         """What checking an answer of the expected length will probably be billed."""
         num_read = self.prompt_tokens + self.expected_tokens + check.question_tokens
         return self.limit.weigh(self.cost.of(num_read, check.max_tokens))

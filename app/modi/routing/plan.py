@@ -7,7 +7,7 @@ from itertools import groupby
 from modi.core.answer import Answer
 from modi.routing.options import Caps, ModelOption, Prediction, allot, cap_leaving_room
 from modi.routing.table import CascadeTable, OperatingPoint
-from modi.signals.check import Check
+from modi.signals.paid import PaidSignal
 
 MIN_CHANCE_OF_FIT = 0.1
 # With the whole prompt cached, another model must gain this much quality, or save this share of the price.
@@ -26,17 +26,15 @@ class PolicyInput:
     stages_left: int = 1  # this one included; the request's limit and its deadline both lower it
     all_options: Sequence[ModelOption] = ()  # with those that have answered or are failing
     fusion_price: Callable[[int], float] = lambda num_answers: 0.0  # to keep back for fusing that many
-    check_price: Callable[[Check, Answer], float | None] = lambda check, answer: None  # None: cannot be had
+    check_price: Callable[[PaidSignal, Answer], float | None] = lambda signal, answer: None  # if on offer
     checkable: Collection[str] = ()  # models whose answers, once given, could be checked
     min_gain: float = 0.0
     point: OperatingPoint | None = None  # from the request's target, which takes the place of `min_gain`
     table: CascadeTable | None = None
     seed: int | None = None
     baseline: str | None = None
-    cached_model: str | None = (
-        None  # before any call: the model that has read the conversation's earlier turns
-    )
-    cached_tokens: int = 0
+    cached_model: str | None = None  # before any call: the one that answered the last turn
+    cached_share: float = 0.0  # of the prompt, which that model has read
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +42,7 @@ class Plan:
     """One step, which must fit the budget. An empty plan means stop."""
 
     caps: Caps = field(default_factory=dict)
-    checks: Sequence[tuple[Check, Answer]] = ()  # to put to their own models; that takes no stage
+    checks: Sequence[tuple[PaidSignal, Answer]] = ()  # to put to their own models; that takes no stage
     is_last: bool = False  # no step will follow, so a lone call may be streamed
     warnings: Mapping[str, str] = field(default_factory=dict)  # by code
 
@@ -73,7 +71,8 @@ class Policy:
             return plan
         [(option, cap)] = plan.caps.items()
         if self.staged and (cached := _worth_staying_with(given, option)):
-            return Plan(allot([cached], given.budget))
+            is_last = plan.is_last or bool(given.point and cached.model == given.baseline)
+            return Plan(allot([cached], given.budget), is_last=is_last)
         others = [each for each in given.options if each is not option]
         cap = cap_leaving_room(option, cap, others, given.budget, given.prediction.from_router)
         return replace(plan, caps={option: cap})
@@ -85,11 +84,15 @@ def _worth_staying_with(given: PolicyInput, planned: ModelOption) -> ModelOption
     # A cache is no reason to keep a conversation from the baseline.
     if held is None or planned.model in (held.model, given.baseline) or held.fitting_price > given.budget:
         return None
-    cached_tokens = min(given.cached_tokens, held.prompt_tokens)
-    share = cached_tokens / held.prompt_tokens
+    share, cached_tokens = given.cached_share, given.cached_share * held.prompt_tokens
     price = held.limit.weigh(held.cost.of(held.prompt_tokens, held.expected_tokens, cached_tokens))
-    is_better = planned.forecast.quality - held.forecast.quality > MIN_QUALITY_GAIN * share
-    return None if is_better or planned.expected_price < price * (1 - MIN_SAVING * share) else held
+    point, planned_price, margin = given.point, planned.expected_price, MIN_QUALITY_GAIN * share
+    if point and held.model == given.baseline:
+        planned_price = max(planned_price, point.cost * held.expected_price)  # later steps count too
+    elif point and point.fallback:
+        margin = 0.0  # the promise leaves no quality to give up for a cache
+    is_better = planned.forecast.quality - held.forecast.quality > margin
+    return None if is_better or planned_price < price * (1 - MIN_SAVING * share) else held
 
 
 def allot_with_fusion(options: Sequence[ModelOption], given: PolicyInput) -> Caps:

@@ -18,4 +18,4 @@ class Recipe:
     batch_size: int = 16
     learning_rate: float = 1e-5
     seed: int = 0
-    fits_baselines: bool = True  # the settings of policies `frugalgpt` and `hybrid-llm`
+    fits_baselines: bool = True  # policies `frugalgpt` and `hybrid-llm`, even if no preset names them

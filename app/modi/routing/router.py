@@ -66,9 +66,7 @@ class _Texts:
     """A request's prompt, and what has been read of its answers, so that each is read once."""
 
     prompt: str = ""
-    read: dict[str, tuple[TextFeatures, np.ndarray]] = field(
-        default_factory=dict
-    )  # with the reader's verdicts
+    read: dict[str, tuple[TextFeatures, np.ndarray]] = field(default_factory=dict)  # with the residuals
 
     @cached_property
     def reader(self) -> TextReader:

@@ -1,7 +1,7 @@
 """What training learned about spending: the cascades, and each policy's curve of quality against cost."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,9 +13,17 @@ from modi.routing.cascades import Cascades, Step, numbered_steps
 ONE_MODEL = "one-model"  # the curve of picking a single model before any answer
 ALONE = -1  # stands for the baseline alone, beside a curve's points
 LEAST_SAVING = 0.03  # for less, no quality is risked
-# The promise: with 95% confidence, the loss is at most the target and this much.
-LOSS_ALLOWANCE = 0.015
-CONFIDENCE_ERRORS = 1.645
+CONFIDENCE_ERRORS = 1.645  # one-sided, at 95%
+MAX_REMEMBERED_TARGETS = 64
+
+
+class Margins(NamedTuple):
+    """What a measured loss must clear, in its standard errors, to keep the promise of `quality_loss`."""
+
+    for_mean: float = 0.9  # against the target, as a point that looked good by luck gets more requests
+    for_bound: float = CONFIDENCE_ERRORS  # against the target and the allowance
+    allowance: float = 0.015
+    max_shared_error: float = 1.0  # a point that is less well known may not share requests with the baseline
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +34,7 @@ class OperatingPoint:
     settings: tuple[float, ...] = ()
     cost_scale: float = 1.0
     fallback: str | None = None  # under a loss target, the baseline: it answers where the cascade cannot
+    cost: float = 0.0  # of the whole cascade on average, as a share of the baseline's
 
 
 class Blend(NamedTuple):
@@ -74,6 +83,8 @@ class CascadeTable:
     length_scale: np.ndarray  # mean length over mean forecast: a few runaway answers raise it
     cascades: Cascades
     curves: Mapping[str, Mapping[int, Curve]]  # by policy, then by the most stages allowed
+    margins: Margins = Margins()  # noqa: RUF009
+    _blends: dict[tuple[Curve, float, str], Blend] = field(default_factory=dict, init=False)
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -92,22 +103,40 @@ class CascadeTable:
 
     def within_loss(self, curve: Curve, allowed: float, baseline: str) -> Blend:
         """The cheapest blend that keeps the promise for a loss of `allowed`."""
-        model = self.index[baseline]
-        losses, alone = self.quality[model] - curve.quality, self.cost[model]
-        margins = (2 * curve.error[:, model] - 0.012).clip(0)
-        slack = np.maximum.accumulate(allowed - losses - margins)
-        blends = [Blend(), blend_at(slack, -1e-12)] if slack[-1] >= 0 else [Blend()]
-        # A point that loses twice too much can serve half of the requests, if its loss is well known.
-        for point in np.flatnonzero((losses > allowed) & (margins == 0)).tolist():
-            blends.append(Blend(ALONE, point, 1 - allowed / losses[point]))
-        best = min(blends, key=lambda blend: blend.of(curve.cost, alone))
-        return best if best.of(curve.cost, alone) < (1 - LEAST_SAVING) * alone else Blend()
+        if (key := (curve, allowed, baseline)) not in self._blends:
+            if len(self._blends) >= MAX_REMEMBERED_TARGETS:
+                self._blends.clear()
+            model = self.index[baseline]
+            losses, errors = self.quality[model] - curve.quality, curve.error[:, model]
+            self._blends[key] = cheapest_blend(
+                curve.cost, losses, errors, self.cost[model], allowed, self.margins
+            )
+        return self._blends[key]
 
     def within_cost(self, curve: Curve, share: float, correction: float, baseline: str) -> Blend:
         """The baseline alone if that is within the `share`, and no worse. `correction` is for past spend."""
         model = self.index[baseline]
         blend, alone = blend_at(curve.cost, share * correction * self.cost[model]), self.quality[model]
         return Blend() if share >= 1 and blend.of(curve.quality, alone) <= alone else blend
+
+
+def cheapest_blend(
+    costs: np.ndarray, losses: np.ndarray, errors: np.ndarray, alone: float, allowed: float, margins: Margins
+) -> Blend:
+    """The cheapest blend whose loss clears both margins. `alone` is the baseline's cost."""
+    # Luck matters less as the error shrinks beside the target.
+    bounds = losses + np.array(
+        [(margins.for_mean * errors - allowed / 3).clip(0), margins.for_bound * errors]
+    )
+    limits = np.array([[allowed], [allowed + margins.allowance]])
+    slack = np.maximum.accumulate((limits - bounds).min(0))
+    blends = [Blend(), blend_at(slack, -1e-12)] if slack[-1] >= 0 else [Blend()]
+    # A point that serves half of the requests, beside the baseline, has half the loss and half the error.
+    shares = np.divide(limits, bounds, out=np.ones(bounds.shape), where=bounds > limits).min(0)
+    for point in np.flatnonzero((shares < 1) & (errors <= margins.max_shared_error)).tolist():
+        blends.append(Blend(ALONE, point, 1 - shares.item(point)))
+    best = min(blends, key=lambda blend: blend.of(costs, alone))
+    return best if best.of(costs, alone) < (1 - LEAST_SAVING) * alone else Blend()
 
 
 def cost_scale(cost: Any, typical_cost: float) -> Any:

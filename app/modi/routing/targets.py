@@ -1,20 +1,29 @@
 """Turns a request's target into an operating point, and holds a cost target against what was spent."""
 
 import math
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from modi.budget.cost import CostModel
 from modi.budget.limits import Limit
 from modi.core.conversation import Conversation
 from modi.request import Target
-from modi.routing.folder import fingerprint
 from modi.routing.options import ModelOption, Prediction
-from modi.routing.table import ALONE, ONE_MODEL, CascadeTable, OperatingPoint, blend_at, cost_scale
+from modi.routing.table import (
+    ALONE,
+    ONE_MODEL,
+    Blend,
+    CascadeTable,
+    Curve,
+    OperatingPoint,
+    blend_at,
+    cost_scale,
+)
 
 # Overspending by this many requests' allowance divides the cost that is aimed at by e.
 HORIZON = 80
@@ -51,18 +60,14 @@ class SpendTracker:
         self.debt = min(max(self.debt + used - allowance, least), most)
 
 
-class SpendTrackers:
+class SpendTrackers(LRUCache[Hashable, SpendTracker]):
     """One for each kind of traffic; the one idle for longest makes room."""
 
     def __init__(self) -> None:
-        self._trackers: OrderedDict[Hashable, SpendTracker] = OrderedDict()
+        super().__init__(MAX_TRACKERS)
 
     def of(self, traffic: Hashable) -> SpendTracker:
-        tracker = self._trackers.setdefault(traffic, SpendTracker())
-        self._trackers.move_to_end(traffic)
-        if len(self._trackers) > MAX_TRACKERS:
-            self._trackers.popitem(last=False)
-        return tracker
+        return self.get(traffic) or self.setdefault(traffic, SpendTracker())
 
 
 class Single(NamedTuple):
@@ -88,11 +93,21 @@ def best_mix(singles: Mapping[str, Single]) -> list[str]:
     return hull
 
 
+class Mix(NamedTuple):
+    """How a target shares the requests between two operating points."""
+
+    blend: Blend
+    point: Callable[[int], OperatingPoint]  # for either side of the blend
+
+
 @dataclass(slots=True)
 class Targeting:
     """One request's target, with all that is needed to meet it."""
 
     target: Target
+    policy: str
+    max_stages: int
+    one_model: bool  # the point must be a model to ask alone, if the router has a curve for that
     tracker: SpendTracker | None  # for a cost target
     conversation: Conversation
     prediction: Prediction
@@ -102,33 +117,36 @@ class Targeting:
     limit: Limit
     baseline: str
     baseline_is_named: bool
+    least_cost: float = field(default=0.0, init=False)  # as a share of the baseline's; `mix` finds it
 
-    def operating_point(self, policy: str, max_stages: int, one_model: bool = False) -> OperatingPoint:
-        """With `one_model`, the point is a model to ask alone, if the router has a curve for that."""
+    def mix(self) -> Mix:
         table, target, baseline = self.table, self.target, self.baseline
-        if not target.cost and self.prediction.from_router and baseline in self.prediction.unknown:
-            return OperatingPoint(baseline)  # no loss has been measured against it
+        cost = target.cost * self.tracker.correction if target.cost and self.tracker else None
         if table is None or baseline not in table.index:
-            return OperatingPoint(self._model_without_curve())
-        one_model = one_model and ONE_MODEL in table.curves
-        curve = table.curve(ONE_MODEL if one_model else policy, max_stages)
-        if target.cost and self.tracker:
-            point = table.within_cost(curve, target.cost, self.tracker.correction, baseline).pick(
-                self.tracker.draw()
-            )
+            return self._mix_of_models(cost) if cost else _only(self._cheapest_as_good())
+        if not cost and baseline in self.prediction.unknown:
+            return _only(baseline)  # no loss has been measured against it
+        policy = ONE_MODEL if self.one_model and ONE_MODEL in table.curves else self.policy
+        curve = table.curve(policy, self.max_stages)
+        if target.cost and cost:
+            self.least_cost = curve.cost.item(0) / (table.cost.item(table.index[baseline]) or math.inf)
+            blend = table.within_cost(curve, target.cost, cost / target.cost, baseline)
         else:
-            # Drawn from the prompt, so that asking again, or asking /route first, gives the same plan.
-            draw = fingerprint(self.conversation.text) / 2**64
-            point = table.within_loss(curve, target.quality_loss or 0.0, baseline).pick(draw)
-        if point == ALONE:
-            return OperatingPoint(baseline)
-        settings, scale = tuple(curve.settings[point].tolist()), 1.0
+            blend = table.within_loss(curve, target.quality_loss or 0.0, baseline)
+        return Mix(blend, partial(self._point, table, curve, policy))
+
+    def _point(self, table: CascadeTable, curve: Curve, policy: str, index: int) -> OperatingPoint:
+        if index == ALONE:
+            return OperatingPoint(self.baseline)
+        settings, scale = tuple(curve.settings[index].tolist()), 1.0
         if (first := table.models[0]) in self.costs:
             cost = self.costs[first].of(self.conversation.typical_tokens, self._length(first))
             scale = float(cost_scale(getattr(cost, table.unit), table.typical_cost))
-        if one_model:
-            return OperatingPoint(self._best_buy(table, settings[0] * scale))
-        return OperatingPoint(None, settings, scale, None if target.cost else baseline)
+        fallback = None if self.target.cost else self.baseline
+        if policy == ONE_MODEL:
+            return OperatingPoint(self._best_buy(table, settings[0] * scale), fallback=fallback)
+        share = curve.cost.item(index) / (table.cost.item(table.index[self.baseline]) or math.inf)
+        return OperatingPoint(None, settings, scale, fallback, share)
 
     def record_spend(
         self, used: float, model: str, prompt_tokens: int, num_tokens: int, max_tokens: int | None
@@ -148,25 +166,25 @@ class Targeting:
         best = max(among, key=lambda name: singles[name].quality - weight * singles[name].cost, default=None)
         return best if best and best in usable else self.baseline
 
-    def _model_without_curve(self) -> str:
-        """There are only the forecasts to go by, and priors are no ground for risking quality."""
-        singles, prediction = {name: self._single(name) for name in self.options}, self.prediction
-        if self.target.cost and self.tracker:
-            hull, alone = best_mix(singles), self._single(self.baseline).cost
-            blend = blend_at(
-                np.array([singles[name].cost for name in hull]),
-                self.target.cost * self.tracker.correction * alone,
-            )
-            return hull[blend.pick(self.tracker.draw())]
-        best = (
-            self.baseline if self.baseline_is_named else max(singles, key=lambda name: singles[name].quality)
-        )
-        if not prediction.from_router or best not in singles:
+    def _mix_of_models(self, share: float) -> Mix:
+        """With no curve, the two models whose mix looks best at that share of the baseline's cost."""
+        singles, alone = {name: self._single(name) for name in self.options}, self._single(self.baseline).cost
+        hull = best_mix(singles)
+        self.least_cost = singles[hull[0]].cost / (alone or math.inf)
+        blend = blend_at(np.array([singles[name].cost for name in hull]), share * alone)
+        return Mix(blend, lambda index: OperatingPoint(hull[index]))
+
+    def _cheapest_as_good(self) -> str:
+        """With no curve there are only forecasts to go by, and priors are no ground for risking quality."""
+        prediction = self.prediction
+        if not prediction.from_router or self.baseline in prediction.unknown:
+            return self.baseline
+        singles = {name: self._single(name) for name in self.options}
+        best = self.baseline if self.baseline_is_named else max(singles, key=lambda n: singles[n].quality)
+        if best not in singles:
             return best
         least = singles[best].quality - (self.target.quality_loss or 0.0) + prediction.error
-        good = [
-            name for name, each in singles.items() if each.quality >= least and name not in prediction.unknown
-        ]
+        good = [name for name in singles if singles[name].quality >= least and name not in prediction.unknown]
         return min([best, *good], key=lambda name: singles[name].cost)
 
     def _single(self, model: str) -> Single:
@@ -177,3 +195,7 @@ class Targeting:
     def _length(self, model: str) -> float:
         mean = self.prediction.forecasts[model].length.mean
         return self.table.mean_length(model, mean) if self.table else mean
+
+
+def _only(model: str) -> Mix:
+    return Mix(Blend(), lambda index: OperatingPoint(model))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from modi.signals.check import Check
+from modi.signals.paid import PaidSignal
 
 
 def chance_of_yes(first_token_logprobs: Mapping[str, float]) -> float | None:
@@ -18,7 +18,7 @@ def chance_of_yes(first_token_logprobs: Mapping[str, float]) -> float | None:
     return min(yes, 1.0) if yes else max(1 - no, 0.0) if no else None
 
 
-SELF_CHECK = Check(
+SELF_CHECK = PaidSignal(
     name="self_check",
     question="Is your answer above correct? Reply with one word: Yes or No.",
     question_tokens=32,

@@ -24,7 +24,8 @@ from modi.routing.answer_scorer import (
     reader_inputs,
     word_value,
 )
-from modi.routing.training.dataset import SIGNALS, Answers
+from modi.routing.predictor import Forecasts
+from modi.routing.training.dataset import SIGNALS, Answers, Dataset
 from modi.routing.training.predictor import clearly_below
 
 NUM_FOLDS = 4
@@ -54,9 +55,11 @@ class OutOfFold:
     truth: np.ndarray
     folds: np.ndarray  # one a prompt
     forecast: np.ndarray
+    mean_length: np.ndarray  # as forecast
     length_z: np.ndarray
     residual: np.ndarray
     evidence: np.ndarray  # without a check and with one, on a third axis
+    has_check: np.ndarray  # one a model: whether its check tells anything
     networks: Sequence[Network] = ()  # by fold
 
     def inputs(
@@ -89,17 +92,25 @@ class OutOfFold:
 
 
 def fit_answer_scorer(
-    answers: Answers,
-    truth: np.ndarray,
-    forecast: np.ndarray,
-    length_z: np.ndarray,
-    folds: np.ndarray,
-    seed: int,
+    dataset: Dataset, forecasts: Forecasts, folds: np.ndarray, seed: int
 ) -> tuple[AnswerScorer, OutOfFold]:
+    """`folds` has one for each prompt of the dataset's answers."""
+    answers, truth = dataset.answers, dataset.quality[dataset.answers.rows]
+    forecast, log_length, sigma = (each[answers.rows].astype(np.float32) for each in forecasts)
+    length_z = np.nan_to_num((dataset.log_length[answers.rows] - log_length) / sigma).astype(np.float32)
     reader, residual = fit_reader(answers, truth - forecast, length_z, folds)
     calibration, evidence = fit_calibration(answers.signals, logit(forecast + residual[..., 0]), truth, folds)
-    arrays = [each.astype(np.float32) for each in (forecast, length_z, residual, evidence)]
-    known = OutOfFold(answers, truth, folds, arrays[0], arrays[1], arrays[2], arrays[3])
+    known = OutOfFold(
+        answers,
+        truth,
+        folds,
+        forecast,
+        np.exp(log_length + sigma**2 / 2),
+        length_z,
+        residual.astype(np.float32),
+        evidence.astype(np.float32),
+        np.any(calibration.weight[:, -1], axis=1),
+    )
     networks = fit_networks(known, np.random.default_rng(seed))
     return AnswerScorer(reader, calibration, networks[-1]), replace(known, networks=networks)
 

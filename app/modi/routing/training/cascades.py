@@ -31,7 +31,10 @@ class States:
     Its rows are the `rows` of the out-of-fold arrays, and its models are their `columns`, the baseline first.
     """
 
-    def __init__(self, known: OutOfFold, rows: np.ndarray, columns: np.ndarray) -> None:
+    def __init__(
+        self, known: OutOfFold, rows: np.ndarray, columns: np.ndarray, means: np.ndarray | None = None
+    ) -> None:
+        """`means` are the models' qualities in training, if these are other prompts."""
         self.known, self.rows, self.columns = known, rows, columns
         self.truth, self.forecasts, self.folds = (
             self.own(known.truth),
@@ -44,7 +47,7 @@ class States:
         hindsight = np.where(self.usable, known.scores(rows, columns, everyone, everyone), self.truth)
         self.labels = self.truth + HINDSIGHT_SHARE * (hindsight - self.truth) + self.wins
         self.truth += self.wins
-        self.means = self.truth.mean(0)
+        self.means = self.truth.mean(0) if means is None else means
         self._deviations = (self.forecasts - self.means).astype(np.float32)
 
     def own(self, values: np.ndarray) -> np.ndarray:

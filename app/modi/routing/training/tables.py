@@ -68,10 +68,9 @@ def fullest_states(known: OutOfFold, baseline: int | None) -> States | None:
     return None
 
 
-def step_prices(
-    states: States, costs: Sequence[CostModel], unit: Unit, mean_length: np.ndarray, has_check: np.ndarray
-) -> Prices:
-    """All follow the order of the states' models. `mean_length` is as forecast."""
+def step_prices(states: States, costs: Sequence[CostModel], unit: Unit) -> Prices:
+    """`costs` follow the order of the states' models."""
+    mean_length, has_check = states.own(states.known.mean_length), states.known.has_check[states.columns]
     prompt, answer, typical = np.moveaxis(states.own(states.known.answers.tokens), -1, 0)
     length_scale = answer.mean(0) / mean_length.mean(0)
     expected = mean_length * length_scale

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from modi import __version__
-from modi.budget.cost import CostModel, Unit
+from modi.budget.cost import Unit
 from modi.config import PoolConfig
 from modi.data.records import Record
 from modi.data.scorers import agreement_baseline
 from modi.errors import ConfigError, InputError
 from modi.pool import cost_model, size_of
 from modi.request import DEFAULT_TARGET, Target
-from modi.routing.encoders import HASHED, Encoder, HashedEncoder, prompt_stats
+from modi.routing.encoders import HASHED, Encoder
 from modi.routing.folder import (
     EncoderEntry,
     Manifest,
@@ -26,31 +26,26 @@ from modi.routing.folder import (
     check_destination,
     write_router,
 )
-from modi.routing.predictor import Forecasts, Predictor
+from modi.routing.policies import POLICIES
+from modi.routing.predictor import Forecasts
 from modi.routing.recipe import (
     DEFAULT_ENCODER,
-    DEFAULT_FROZEN_WINDOW,
     DEFAULT_WINDOW,
-    SENTENCE_ENCODER,
     Recipe,
 )
 from modi.routing.table import CONFIDENCE_ERRORS, ONE_MODEL, CascadeTable
 from modi.routing.training.answer_scorer import NUM_FOLDS, OutOfFold, fit_answer_scorer
 from modi.routing.training.dataset import Dataset, build_dataset
-from modi.routing.training.predictor import clearly_below, fit_predictor, squared_errors
-from modi.routing.training.tables import COST_WEIGHTS, fit_table, fullest_states, step_prices
+from modi.routing.training.encoder_choice import HISTORY_SHARE, Costs, choose_predictor
+from modi.routing.training.predictor import clearly_below, squared_errors
+from modi.routing.training.tables import fit_table, fullest_states, step_prices
 from modi.runtime.progress import Reporter
 
 MIN_DISTINCT_PROMPTS = 5
 # A fine-tuned encoder is too sure of its own prompts, so all that follows it learns from others.
 UNTUNED_SHARE = 0.25
 LARGE_ENCODER_PARAMS = 5e7
-# Of the sentence encoder's six. They forecast as well as all six, in half the time.
-SENTENCE_ENCODER_LAYERS = 3
-HISTORY_SHARE = 1 / 8
 QUICK_RECIPE = Recipe(HASHED, freeze_encoder=True, validation_share=0, fits_baselines=False)
-
-Costs = dict[Unit, dict[str, CostModel]]
 
 
 class Saving(NamedTuple):
@@ -107,6 +102,8 @@ def fit_router(
         reporter.note(f"warning: no record has a scored answer of {unscored}; priors will stand in")
     if strangers := ", ".join(dataset.strangers):
         reporter.note(f"warning: answers of {strangers} are left out, since the pool file does not name them")
+    if any(each.policy and POLICIES[each.policy].needs_curve for each in config.all_presets.values()):
+        recipe = replace(recipe, fits_baselines=True)
     router = train_router(dataset, recipe, reporter, costs, config.baseline_model)
     router.manifest.model_ids = {
         each.name: each.model_id for each in config.models if each.name in dataset.models
@@ -139,29 +136,17 @@ def train_router(
     num_records, places = len(dataset.prompts), _places(dataset.fingerprints, recipe.seed)
     if not len(trained_on := np.unique(dataset.fingerprints[places >= recipe.validation_share])):
         raise InputError("--validation-share leaves no prompt to train on; lower it")
-    encodings = (
-        []
-        if recipe.freeze_encoder or recipe.encoder == HASHED
-        else [_fine_tuned(dataset, places, recipe, reporter)]
-    )
-    if encodings:
-        kept = _untuned(places, recipe)
+    encoding = None
+    if not (recipe.freeze_encoder or recipe.encoder == HASHED):
+        encoding, kept = _fine_tuned(dataset, places, recipe, reporter), _untuned(places, recipe)
         dataset, places = dataset.only(kept), places[kept]
     fitted = places >= recipe.validation_share
-    entry, predictor, forecasts = _best_predictor(dataset, fitted, encodings, recipe, reporter, costs)
+    entry, predictor, forecasts = choose_predictor(dataset, fitted, encoding, recipe, reporter, costs)
 
     advance, read = reporter.task("Fitting", 1 + len(costs)), dataset.answers.rows
     folds = np.full(len(read), -1)
     folds[fitted[read]] = np.unique(places[read][fitted[read]], return_inverse=True)[1] % NUM_FOLDS
-    length_z = (dataset.log_length - forecasts.log_length) / forecasts.sigma
-    scorer, known = fit_answer_scorer(
-        dataset.answers,
-        dataset.quality[read],
-        forecasts.quality[read],
-        np.nan_to_num(length_z[read]),
-        folds,
-        recipe.seed,
-    )
+    scorer, known = fit_answer_scorer(dataset, forecasts, folds, recipe.seed)
     advance(1)
 
     tables: dict[Unit, CascadeTable] = {}
@@ -171,9 +156,7 @@ def train_router(
     for unit, by_model in costs.items():
         if states:
             models = [dataset.models[column] for column in states.columns]
-            mean_length = states.own(np.exp(forecasts.log_length + forecasts.sigma**2 / 2)[read])
-            has_check = scorer.calibration.weight[states.columns, -1].any(1)
-            prices = step_prices(states, [by_model[model] for model in models], unit, mean_length, has_check)
+            prices = step_prices(states, [by_model[model] for model in models], unit)
             tables[unit] = fit_table(states, prices, unit, models, bool(agreed_with), recipe.fits_baselines)
         advance(1)
     manifest = Manifest(
@@ -183,7 +166,7 @@ def train_router(
         signals=scorer.calibration.signals,
         scale=dataset.scale,
         num_records=num_records,
-        validation=_validate(dataset.quality, forecasts.quality, length_z, known),
+        validation=_validate(dataset, forecasts, known),
         tables={unit: TableEntry.of(table) for unit, table in tables.items()},
     )
     return TrainedRouter(manifest, predictor, scorer, tables, trained_on)
@@ -222,81 +205,9 @@ def _fine_tuned(
     return entry, encoder
 
 
-def _frozen(name: str, recipe: Recipe) -> tuple[EncoderEntry, Encoder]:
-    if name == HASHED:
-        return EncoderEntry(name=name), HashedEncoder()
-    entry = EncoderEntry(
-        name=name, window=recipe.window or DEFAULT_FROZEN_WINDOW, history_share=HISTORY_SHARE
-    )
-    if name == SENTENCE_ENCODER:
-        entry.num_layers, entry.eight_bit = SENTENCE_ENCODER_LAYERS, True
-    return entry, entry.transformer().freeze(entry.eight_bit)
-
-
-def _best_predictor(
-    dataset: Dataset,
-    fitted: np.ndarray,
-    encodings: list[tuple[EncoderEntry, Encoder]],
-    recipe: Recipe,
-    reporter: Reporter,
-    costs: Costs,
-) -> tuple[EncoderEntry | None, Predictor, Forecasts]:
-    """Begins with no encoder, and takes a dearer one only if it is clearly better."""
-    stats = np.array([prompt_stats(prompt) for prompt in dataset.prompts], dtype=np.float32)
-    labels = dataset.quality, dataset.log_length
-
-    def fit(entry: EncoderEntry, encoder: Encoder) -> tuple[EncoderEntry | None, Predictor, Forecasts]:
-        tokens = [np.asarray(encoder.tokenize(prompt), dtype=np.int32) for prompt in dataset.prompts]
-        advance = reporter.task("Encoding prompts", len(tokens)) if encoder.is_neural else None
-        features = np.hstack([encoder.encode(tokens, advance), stats])
-        return entry, *fit_predictor(encoder, features, stats.shape[1], labels, fitted)
-
-    plain: tuple[EncoderEntry | None, Predictor, Forecasts] = (
-        None,
-        *fit_predictor(None, stats, stats.shape[1], labels, fitted),
-    )
-    encoded = fit(*(encodings[0] if encodings else _frozen(recipe.encoder or HASHED, recipe)))
-    qualities, lengths = (
-        [squared_errors(each[2][part], labels[part]) for each in (encoded, plain)] for part in (0, 1)
-    )
-    best = (
-        encoded
-        if clearly_below(qualities[0], qualities[1]) or clearly_below(lengths[0] + 0.005, 0.9 * lengths[1])
-        else plain
-    )
-    if encodings or recipe.encoder:
-        return best
-    try:
-        neural = fit(*_frozen(SENTENCE_ENCODER, recipe))
-    except ConfigError as error:
-        reporter.note(f"warning: only encoder `{HASHED}` was tried: {error.message}")
-        return best
-    regret, best_regret = (_regret(dataset, each[2], costs) for each in (neural, best))
-    return neural if clearly_below(regret, best_regret) else best
-
-
-def _regret(dataset: Dataset, forecasts: Forecasts, costs: Costs) -> np.ndarray:
-    """For each prompt, the price less the quality of the model that the forecasts pick, over cost weights.
-
-    An encoder is judged by this since a forecast that is better, but picks the same models, saves nothing.
-    """
-    prices, means = np.zeros(len(dataset.models)), np.nanmean(dataset.quality, 0)
-    for unit, by_model in list(costs.items())[:1]:
-        tokens = dataset.answers.tokens.sum(0) / (dataset.answers.tokens[..., :1] > 0).sum(0).clip(1)
-        prices = np.array(
-            [getattr(by_model[m].of(*tokens[i, :2]), unit) for i, m in enumerate(dataset.models)]
-        )
-        prices /= prices[means.argmax()] or 1
-    truth, weighed = (
-        np.where(np.isnan(dataset.quality), means, dataset.quality),
-        COST_WEIGHTS[:-2, None, None] * prices,
-    )
-    picked = (forecasts.quality - weighed).argmax(2)[..., None]
-    regret: np.ndarray = np.take_along_axis(weighed - truth, picked, 2).mean((0, 2))
-    return regret
-
-
-def _validate(truth: np.ndarray, forecast: np.ndarray, length_z: np.ndarray, known: OutOfFold) -> Validation:
+def _validate(dataset: Dataset, forecasts: Forecasts, known: OutOfFold) -> Validation:
+    truth, forecast = dataset.quality, forecasts.quality
+    length_z = (dataset.log_length - forecasts.log_length) / forecasts.sigma
     constant, labelled = np.nanmean(truth, 0), ~np.isnan(truth)
     errors, constant_errors = (squared_errors(guess, truth) for guess in (forecast, constant))
     rows, everyone = np.arange(len(known.truth)), np.ones(truth.shape[1], dtype=bool)

@@ -1,4 +1,4 @@
-"""A check: a signal that costs one more call, to the model that gave the answer."""
+"""A signal that costs one more call, to the model that gave the answer. A cascade buys it with a `Check`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from modi.core.conversation import Conversation, Turn
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Check:
+class PaidSignal:
     name: Literal["self_check"]  # of its signal, and of its call's purpose
     question: str
     question_tokens: int  # with a template's marks around two more turns
