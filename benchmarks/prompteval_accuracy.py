@@ -1,7 +1,6 @@
-"""Each estimator's error, and the coverage of the intervals, when most of a complete matrix is hidden."""
+"""Each estimator's error, and how often 90% intervals hold the truth, when most of a matrix is hidden."""
 
 import argparse
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,45 +10,44 @@ from modi.cli.progress import print_rows
 from modi.prompteval import EstimateRequest, estimate
 from modi.prompteval.arrays import Floats
 
-COLUMNS = ("mean", "rasch", "bayes", "bayes/rasch", "quantiles covered", "prompts covered")
+POOR_GAP = 0.2  # A poor prompt scores at least this far below the median one.
+ERRORS = ("mean", "rasch", "bayes")
+COVERED = ("quantiles", "prompts", "5% quantile", "spread", "poor prompts")
 
 
-def measure(trials: Iterable[tuple[Floats, list[str] | None]], num_cells: int) -> list[str]:
-    rows = []
-    for seed, (scores, texts) in enumerate(trials):
-        known = balanced_sample(scores, num_cells, seed)
-        results = [estimate(EstimateRequest(**known, method=method)) for method in ("mean", "rasch", "bayes")]
-        rows.append([*coverage(results[-1], scores), *(error(result, scores) for result in results)])
-        if texts:
-            rows[-1].append(error(estimate(EstimateRequest(**known, prompt_texts=texts)), scores))
-    quantiles, prompts, mean, rasch, bayes, *with_texts = np.mean(rows, axis=0)
-    errors = [f"{value:.4f}" for value in (mean, rasch, bayes)]
+def measure(matrices: list[Floats], num_cells: int) -> list[str]:
+    errors, covered, poor, widths = [], [], [], []
+    for seed, scores in enumerate(matrices):
+        known, truth = balanced_sample(scores, num_cells, seed), scores.mean(1)
+        *_, result = results = [estimate(EstimateRequest(**known, method=method)) for method in ERRORS]
+        intervals = [result.quantiles[0], result.spread_interval, *result.prompts]
+        lows, highs = np.array([(each.low, each.high) for each in intervals]).T
+        truths = np.array([np.quantile(truth, 0.05), truth.std(), *truth])
+        held = (lows - 1e-9 <= truths) & (truths <= highs + 1e-9)
+        errors.append([error(each, scores) for each in results])
+        covered.append([*coverage(result, scores), *held[:2]])
+        poor += list(held[2:][truth < np.median(truth) - POOR_GAP])
+        widths.append((highs - lows)[2:].mean())
     return [
-        *errors,
-        f"{bayes / rasch:.2f}",
-        f"{quantiles:.0%}",
-        f"{prompts:.0%}",
-        *(f"{e:.4f}" for e in with_texts),
+        *(f"{value:.4f}" for value in np.mean(errors, axis=0)),
+        *(f"{share:.0%}" for share in np.mean(covered, axis=0)),
+        f"{np.mean(poor):.0%} of {len(poor)}" if poor else "",
+        f"{np.mean(widths):.2f}",
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", help="real matrices; without it, simulated ones")
-    parser.add_argument(
-        "--repeats", type=int, help="samples of each real matrix (1), or matrices of each shape (20)"
-    )
+    parser.add_argument("source", help=f"a folder of real matrices, or a shape: {', '.join(SHAPES)}")
+    parser.add_argument("--cells", type=int, nargs="+", default=[200, 400, 800, 1600])
+    parser.add_argument("--repeats", type=int, help="samples of each real matrix (2), or simulated ones (50)")
     args = parser.parse_args()
-    if args.folder:
-        trials = list(real_matrices(args.folder)) * (args.repeats or 1)
-        rows = [(size, *measure(trials, size)) for size in (200, 400, 800, 1600)]
-        print_rows(("cells", *COLUMNS, "bayes with texts"), rows)
-        return
-    rows = []
-    for name, shape in SHAPES.items():
-        matrices = [(shape(np.random.default_rng(seed)), None) for seed in range(args.repeats or 20)]
-        rows += [(name, size, *measure(matrices, size)) for size in (400, 1600)]
-    print_rows(("shape", "cells", *COLUMNS), rows)
+    if shape := SHAPES.get(args.source):
+        matrices = [shape(np.random.default_rng(seed)) for seed in range(args.repeats or 50)]
+    else:
+        matrices = [scores for scores, _ in real_matrices(Path(args.source))] * (args.repeats or 2)
+    rows = [(size, *measure(matrices, size)) for size in args.cells]
+    print_rows(("cells", *ERRORS, *COVERED, "a prompt's width"), rows)
 
 
 if __name__ == "__main__":

@@ -77,8 +77,8 @@ def graded(rng: Rng) -> Floats:
 
 
 SHAPES: dict[str, Callable[[Rng], Floats]] = {
-    shape.__name__.replace("_", " "): shape
-    for shape in (zero_spread, skewed, two_peaked, few_broken, near_duplicates, graded)
+    shape.__name__.replace("_", "-"): shape
+    for shape in (zero_spread, skewed, two_peaked, few_broken, three_broken, near_duplicates, graded)
 }
 
 

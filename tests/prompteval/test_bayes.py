@@ -49,6 +49,18 @@ def test_five_cells_each_leave_room_for_three_broken_templates():
     assert result.quantiles[0].low < 0.06 and result.spread_interval.high > 0.145
 
 
+def test_two_broken_templates_leave_room_for_a_third_that_guessed_well():
+    right = [0, 0, 2] + [5, 6, 6, 7, 7, 8] * 6 + [7]
+    observations = [
+        {"prompt": i, "question": 40 * j + i, "score": float(j < count)}
+        for i, count in enumerate(right)
+        for j in range(10)
+    ]
+    result = run({"prompts": 40, "questions": 400, "observations": observations})
+    assert result.quantiles[0].low < 0.08 and result.prompts[2].low < 0.08
+    assert result.quantiles[2].low > 0.5
+
+
 def test_two_answers_do_not_clear_a_prompt_however_good_the_others_are():
     observations = [{"prompt": n % 100, "question": n, "score": float(n >= 24)} for n in range(200)]
     result = run({"prompts": 100, "questions": 200, "observations": observations})

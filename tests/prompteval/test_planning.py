@@ -73,8 +73,8 @@ def test_the_cells_of_a_forecast_give_about_the_width_and_then_no_more_are_neede
     rng = np.random.default_rng(0)
     scores = answers(logits(0.3 * rng.standard_normal(12), rng, 600), rng)
     known = revealed(scores, planned(revealed(scores, []), width=0.12))
-    assert 0.04 < widest(estimate(EstimateRequest(**known)).quantiles) < 0.18
-    assert plan(PlanRequest(**known, width=0.25)).forecast.cells == 0
+    assert 0.05 < widest(estimate(EstimateRequest(**known)).quantiles) < 0.2
+    assert plan(PlanRequest(**known, width=0.3)).forecast.cells == 0
 
 
 def test_asking_for_more_than_is_left_gives_the_rest_and_a_warning():

@@ -13,9 +13,10 @@ from modi.prompteval.replies import Figure, Lead
 from modi.prompteval.requests import EstimateRequest, Target
 
 # A few cells a prompt cannot show how many prompts are poor, so an interval has to hold under the fitted
-# model, and also if any prompt has this chance of being poor whatever the others are like.
-POOR_CHANCE_FOR_QUANTILES = 0.15
-POOR_CHANCE_FOR_A_PROMPT = 0.65
+# model, and also if each prompt had some chance of being poor beforehand. A prompt's own interval takes the
+# highest chance. The quantiles take the lowest, which rises to the highest as broken prompts show.
+MIN_POOR_CHANCE, MAX_POOR_CHANCE = 0.05, 0.8
+MANY_BROKEN = 0.03  # The share of prompts, each below a third of the mean, at which it has risen in full.
 FOR_MEANS, FOR_QUANTILES = 1, 2  # How many of those three priors a figure uses. A prompt's own uses all.
 
 POOLED_CELLS = 2  # The weight of all prompts' rate of mishaps in that of one prompt.
@@ -124,10 +125,9 @@ def _accuracies(
     posterior = sample_posterior(matrix, rng, target, with_poor=with_poor)
     if posterior.if_poor is None or posterior.poor_odds is None:
         return posterior.accuracies[None]
-    # Poor prompts cannot be commoner than lost points.
-    chances = np.array(
-        [0, min(POOR_CHANCE_FOR_QUANTILES, 1 - matrix.cells.scores.mean()), POOR_CHANCE_FOR_A_PROMPT]
-    )
+    share_broken = (posterior.accuracies.mean(2) < matrix.cells.scores.mean() / 3).mean()
+    for_quantiles = max(MIN_POOR_CHANCE, MAX_POOR_CHANCE * min(1, share_broken / MANY_BROKEN) ** 2)
+    chances = np.array([0, for_quantiles, MAX_POOR_CHANCE])
     odds = (chances / (1 - chances))[:, None, None] * posterior.poor_odds
     is_poor = rng.random(posterior.poor_odds.shape) * (1 + odds) < odds
     return np.where(is_poor[..., None], posterior.if_poor, posterior.accuracies)

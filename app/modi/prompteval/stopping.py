@@ -19,8 +19,8 @@ MIN_GROWTH, MAX_GROWTH = 0.25, 1.0  # Of the cells, in one round.
 
 FIRST_LOOK, LOOK_GROWTH = 20, 1.5  # The gate looks after 20, 30, 45... questions.
 
-TYPICAL_VARIANCE = 0.18  # Of one score, before any is known.
-FORECAST_RANGE, INFORMED_FORECAST_RANGE = 2.5, 2.0  # A study may need this many times more or fewer cells.
+TYPICAL_VARIANCE = 0.09  # What a cell leaves unknown, once alike prompts and questions are pooled.
+FORECAST_RANGE, INFORMED_FORECAST_RANGE = 3.0, 2.0  # A study may need this many times more or fewer cells.
 
 
 def widest(quantiles: list[Quantile]) -> float:

@@ -9,7 +9,9 @@ from modi.prompteval.bayes.prompts import Interactions, Shape, Shifts
 from modi.prompteval.bayes.questions import Questions
 from modi.prompteval.bayes.response import (
     CLASS_WEIGHTS,
+    GUESSING,
     NUM_CLASSES,
+    NUM_STEEPNESSES,
     BinaryMarks,
     GradedMarks,
     Marks,
@@ -162,12 +164,11 @@ class Chains:
         shape, size = (*self.levels.shape, NUM_CLASSES), self.levels.size * NUM_CLASSES
         self.asked = np.bincount(slots, minlength=size).reshape(shape)
         right = np.bincount(slots, self._scores, size).reshape(shape)
-        counts = np.concatenate([right, self.asked - right], 2, dtype=np.float32)
-        table = self.marks.log_chance(self.questions.curves)
-        likelihood = exp_relative(counts @ table.reshape(len(table), -1, 2 * NUM_CLASSES).mT, 2)
+        self._counts = np.concatenate([right, self.asked - right], 2, dtype=np.float32)
+        logs = self._log_likelihood(self.questions.curves)
         if self.interactions:
-            likelihood = self.interactions.pooled(likelihood)
-        self._likelihood = likelihood
+            logs = self.interactions.pooled(logs)
+        likelihood, self._log_peak = exp_relative(logs, 2), logs.max(2)
         if self.shifts:
             self.shifts.move(likelihood, self.shape.weights, self.shape.widths, self._noise_variance)
             likelihood = self.shifts.unshifted(likelihood)
@@ -177,7 +178,11 @@ class Chains:
         self.draw_levels()
         # The marks' frequencies settle early, and then move little.
         if isinstance(self.marks, GradedMarks) and (number < 8 or number % 10 == 0):
-            self.marks.refit(self.chance.ravel()[slots].reshape(len(table), -1))
+            self.marks.refit(self.chance.ravel()[slots].reshape(len(logs), -1))
+
+    def _log_likelihood(self, curves: Ints) -> Floats:
+        """As [chain, row, level]."""
+        return self._counts @ self.marks.log_chance(curves).reshape(len(curves), -1, 2 * NUM_CLASSES).mT
 
     def draw_levels(self) -> None:
         self._own_levels = draw_index(self._level_weights, self.rng)
@@ -189,12 +194,18 @@ class Chains:
         self.chance = self.response.chance[self.questions.curves[:, None], self.levels]
 
     def draw_as_poor(self) -> tuple[Floats, Floats]:
-        """Like `chance`, had each prompt been known to be poor; and how much likelier its scores then are."""
-        weights = self._likelihood * self.shape.poor_weights()[:, None]
-        levels = draw_index(weights, self.rng)
-        rows = self._rows(levels, self.interactions.draw(levels) if self.interactions else 0)
-        odds = weights.sum(2, dtype=float) / self._level_weights.sum(2)
-        return self.response.chance[self.questions.curves[:, None], rows], odds
+        """Like `chance`, had each prompt been known to be poor; and how much likelier its scores then are.
+
+        A poor prompt guesses, so a right answer to a hard question does not clear it. One fault may break
+        several, so in a draw all lie at the same quantile of what their own scores allow.
+        """
+        curves = GUESSING * NUM_STEEPNESSES + self.questions.curves % NUM_STEEPNESSES
+        logs = self._log_likelihood(curves).reshape(*self._log_peak.shape, self.cells.num_subtasks, -1).sum(2)
+        totals = (exp_relative(logs, 2) * self.shape.poor_weights()[:, None]).cumsum(2)
+        levels = (totals >= self.rng.random((len(curves), 1, 1), np.float32) * totals[..., -1:]).argmax(2)
+        odds = np.exp((logs.max(2) - self._log_peak).clip(-50, 50), dtype=float) * totals[..., -1]
+        rows = levels.repeat(self.cells.num_subtasks, 1)
+        return self.response.chance[curves[:, None], rows], odds / self._level_weights.sum(2)
 
     def new_chance(self, num_prompts: int) -> Floats:
         """Like `chance`, for further prompts at even quantiles of each chain's shape."""

@@ -12,7 +12,7 @@ CENTRE, WIDTH, SKEW, GROUP_SHARE, GROUP_CENTRE, GROUP_WIDTH, STRAY_SHARE = range
 NUM_COORDINATES = 7
 NUM_CANDIDATES = 6
 TOP_LEVEL = np.pi / 2
-BROKEN_LEVEL, BROKEN_WIDTH = 0.12, 0.1  # Nine times in ten, a broken prompt scores under 0.07.
+BROKEN_LEVEL, BROKEN_WIDTH = 0.15, 0.14  # Nine times in ten, a broken prompt scores under 0.11.
 BROKEN_SHARE = 0.6  # Of the poor prompts.
 
 
@@ -256,12 +256,13 @@ class Interactions:
         self._steps = np.maximum(steps, 1e-12).astype(np.float32)  # [prompt's level, size, row's level]
         self._sizes = draw_index(np.tile(np.exp(_LOG_PRIOR), (num_chains, 1)), rng)
 
-    def pooled(self, likelihood: Floats) -> Floats:
-        """From the likelihood of each row's level to that of each prompt's, with the rows' summed out."""
-        num_chains, _, num_levels = likelihood.shape
-        self._likelihood = likelihood.reshape(num_chains, -1, self.num_subtasks, num_levels)
+    def pooled(self, logs: Floats) -> Floats:
+        """From the log likelihood of each row's level to that of each prompt's, with the rows' summed out."""
+        likelihood = exp_relative(logs, 2)
+        self._likelihood = likelihood.reshape(len(logs), -1, self.num_subtasks, logs.shape[2])
         smoothed = likelihood @ np.ascontiguousarray(self._steps[:, self._sizes].transpose(1, 2, 0))
-        return exp_relative(np.log(smoothed).reshape(self._likelihood.shape).sum(2), 2)
+        by_row = np.log(smoothed) + logs.max(2, keepdims=True)
+        return np.asarray(by_row.reshape(self._likelihood.shape).sum(2))
 
     def draw_size(self, levels: Ints) -> None:
         fit = np.log(self._likelihood @ self._steps[levels].mT).sum((1, 2), dtype=float)

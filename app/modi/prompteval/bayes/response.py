@@ -34,6 +34,7 @@ STEEPNESS_LOG_PRIOR: Floats = np.log(0.05 + np.sin(_ANGLES) ** 2)
 # How a prompt below the mean loses its answers, as (lapsing, guessing). With neither, it loses the hardest
 # first. A prompt that lapses loses them at random; one that guesses also wins some at random.
 FAILURE_MODES = ((0.0, 0.0), (0.4, 0.0), (1.0, 0.0), (0.4, 0.4), (1.0, 1.0))
+GUESSING = FAILURE_MODES.index((1.0, 1.0))
 
 
 @dataclass(frozen=True)
