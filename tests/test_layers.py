@@ -59,7 +59,7 @@ def test_each_part_imports_only_from_the_layers_below_it():
 def test_budgets_are_pure_and_prompt_evaluation_knows_nothing_of_the_pool():
     imports = imports_by_part()
     assert {used for part, used in imports if part == "budget"} <= {"core"}
-    assert {used for part, used in imports if part == "prompteval"} <= {"errors", "tables"}
+    assert {used for part, used in imports if part == "prompteval"} <= {"core", "errors", "tables"}
 
 
 def test_no_files_import_each_other_in_a_cycle():

@@ -38,8 +38,8 @@ def test_two_models_are_compared_and_drawn(modi_eval):
 def test_a_planned_table_is_safe_in_a_spreadsheet_and_reads_back_filled_in(modi_eval):
     modi_eval("plan s.csv --cells 2 --out next.csv")
     rows = list(csv.reader(Path("next.csv").read_text().splitlines()))
-    assert sorted(rows[1:]) == [["'=b", "1", ""], ["[bold]a", "2", ""]]
-    Path("next.csv").write_text(Path("next.csv").read_text().replace(",\n", ",0\n"))
+    assert sorted(rows[1:]) == [["'=b", "1", "", "s"], ["[bold]a", "2", "", "s"]]
+    Path("next.csv").write_text(Path("next.csv").read_text().replace(",,", ",0,"))
     assert json.loads(modi_eval("estimate s.csv next.csv --merge --json").stdout)["distribution"] == [
         1 / 3,
         2 / 3,

@@ -118,6 +118,38 @@ def test_inspect_logs_of_both_forms_are_a_template_each(write, estimate, compres
         estimate(write("bad.eval", "no archive").name)
 
 
+def finished_with(reasons):
+    """A file of each kind, with a wrong answer for each finish reason."""
+    inspected = inspect_log("plain", ["I"] * len(reasons))
+    for sample, reason in zip(inspected["samples"], reasons, strict=True):
+        sample["output"] = {"choices": [{"stop_reason": reason}]}
+    results = [
+        promptfoo_result("Spell", str(n), 0, response={"output": "o", "finishReason": reason})
+        for n, reason in enumerate(reasons)
+    ]
+    rows = "".join(f"a,{n},0,{reason or ''}\n" for n, reason in enumerate(reasons))
+    table = f"prompt,question,score,finish_reason\n{rows}"
+    return {"inspect.json": [inspected], "promptfoo.json": [{"results": results}], "table.csv": table}
+
+
+@pytest.mark.parametrize("name", ["inspect.json", "promptfoo.json", "table.csv"])
+def test_any_finish_reason_but_a_whole_answers_counts_as_cut(write, estimate, name):
+    reasons = ["stop", "end_turn", "tool_calls", None, "MAX_TOKENS", "content_filter", "error"]
+    [prompt] = estimate(write(name, finished_with(reasons)[name]).name)["prompts"]
+    assert (prompt["observed"], prompt["cut"]) == (7, 3)
+
+
+def test_an_error_is_a_failed_call_unless_it_has_a_score(write, estimate):
+    write("s.csv", "prompt,question,score,status\na,1,1,ok\na,2,n/a,error\na,3,,timeout\na,4,0,error\n")
+    [prompt] = estimate("s.csv")["prompts"]
+    assert (prompt["observed"], prompt["failed"]) == (2, 2)
+
+
+def test_a_report_names_the_model_and_the_metric_that_the_files_name(write, estimate):
+    write("inspect.json", [inspect_log("plain", ["C"])])
+    assert estimate("inspect.json")["settings"] == {"model": "x", "metric": "match"}
+
+
 def epochs_log(reducers, *samples, **others):
     log = inspect_log("plain", [])
     log["eval"]["config"] = {"epochs": 4, "epochs_reducer": reducers}
@@ -389,7 +421,7 @@ def test_plan_fill_in_and_merge_keeps_every_cell(write, estimate, modi_eval, nam
         write(plan.name, [filled | {"cells": [cell | {"score": 0} for cell in filled["cells"]]}])
     else:
         header, *rows = csv.reader(plan.read_text().splitlines())
-        write(plan.name, "\n".join(map(",".join, [header, *([*row[:2], "0"] for row in rows)])))
+        write(plan.name, "\n".join(map(",".join, [header, *([*row[:2], "0", *row[3:]] for row in rows)])))
     for files in (f"{name} {plan}", f"{plan} {name}"):
         result = estimate(f"{files} {options} --merge")
         assert sum(prompt["observed"] for prompt in result["prompts"]) == 4

@@ -203,6 +203,16 @@ def test_a_plan_goes_back_to_its_model_and_no_other(read, modi_eval, files, merg
     assert read(f"{files} {merge} --model y") == {"": (2, 0)}
 
 
+@pytest.mark.parametrize("form", ["csv", "json"])
+def test_a_plan_for_one_file_goes_back_to_it_beside_another(read, modi_eval, form):
+    save("x.csv", HEADER, *rows(1, ""))
+    save("y.csv", HEADER, *rows(0, 0))
+    modi_eval(f"plan x.csv --cells 1 --out next.{form}")
+    plan = Path(f"next.{form}")
+    plan.write_text(plan.read_text().replace("q1,,", "q1,0,").replace('"q1"', '"q1", "score": 0'))
+    assert read(f"x.csv y.csv {plan}") == {"x": (2, 0.5), "y": (2, 0)}
+
+
 def test_two_models_and_a_plan_that_names_neither_are_not_blended(read):
     save("x.csv", HEADER, *rows(1, 1, 1))
     save("y.csv", HEADER, *rows(0, 0, 0, first=2))

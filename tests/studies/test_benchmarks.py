@@ -137,14 +137,33 @@ def test_from_one_prompt_two_commands_give_a_report_that_names_the_factor(modi_e
     assert json.loads(modi_eval("estimate eval.jsonl --json").stdout) == result
 
 
-def test_a_log_of_version_1_resumes_with_its_prompts_as_they_were(modi_eval, worker):
-    Path("eval.jsonl").write_text(old := Path(__file__).with_name("version-1.jsonl").read_text())
+def resume_stored_log(version, modi_eval, worker):
+    """The prompt of the one cell that the log lacks."""
+    Path("eval.jsonl").write_text(old := Path(__file__).with_name(f"version-{version}.jsonl").read_text())
     questions = [{"question": f"Q{n}", "choices": ["x", "y"], "answer": "y", "output": n} for n in range(3)]
     write(["{question}\n{choices}"], questions)
     worker.script = "y"
+    assert scores(modi_eval("estimate eval.jsonl --method mean --json")) == [1]
     assert scores(modi_eval(f"{RUN} --cells 3")) == [1]
-    assert [call.prompt[2:] for call in worker.calls] == ["\nx\ny"]
     assert Path("eval.jsonl").read_text().startswith(old)
-    write(["{question}\n{choices}", "{choices[0]}"], questions)
+    [call] = worker.calls
+    return call.prompt
+
+
+def test_a_log_of_version_1_resumes_with_its_prompts_as_they_were(modi_eval, worker):
+    assert resume_stored_log(1, modi_eval, worker) == "Q0\nx\ny"
+    Path("t.json").write_text(json.dumps(["{question}\n{choices}", "{choices[0]}"]))
     with pytest.raises(InputError, match="braces unfilled"):
         modi_eval(f"{RUN} --cells 6")
+
+
+def test_a_log_of_version_2_resumes(modi_eval, worker):
+    assert resume_stored_log(2, modi_eval, worker) == "Q0\nA. x\nB. y"
+
+
+@pytest.mark.parametrize(("reason", "num_cut"), [("eos_token", 0), ("content_filter", 8)])
+def test_an_answer_is_whole_only_if_its_finish_reason_says_so(modi_eval, worker, reason, num_cut):
+    write(["{question}\n{choices}"], QUIZ)
+    worker.script = Say("Let us look at x", finish_reason=reason)
+    [prompt] = json.loads(modi_eval(f"{RUN} --cells 8").stdout)["prompts"]
+    assert (prompt["cut"], prompt["high"]) == (num_cut, num_cut / 8)

@@ -5,8 +5,9 @@ import pytest
 from modi.data.questions import Options, Question
 from modi.errors import InputError
 from modi.prompteval.files.templates import read_templates
-from modi.studies.chosen_option import chosen_option
-from modi.studies.templates import Template, sandbox
+from modi.studies import sandbox
+from modi.studies.marking import chosen_option
+from modi.studies.templates import Template
 
 OPTIONS = Options(["yes", "no"])
 FIELDS = {"question": "Is {choices} odd?", "choices": OPTIONS, "hints": ["x", "y"], "meta": {"topic": "sums"}}

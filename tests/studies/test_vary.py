@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 
 from modi.errors import InputError, NoAnswerError
 from modi.prompteval.files.templates import read_templates
-from modi.studies.vary.design import make_variants
-from modi.studies.vary.factors import choices_for, varied
-from modi.studies.vary.parts import FIELD
+from modi.studies.variants import FIELD, choices_for, make_variants, varied
 from tests.support.service import pool_of
 
 QUIZ = "Pick the best option.\nQuestion: {question}\n{choices}\nAnswer:"

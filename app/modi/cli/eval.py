@@ -8,10 +8,9 @@ import typer
 from modi.cli import eval_live
 from modi.cli import eval_options as shared
 from modi.cli.eval_report import Output, exit_by_verdict, forecast_text, warn
-from modi.cli.eval_vary import vary
 
 if TYPE_CHECKING:
-    from modi.prompteval.files.reading import Reading
+    from modi.prompteval.files.scores import ModelScores
     from modi.tables import Layout
 
 app = typer.Typer(
@@ -20,7 +19,7 @@ app = typer.Typer(
 
 _FILES = "tables, promptfoo results, or logs of lm-evaluation-harness or Inspect or their folder."
 
-app.command()(vary)
+app.command()(eval_live.vary)
 
 
 @app.command()
@@ -64,27 +63,17 @@ def estimate(
 ) -> None:
     """Estimate the distribution of scores over prompts from a sample of them."""
     from modi.prompteval import EstimateRequest, compare
-    from modi.prompteval.files.reading import parse_file_choices
-    from modi.prompteval.files.scores import read_earlier, read_scores
     from modi.studies.embedding import embed_templates
 
     output = Output(as_json, form, reports or (), plot, top)
     output.check([*files, *(earlier or ()), *(Path(each) for each in (prompts, questions) if each)])
     choices = shared.given(metric=metric, filter=filter_name, providers=providers, models=models, tasks=tasks)
-    choices["by_file"] = parse_file_choices(by_file or (), [*(files or ()), *(earlier or ())])
+    choices |= {"scale": scale, "rows": rows, "merge": merge, "repeats": repeats}
     layout = _layout(columns, header, sheet)
-    reading = _reading(
-        prompts, questions, layout, **choices, scale=scale, rows=rows, merge=merge, repeats=repeats
-    )
-    read = read_scores(files, reading)
-    options = shared.given(
-        method=method, target=target, baseline=baseline, quantiles=quantiles, level=level, seed=seed
-    )
-    options |= shared.given(
-        max_regression=max_regression,
-        earlier=read_earlier(earlier or (), reading),
-        text_features="fine-tuned" if fine_tune else "embeddings" if embed else None,
-    )
+    read, options = _read(files, earlier or [], prompts, questions, layout, by_file or [], choices)
+    text_features = "fine-tuned" if fine_tune else "embeddings" if embed else None
+    options |= shared.given(method=method, target=target, quantiles=quantiles, level=level, seed=seed)
+    options |= shared.given(baseline=baseline, max_regression=max_regression, text_features=text_features)
     requests = {name: scores.request(EstimateRequest, **options) for name, scores in read.items()}
     comparison = compare(requests, embed_templates)
     templates: dict[int | str, str] = {}
@@ -147,29 +136,22 @@ def plan(
     from modi import prompteval
     from modi.errors import InputError
     from modi.prompteval.files.plans import plan_text
-    from modi.prompteval.files.reading import parse_file_choices
-    from modi.prompteval.files.scores import read_earlier, read_scores
     from modi.studies.embedding import embed_templates
 
     if out and out.exists():  # It may be an earlier plan with its scores filled in.
         raise InputError(f"{out} exists; remove it, or choose another --out")
-    choices = shared.given(metric=metric, filter=filter_name, providers=providers, models=models, tasks=tasks)
-    choices["by_file"] = parse_file_choices(by_file or (), [*(files or ()), *(earlier or ())])
-    layout = _layout(columns, header, sheet)
     merge = len(files or ()) > 1 or sheet is not None  # A workbook's sheets are not merged unasked.
-    reading = _reading(
-        prompts, questions, layout, **choices, scale=scale, rows=rows, merge=merge, repeats=repeats
-    )
-    read = read_scores(files or [], reading)
+    choices = shared.given(metric=metric, filter=filter_name, providers=providers, models=models, tasks=tasks)
+    choices |= {"scale": scale, "rows": rows, "merge": merge, "repeats": repeats}
+    layout = _layout(columns, header, sheet)
+    read, options = _read(files or [], earlier or [], prompts, questions, layout, by_file or [], choices)
     if len(read) > 1:
         raise InputError(
             f"a plan is for one model, but the scores are of {', '.join(read)}; choose with --model"
         )
     [scores] = read.values()
-    options = shared.given(cells=cells, goal=goal, seed=seed, earlier=read_earlier(earlier or (), reading))
-    options |= shared.given(
-        width=width, usd_per_cell=usd_per_cell, baseline=baseline, quantiles=quantiles, level=level
-    )
+    options |= shared.given(cells=cells, goal=goal, width=width, usd_per_cell=usd_per_cell, seed=seed)
+    options |= shared.given(baseline=baseline, quantiles=quantiles, level=level)
     request = scores.request(prompteval.PlanRequest, **options)
     result = prompteval.plan(request, embed_templates)
     result.warnings[:0] = scores.warnings
@@ -191,9 +173,19 @@ def _layout(columns: list[str] | None, header: str | None, sheet: str | None) ->
     return Layout.parse(columns, (*reading.ROLES, *templates.ROLES, "id"), header, sheet)
 
 
-def _reading(prompts: str | None, questions: str | None, layout: "Layout", **reading: Any) -> "Reading":
+def _read(
+    files: list[Path],
+    earlier: list[Path],
+    prompts: str | None,
+    questions: str | None,
+    layout: "Layout",
+    by_file: list[str],
+    reading: dict[str, Any],
+) -> tuple[dict[str, "ModelScores"], dict[str, object]]:
+    """Each model's scores, and the field `earlier` if there are such files."""
     from modi.data.question_files import read_question_ids
-    from modi.prompteval.files.reading import ROLES, Reading
+    from modi.prompteval.files.reading import ROLES, Reading, parse_file_choices
+    from modi.prompteval.files.scores import read_earlier, read_scores
     from modi.prompteval.files.templates import read_templates
     from modi.tables import Layout, to_id
 
@@ -208,11 +200,11 @@ def _reading(prompts: str | None, questions: str | None, layout: "Layout", **rea
         reading["questions"] = int(questions)
     elif questions:
         subtasks = read_question_ids(Path(questions), Layout(layout.only("id").columns))
-        reading |= {
-            "questions": list(subtasks),
-            "subtasks": {name: each for name, each in subtasks.items() if each},
-        }
-    return Reading(layout=layout.only(*ROLES), **reading)
+        reading["questions"] = list(subtasks)
+        reading["subtasks"] = {name: each for name, each in subtasks.items() if each}
+    reading["by_file"] = parse_file_choices(by_file, [*files, *earlier])
+    whole = Reading(layout=layout.only(*ROLES), **reading)
+    return read_scores(files, whole), shared.given(earlier=read_earlier(earlier, whole))
 
 
 for _name, _job in (

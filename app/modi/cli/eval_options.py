@@ -109,19 +109,6 @@ Top = Annotated[
     int, typer.Option(min=0, help="List this many of the best prompts, and as many of the worst.")
 ]
 
-Templates = Annotated[
-    Path,
-    typer.Argument(
-        help="A table with a `template` column, a JSON list, or a folder with a text file for each."
-    ),
-]
-Questions = Annotated[
-    Path, typer.Argument(help="A table with a column for each placeholder, and `reference`.")
-]
-Models = Annotated[
-    list[str] | None,
-    typer.Option("--model", help="The pool model to evaluate; repeat it to compare. Default: the only one."),
-]
 _QUESTION_ROLES = (
     "question, reference, choices (a column of lists, or several: A,B,C), id, subtask, context, system"
 )
@@ -143,25 +130,6 @@ Answers = Annotated[
     Literal["letter", "text", "index", "number"] | None,
     typer.Option(help="How references name an option, if the file leaves it open. An index counts from 0."),
 ]
-ScorerName = Annotated[
-    str | None, typer.Option(help="final-answer (the default), token-f1, json-f1, judge or FILE.py:FUNCTION.")
-]
-Judge = Annotated[str | None, typer.Option(help="The pool model that rates, for scorer judge.")]
-Reference = Annotated[
-    str | None, typer.Option(help="The column of references. Default: reference or answer.")
-]
-System = Annotated[str | None, typer.Option(help="A system message to send before every prompt.")]
-Log = Annotated[
-    Path,
-    typer.Option(
-        help="Where answers are written, and resumed from. Several models get a file each, named after it."
-    ),
-]
-MaxTokens = Annotated[int, typer.Option(min=1, help="The cap on each answer.")]
-Temperature = Annotated[float, typer.Option(min=0, max=2, help="Passed to the model.")]
-Concurrency = Annotated[int, typer.Option(min=1, max=1024, help="Calls in flight.")]
-Timeout = Annotated[int, typer.Option(min=1, help="Seconds that one call may take.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show filled prompts and the cost, and stop.")]
 
 
 def given(**options: object) -> dict[str, object]:

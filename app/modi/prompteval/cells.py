@@ -9,9 +9,16 @@ from typing import get_args
 import numpy as np
 
 from modi.errors import InputError
-from modi.prompteval import requests
 from modi.prompteval.arrays import Floats, Ints
-from modi.prompteval.requests import Id, Scores, Status
+from modi.prompteval.requests import (
+    MAX_MATRIX_CELLS,
+    MAX_OBSERVATIONS,
+    MAX_TEXT_CHARACTERS,
+    UNNAMED,
+    Id,
+    Scores,
+    Status,
+)
 
 
 @dataclass(frozen=True)
@@ -153,8 +160,8 @@ def observe(request: Scores) -> Observed:
         statuses = [seen.get("status") for seen in observations]
     tried = prompts, questions, scores
     prompts, questions, scores = (values[~np.isnan(scores)] for values in tried)
-    if len(scores) > requests.MAX_OBSERVATIONS:
-        raise InputError(f"scores: {len(scores):,} are evaluated; the limit is {requests.MAX_OBSERVATIONS:,}")
+    if len(scores) > MAX_OBSERVATIONS:
+        raise InputError(f"scores: {len(scores):,} are evaluated; the limit is {MAX_OBSERVATIONS:,}")
     cells = Cells.averaging(num_prompts, num_questions, prompts, questions, scores)
 
     warnings = []
@@ -167,8 +174,8 @@ def observe(request: Scores) -> Observed:
         )
     if (texts := request.prompt_texts) is not None:
         check_length(texts, "prompt_texts", num_prompts, "one for each prompt")
-        if sum(map(len, texts)) > requests.MAX_TEXT_CHARACTERS:
-            raise InputError(f"prompt_texts: the limit is {requests.MAX_TEXT_CHARACTERS:,} characters in all")
+        if sum(map(len, texts)) > MAX_TEXT_CHARACTERS:
+            raise InputError(f"prompt_texts: the limit is {MAX_TEXT_CHARACTERS:,} characters in all")
     return Observed(prompt_ids, question_ids, texts, cells, Mishaps.of(cells, statuses, *tried), warnings)
 
 
@@ -181,10 +188,10 @@ def _ids(request: Scores) -> tuple[Sequence[Id], Sequence[Id]]:
     if prompts is None or questions is None:
         raise InputError("give scores, or else prompts and questions (each a count or a list of ids)")
     prompt_ids, question_ids = _distinct(prompts, "prompts"), _distinct(questions, "questions")
-    if len(prompt_ids) * len(question_ids) > requests.MAX_MATRIX_CELLS:
+    if len(prompt_ids) * len(question_ids) > MAX_MATRIX_CELLS:
         raise InputError(
             f"prompts x questions is {len(prompt_ids):,} x {len(question_ids):,}; "
-            f"the limit is {requests.MAX_MATRIX_CELLS:,} cells"
+            f"the limit is {MAX_MATRIX_CELLS:,} cells"
         )
     if scores is not None:
         check_length(scores, "scores", len(prompt_ids), "one row for each prompt")
@@ -219,3 +226,7 @@ def positions_of(used: list[Id], ids: Sequence[Id], field: str) -> Ints:
 def check_length(items: Sized, place: str, expected: int, rule: str) -> None:
     if len(items) != expected:
         raise InputError(f"{place}: has {len(items):,} items, but needs {expected:,}: {rule}")
+
+
+def has_unnamed(ids: Sequence[Id]) -> bool:
+    return not isinstance(ids, range) and any(str(name).startswith(UNNAMED) for name in ids)

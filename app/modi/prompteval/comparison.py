@@ -11,7 +11,8 @@ from modi.prompteval.arrays import Floats, Ints
 from modi.prompteval.cells import Mishaps
 from modi.prompteval.draws import FOR_MEANS, TIE, Samples
 from modi.prompteval.estimates import Fit, fit_request, mean_over_prompts, summarize
-from modi.prompteval.matrix import Borrowed, Embed, Matrix
+from modi.prompteval.features import Borrowed
+from modi.prompteval.matrix import Embed, Matrix
 from modi.prompteval.replies import Comparison, Difference, Lead, PromptLead
 from modi.prompteval.requests import EstimateRequest, Id
 

@@ -19,7 +19,6 @@ from modi.prompteval.draws import (
 )
 from modi.prompteval.features import Factors
 from modi.prompteval.gate import gate
-from modi.prompteval.ids import ORIGINAL
 from modi.prompteval.matrix import Embed, Matrix, check_sample, to_matrix
 from modi.prompteval.replies import (
     Band,
@@ -34,7 +33,7 @@ from modi.prompteval.replies import (
     SubtaskEstimate,
     Summary,
 )
-from modi.prompteval.requests import EstimateRequest, Status
+from modi.prompteval.requests import ORIGINAL, EstimateRequest, Status
 
 MIN_PROMPTS_FOR_NEW = 3
 MIN_SPARE_PROMPTS = 2  # Beyond one for each effect; they show how far prompts differ for other reasons.
@@ -43,7 +42,7 @@ MIN_SPREAD = 0.005
 MIN_SHIFT = 0.01  # Of the mean or the spread, by mishaps. A smaller one changes no conclusion.
 
 _MISHAP_ADVICE: dict[Status, tuple[str, str]] = {
-    "cut": ("cut off", "allow more tokens"),
+    "cut": ("cut off", "allow more tokens, or look at the finish reasons"),
     "unparsed": ("without a final answer", "read some, and ask for a form that can be parsed"),
     "failed": ("failed or got no verdict", "evaluate the failed ones again"),
 }

@@ -9,10 +9,9 @@ from typing import Any
 import jinja2
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure as Plot
 
-from modi.prompteval import replies
-from modi.prompteval.replies import Comparison
+from modi.prompteval.replies import Comparison, Estimate, Figure
 from modi.prompteval.report import (
     TARGETS,
     ResultTable,
@@ -47,7 +46,7 @@ def html_page(comparison: Comparison, templates: Mapping[Id, str]) -> str:
     )
 
 
-def _embedded(figure: Figure) -> str:
+def _embedded(figure: Plot) -> str:
     saved = io.BytesIO()
     figure.savefig(saved, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{b64encode(saved.getvalue()).decode()}"
@@ -57,7 +56,7 @@ WIDTH = 5.4  # In inches: the text is still legible on a phone, and fits a paper
 MAX_PLOTTED_ROWS = 60
 
 
-def distributions(estimates: Mapping[str, replies.Estimate]) -> Figure:
+def distributions(estimates: Mapping[str, Estimate]) -> Plot:
     """Each model's score by quantile of its prompts, with its band."""
     figure, axes = _frame(3.8)
     lines, title = [], "Score over prompts"
@@ -79,7 +78,7 @@ def distributions(estimates: Mapping[str, replies.Estimate]) -> Figure:
     return figure
 
 
-def _intervals(table: ResultTable) -> Figure:
+def _intervals(table: ResultTable) -> Plot:
     """A row of dots and bars for each row of the table. Of a long one, its first and last rows."""
     half = MAX_PLOTTED_ROWS // 2
     rows = table.rows if len(table.rows) <= MAX_PLOTTED_ROWS else table.rows[:half] + table.rows[-half:]
@@ -87,11 +86,7 @@ def _intervals(table: ResultTable) -> Figure:
     dots = []
     for series, column in enumerate(table.plotted):
         offset, color = 0.6 * ((series + 0.5) / len(table.plotted) - 0.5), f"C{series}"
-        cells = {
-            at + offset: cell
-            for at, row in enumerate(rows)
-            if isinstance(cell := row[column], replies.Figure)
-        }
+        cells = {at + offset: cell for at, row in enumerate(rows) if isinstance(cell := row[column], Figure)}
         ends = np.array([[cell.low, cell.high] for cell in cells.values()], float).reshape(-1, 2)
         axes.hlines(list(cells), ends[:, 0], ends[:, 1], color=color, linewidth=2, alpha=0.5)
         dots += axes.plot(
@@ -106,15 +101,15 @@ def _intervals(table: ResultTable) -> Figure:
     return figure
 
 
-def _frame(height: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(WIDTH, height), dpi=200, layout="constrained")
+def _frame(height: float) -> tuple[Plot, Axes]:
+    figure = Plot(figsize=(WIDTH, height), dpi=200, layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     return figure, axes
 
 
-def _legend(figure: Figure, marks: Sequence[Any], names: Sequence[str]) -> None:
+def _legend(figure: Plot, marks: Sequence[Any], names: Sequence[str]) -> None:
     labels = [shortened(cell_text(name), 32) for name in names]
     for label in figure.legend(marks, labels, frameon=False, loc="outside lower center", ncols=2).get_texts():
         label.set_parse_math(False)

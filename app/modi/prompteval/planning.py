@@ -7,10 +7,9 @@ import numpy as np
 
 from modi.errors import InputError
 from modi.prompteval.arrays import Floats, Ints, one_thread
-from modi.prompteval.cells import Cells
+from modi.prompteval.cells import Cells, has_unnamed
 from modi.prompteval.draws import chance_of_best
 from modi.prompteval.estimates import check_options
-from modi.prompteval.ids import has_unnamed
 from modi.prompteval.matrix import Embed, Matrix, to_matrix
 from modi.prompteval.replies import Plan, PlannedCell
 from modi.prompteval.requests import MAX_PLANNED_CELLS, MAX_PLANNED_CHARACTERS, PlanRequest

@@ -32,6 +32,9 @@ MAX_FACTORS = 32
 MAX_MODELS = 16
 MAX_SETTINGS = 32
 
+ORIGINAL = "original"  # The id of the template from which the others were varied.
+UNNAMED = "(unnamed)"  # Begins the id of a prompt or question that is counted but named nowhere.
+
 Method = Literal["bayes", "rasch", "mean"]
 Target = Literal["these_questions", "new_questions", "new_prompts"]
 Status = Literal["cut", "unparsed", "failed"]

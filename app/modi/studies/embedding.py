@@ -4,7 +4,7 @@ import os
 
 from modi.errors import ConfigError, InputError
 from modi.prompteval.arrays import Floats
-from modi.prompteval.matrix import Lesson
+from modi.prompteval.features import Lesson
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 
 from modi.prompteval.arrays import Floats
-from modi.prompteval.features import EMBEDDING_DIMENSIONS
-from modi.prompteval.matrix import Lesson
+from modi.prompteval.features import EMBEDDING_DIMENSIONS, Lesson
 from modi.routing.transformer import Transformer
 
 WINDOW = 128

@@ -6,7 +6,6 @@ from typing import Any
 from modi.core.chat_format import Message
 from modi.prompteval import EstimateRequest, Observation, PlanRequest, plan
 from modi.prompteval.files.run_log import RunLog
-from modi.prompteval.replies import Forecast
 from modi.prompteval.requests import MAX_PLANNED_CELLS, Goal, Id, validated
 from modi.studies.material import Material
 
@@ -48,47 +47,37 @@ class Study:
     def observations(self, model: str) -> list[Observation]:
         return self.logs[model].observations(self.material.templates, self.material.questions)
 
+    def scores(self, model: str) -> dict[Cell, float | None]:
+        """For each cell that the model was asked; None where it failed."""
+        return {(seen["prompt"], seen["question"]): seen["score"] for seen in self.observations(model)}
+
     def scored(self, model: str) -> set[Cell]:
-        return {
-            (seen["prompt"], seen["question"])
-            for seen in self.observations(model)
-            if seen["score"] is not None
-        }
+        return {cell for cell, score in self.scores(model).items() if score is not None}
 
     def tried(self) -> list[Cell]:
         """The cells that any model was asked."""
-        cells = (
-            (seen["prompt"], seen["question"]) for model in self.logs for seen in self.observations(model)
-        )
-        return list(dict.fromkeys(cells))
+        return list(dict.fromkeys(cell for model in self.logs for cell in self.scores(model)))
 
     def next_cells(self, num_cells: int) -> list[Cell]:
         """Cells that no model was asked."""
-        scores = {
-            (seen["prompt"], seen["question"]): seen["score"]
-            for seen in self.observations(next(iter(self.logs)))
-        }
+        scores = self.scores(next(iter(self.logs)))
         # A plan passes over cells that have a score. For a search, one that failed counts as wrong.
         taken = [Observation(prompt=p, question=q, score=scores.get((p, q)) or 0) for p, q in self.tried()]
-        options: dict[str, Any] = {
-            "cells": min(num_cells, MAX_PLANNED_CELLS),
-            "goal": self.goal,
-            "observations": taken,
-        }
+        size = min(num_cells, MAX_PLANNED_CELLS)
+        options: dict[str, Any] = {"cells": size, "goal": self.goal, "observations": taken}
         # What the study is for decides whether its prompts share their questions.
         options["max_regression"] = self.max_regression
-        if not self.width:
-            options["baseline"] = self.estimate_options.get("baseline")
+        options["baseline"] = None if self.width else self.estimate_options.get("baseline")
         planned = plan(validated(PlanRequest, self._matrix() | options)).cells
         return [(cell["prompt"], cell["question"]) for cell in planned]
 
-    def forecast(self, model: str) -> Forecast | None:
-        request = PlanRequest(**dict(self.estimate_request(model)), cells=1, width=self.width)
-        return plan(request).forecast
-
-    def estimate_request(self, model: str) -> EstimateRequest:
-        own = {"observations": self.observations(model), "settings": self.settings[model]}
-        return validated(EstimateRequest, self._matrix() | own | self.estimate_options)
+    def estimate_requests(self) -> dict[str, EstimateRequest]:
+        shared = self._matrix() | self.estimate_options
+        own = {
+            model: {"observations": self.observations(model), "settings": self.settings[model]}
+            for model in self.logs
+        }
+        return {model: validated(EstimateRequest, shared | own[model]) for model in self.logs}
 
     def _matrix(self) -> dict[str, Any]:
         material = self.material

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from modi.errors import InputError, explain
-from modi.prompteval.files.reading import Entry
+from modi.prompteval.files.reading import Entry, is_cut
 from modi.prompteval.files.task_logs import TaskLog
 from modi.tables import as_number, as_text, as_verdict, to_id
 from modi.tables.reading import check_size
@@ -25,7 +25,6 @@ else:  # Newer archives are compressed with Zstandard.
     from backports.zstd import zipfile
 
 _GRADES = {"C": True, "P": "50%", "I": False, "N": False}  # On no scale. N is for no answer.
-_CUT = ("max_tokens", "model_length")
 # Inspect's own ways to make one score of a sample's epochs. `k` is the number that ends the reducer's name.
 _REDUCERS: dict[str, Callable[[list[float], int], float | None]] = {
     "mean": lambda marks, _: statistics.mean(marks),
@@ -150,7 +149,7 @@ def _task_log(path: Path, log: InspectLog, arguments: list[str]) -> TaskLog:
         entry = Entry(f"{path}, sample {sample.id}", "", to_id(sample.id), metrics)
         if not metrics and sample.error:
             entry.status = "failed"
-        elif any(choice.stop_reason in _CUT for choice in sample.output.choices):
+        elif any(is_cut(choice.stop_reason) for choice in sample.output.choices):
             entry.status = "cut"
         elif "N" in values.values():
             entry.status = "unparsed"
@@ -186,10 +185,8 @@ def _reduce_epochs(result: TaskLog, log: InspectLog) -> None:
         status = entries[0].status if len({entry.status for entry in entries}) == 1 else None
         reduced = Entry(entries[0].place, "", question, {}, status=status)
         for metric, reducer in product({name for entry in entries for name in entry.metrics}, reducers):
-            name, key = (
-                metric if reducer == reducers[0] else f"{metric}/{reducer}",
-                (reducer, question, metric),
-            )
+            name = metric if reducer == reducers[0] else f"{metric}/{reducer}"
+            key = reducer, question, metric
             cells = [entry.metrics.get(metric) for entry in entries]
             reduced.metrics[name] = logged[key] if key in logged else _reduced(reducer, cells, reduced.place)
             extra |= {name} - {metric}

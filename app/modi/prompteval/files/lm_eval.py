@@ -1,7 +1,6 @@
-"""lm-evaluation-harness: its `--log_samples` files, and its `--samples` option."""
+"""lm-evaluation-harness: its `--log_samples` files."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,7 @@ from typing import Any
 from modi.errors import InputError
 from modi.prompteval.files.reading import Entry
 from modi.prompteval.files.task_logs import TaskLog
-from modi.prompteval.ids import PART_MARK
-from modi.prompteval.replies import Plan
-from modi.prompteval.requests import Id
-from modi.tables import SUBTASK_MARK, as_text, read_json_values, to_id
+from modi.tables import as_text, read_json_values, to_id
 
 _LOG_NAME = re.compile(r"(?:samples_)?(.+?)(?:_(\d{4}-\d\d-\d\dT[\d.:-]+))?")
 
@@ -60,27 +56,3 @@ def read_log(path: Path, lines: list[tuple[int, Any]], results: dict[Path, Any])
             log.dataset = as_text([log.all_ids.stop, config.get("dataset_path"), config.get("dataset_name")])
             break
     return log
-
-
-def samples_option(plan: Plan, tasks: Mapping[tuple[Id, str], str]) -> dict[str, list[int]]:
-    """Indices by task. The harness mislabels unsorted ones, and runs all for an empty list."""
-    subtasks = {subtask for _, subtask in tasks}
-    chosen: dict[str, set[int]] = {}
-    for cell in plan.cells:
-        subtask, _, index = str(cell["question"]).partition(PART_MARK)[0].rpartition(SUBTASK_MARK)
-        if not index.isdecimal() or (subtask and subtask not in subtasks):
-            raise InputError(
-                f"the harness picks documents by index, but a question is named {cell['question']!r}"
-            )
-        if (task := tasks.get((cell["prompt"], subtask))) is None:
-            task = _task_name(cell["prompt"], subtask, tasks)
-        chosen.setdefault(task, set()).add(int(index))
-    return {task: sorted(indices) for task, indices in sorted(chosen.items())}
-
-
-def _task_name(prompt: Id, subtask: str, tasks: Mapping[tuple[Id, str], str]) -> str:
-    """For a task that has no log yet: made as the name of another template's on that subtask is."""
-    for (other, known), task in tasks.items():
-        if subtask and known == subtask:
-            return task.replace(str(other), str(prompt), 1)
-    return str(prompt)

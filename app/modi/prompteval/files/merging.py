@@ -37,7 +37,9 @@ class Model:
 
     def source(self) -> Source:
         sources = [part.source for part in self.parts]
-        joined = Source(sources[0].name, [], options=sources[0].options, warnings=list(self.warnings))
+        facts = {kind: fact for part in self.parts[::-1] for kind, fact in part.facts.items()}
+        options = ({"settings": facts} if facts else {}) | sources[0].options
+        joined = Source(sources[0].name, [], options=options, warnings=list(self.warnings))
         for source in sources:
             joined.entries += source.entries
             joined.warnings += source.warnings

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from modi.errors import InputError, explain
-from modi.prompteval.files.reading import Entry, Source
+from modi.prompteval.files.reading import Entry, Source, is_cut
 from modi.prompteval.requests import Status
-from modi.tables import Row, Table, to_id
+from modi.tables import Row, Table, as_text, to_id
 
 _ERROR = 2  # A `failureReason`: the call failed, which is not a wrong answer.
 
@@ -48,7 +48,7 @@ class _Result(BaseModel):
         has_no_answer = self.failureReason is None and self.error and response.get("output") is None
         if self.failureReason == _ERROR or has_no_answer:
             return "failed"
-        return "cut" if response.get("finishReason") == "length" else None
+        return "cut" if is_cut(as_text(response.get("finishReason"))) else None
 
 
 def read_promptfoo(name: str, values: list[Any]) -> Source | None:

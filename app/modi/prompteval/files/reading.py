@@ -11,9 +11,10 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from modi.core.answer import WHOLE, standard_reason
 from modi.errors import InputError
 from modi.prompteval.requests import MAX_QUESTIONS, Id, Status, validated
-from modi.tables import Layout
+from modi.tables import SUBTASK_MARK, Layout
 
 Orientation = Literal["prompts", "questions"]
 
@@ -22,6 +23,7 @@ Role = Literal["prompt", "question", "score", "model", "subtask", "ignore"]
 
 ROLES: tuple[str, ...] = get_args(Role)
 UNIT: Scale = (0, 1)
+PART_MARK = "#"  # Between a question and the number of one of several verdicts on it.
 
 
 class ReadingChoices(BaseModel):
@@ -179,3 +181,12 @@ def natural_order(name: Id) -> tuple[list[int | str], str]:
     """A sort key that puts q2 before q10."""
     parts = re.split(r"([0-9]{1,15})", str(name))
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], str(name)
+
+
+def qualified(subtask: str, question: Id) -> Id:
+    return f"{subtask}{SUBTASK_MARK}{question}" if subtask else question
+
+
+def is_cut(finish_reason: str | None) -> bool:
+    """Whether a call gave a finish reason, and not one that is known to mean a whole answer."""
+    return standard_reason(finish_reason or "stop") not in WHOLE

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Literal
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from modi.errors import InputError, explain
-from modi.prompteval.files.reading import Entry, Source
+from modi.prompteval.files.reading import Entry, Source, is_cut
 from modi.prompteval.requests import Id, Observation, Share, Status
 
 _OPENING = b'{"format":"modi-eval-run"'
@@ -42,7 +42,7 @@ class Answer(BaseModel):
     def status(self) -> Status | None:
         if self.score is None:
             return "failed"
-        if self.finish_reason == "length" and not self.chose:
+        if is_cut(self.finish_reason) and not self.chose:
             return "cut"
         return "unparsed" if self.unparsed else None
 

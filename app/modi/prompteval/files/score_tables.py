@@ -10,7 +10,7 @@ from typing import Any
 
 from modi.errors import InputError
 from modi.prompteval.files.promptfoo import read_promptfoo_csv
-from modi.prompteval.files.reading import Entry, Reading, Source, natural_order
+from modi.prompteval.files.reading import Entry, Reading, Source, is_cut, natural_order
 from modi.prompteval.requests import Id, Status
 from modi.tables import Layout, Row, Table, as_number, as_text, as_verdict, column_key, to_id
 from modi.tables.reading import Grid, Sheet, column_keys, find_header, table_from_sheet
@@ -47,11 +47,13 @@ _OTHER_ROLES = {
     "metric": ("metric",),
     "subtask": ("subtask", "subject", "subset", "category", "task"),
     "text": ("prompt_text", "template_text"),
-    "status": ("status", "finish_reason"),
+    "status": ("status",),
+    "finish_reason": ("finish_reason", "stop_reason"),
 }
 _NOT_SCORES = {*PROMPT_COLUMNS, *QUESTION_COLUMNS, *REPEAT_COLUMNS, "id", "column_1"}
 _COUNTER = re.compile(r"(?:^|_)(?:q?id|idx|index|no|num|number)$")
-_STATUSES: dict[str, Status] = {"cut": "cut", "length": "cut", "unparsed": "unparsed", "failed": "failed"}
+_STATUSES: dict[str, Status] = {"cut": "cut", "length": "cut", "truncated": "cut", "unparsed": "unparsed"}
+_STATUSES |= {"failed": "failed", "error": "failed", "timeout": "failed"}
 
 # They describe an answer, and never say what was asked or who answered.
 _REMARKS = {
@@ -132,6 +134,8 @@ class Columns:
         )
 
     def status(self, row: Row, is_scored: bool) -> Status | None:
+        if is_cut(self.text(row, "finish_reason")):
+            return "cut" if is_scored else "failed"
         status = _STATUSES.get(self.text(row, "status").lower())
         return None if status == "failed" and is_scored else status  # Then it was a test that failed.
 
@@ -149,10 +153,7 @@ def _has_numbers(table: Table, column: str) -> bool:
 
 
 def _is_blank(table: Table, column: str) -> bool:
-    try:
-        return all(row.number(column) is None for row in table.rows)
-    except InputError:
-        return False
+    return all(_is_empty(row.get(column)) for row in table.rows)
 
 
 def _is_total(row: Row, source: Source) -> bool:
@@ -319,7 +320,7 @@ def _read_long(
         if (is_apart or None in (row.get(prompt or question), row.get(question))) and _is_total(row, source):
             continue
         cells = {column: row.get(column) for column in metrics}
-        status = columns.status(row, is_scored=cells[metrics[0]] is not None)
+        status = columns.status(row, is_scored=not _is_empty(cells[metrics[0]]))
         if name := columns.text(row, "metric"):
             cells[name] = cells.pop(metrics[0])
         name_of_prompt = _id_in(row, prompt) if prompt else to_id(stem)

@@ -9,14 +9,13 @@ from typing import Any
 
 from modi.errors import InputError
 from modi.prompteval.files.merging import models_of
-from modi.prompteval.files.reading import Entry, Reading, Source, natural_order
+from modi.prompteval.files.reading import Entry, Reading, Source, natural_order, qualified
 from modi.prompteval.files.selection import read_parts
 from modi.prompteval.files.sources import read_sources
-from modi.prompteval.ids import ORIGINAL, UNNAMED, qualified
 from modi.prompteval.requests import (
     MAX_PROMPTS,
     MAX_QUESTIONS,
-    EstimateRequest,
+    UNNAMED,
     Id,
     Observation,
     PlanRequest,
@@ -35,15 +34,12 @@ class ModelScores:
     warnings: list[str]
     tasks: Mapping[tuple[Id, str], str]  # A harness's, by prompt and subtask.
     model: str  # What a plan must call the model, for its cells to be merged back.
-    is_named: bool  # The files or the user named the model; else its files' names stand for it.
     files: list[str]
 
     def request(self, model: type[Request], **options: Any) -> Request:
-        """A file may be the body of either kind of request, so the other kind's fields are dropped."""
-        others = {*EstimateRequest.model_fields, *PlanRequest.model_fields} - {*model.model_fields}
-        return validated(
-            model, {key: value for key, value in self.fields.items() if key not in others} | options
-        )
+        """A file may be the body of a plan, whose own fields an estimate drops."""
+        others = PlanRequest.model_fields.keys() - model.model_fields.keys()
+        return validated(model, {key: self.fields[key] for key in self.fields if key not in others} | options)
 
 
 def read_scores(
@@ -69,7 +65,6 @@ def read_scores(
             list(dict.fromkeys([*skipped, *source.warnings])),
             source.tasks,
             model.name,
-            model.is_named,
             [shown(part.source.name) for part in model.parts],
         )
         for model, source in zip(models, joined, strict=True)
@@ -109,8 +104,6 @@ def _fields(
     for key, known in (("prompt_texts", texts), ("prompt_factors", source.factors | reading.factors)):
         if all(name in known for name in prompts):
             fields[key] = [known[name] for name in prompts]
-    if ORIGINAL in prompts and "baseline" not in source.options:
-        fields["baseline"] = ORIGINAL
     if found := _subtasks_of(questions, subtasks | reading.subtasks, warnings):
         fields["subtasks"] = found
     return source.options | fields

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from modi.errors import InputError
-from modi.prompteval.files.reading import UNIT, Entry, Scale, Source
-from modi.prompteval.ids import PART_MARK, UNNAMED
-from modi.prompteval.requests import Id
+from modi.prompteval.files.reading import PART_MARK, UNIT, Entry, Scale, Source
+from modi.prompteval.requests import UNNAMED, Id
 from modi.tables import as_number, as_text, as_verdict, column_key
 
 NO_VERDICT = -1  # What judges' logs have in place of a mark.

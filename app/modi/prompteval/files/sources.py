@@ -18,7 +18,7 @@ from modi.prompteval.files.score_tables import (
 )
 from modi.prompteval.files.task_logs import TaskLog, joined
 from modi.prompteval.matrix import to_matrix
-from modi.prompteval.requests import Evaluation, validated
+from modi.prompteval.requests import Evaluation, Scores, validated
 from modi.tables import (
     JSON_SUFFIXES,
     Table,
@@ -34,15 +34,7 @@ _SCORE_SUFFIXES = (*JSON_SUFFIXES, ".eval", ".csv", ".tsv", ".xlsx", ".parquet")
 
 Lines = list[tuple[int, Any]]
 
-_MATRIX_FIELDS = (
-    "prompts",
-    "questions",
-    "scores",
-    "observations",
-    "prompt_texts",
-    "prompt_factors",
-    "subtasks",
-)
+_MATRIX_FIELDS = (*Scores.model_fields, "prompt_factors", "subtasks")
 
 
 class _Logs:
@@ -172,7 +164,10 @@ def _read_json(path: Path, lines: Lines, reading: Reading) -> Source:
         return _read_request(name, {"scores": whole})
     if isinstance(whole, dict) and whole.keys() & {"scores", "observations", "prompts"}:
         return _read_request(name, whole)
-    if isinstance(whole, dict) and whole:
+    if isinstance(whole, dict) and whole.keys() >= {"model", "cells"} and isinstance(whole["cells"], list):
+        named = {"model": whole["model"]}  # It is a plan.
+        lines = [(1, [named | cell if isinstance(cell, dict) else cell for cell in whole["cells"]])]
+    elif isinstance(whole, dict) and whole:
         rows = list(whole.values())
         if all(isinstance(row, list) and not any(isinstance(cell, dict) for cell in row) for row in rows):
             return _read_request(name, {"prompts": list(whole), "scores": rows})
@@ -224,7 +219,7 @@ def _read_request(name: str, body: dict[str, Any]) -> Source:
     )
 
 
-def _read_other_log(path: Path, lines: list[tuple[int, Any]]) -> Source | None:
+def _read_other_log(path: Path, lines: Lines) -> Source | None:
     """HELM's, IFEval's or OpenAI Evals' log, of one prompt named after the file. None for any other."""
     items = (
         lines[0][1] if len(lines) == 1 and isinstance(lines[0][1], list) else [value for _, value in lines]
@@ -260,12 +255,8 @@ def _helm(items: list[Any], source: Source) -> None:
     for number, item in enumerate(items, 1):
         if not item.get("perturbation"):
             stats = [stat for stat in item["stats"] if not stat["name"].get("perturbation")]
-            _add(
-                source,
-                number,
-                item["instance_id"],
-                {stat["name"]["name"]: stat.get("mean") for stat in stats},
-            )
+            metrics = {stat["name"]["name"]: stat.get("mean") for stat in stats}
+            _add(source, number, item["instance_id"], metrics)
 
 
 def _ifeval(items: list[Any], source: Source) -> None:

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from modi.errors import InputError
-from modi.prompteval.files.reading import Entry, Reading, Source, natural_order
-from modi.prompteval.ids import UNNAMED, qualified
-from modi.prompteval.requests import MAX_QUESTIONS, Id
+from modi.prompteval.files.reading import Entry, Reading, Source, natural_order, qualified
+from modi.prompteval.requests import MAX_QUESTIONS, UNNAMED, Id
 from modi.tables import to_id
 
 Split = dict[str, tuple[str, str]]  # A prompt and a subtask for each task.

@@ -9,7 +9,7 @@ from pathlib import Path
 from modi.errors import InputError
 from modi.prompteval import EstimateRequest, PlanRequest, compare, estimate, plan
 from modi.prompteval.arrays import Floats
-from modi.prompteval.matrix import Lesson
+from modi.prompteval.features import Lesson
 from modi.prompteval.requests import CompareRequest, validated
 from modi.studies.embedding import embed_templates
 

@@ -20,12 +20,13 @@ from typing import Any, TypeVar
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from modi.data.questions import labelled
+from modi.data.questions import Options, labelled
 from modi.errors import InputError
-from modi.studies.templates.placeholders import check_length, shown
+from modi.tables import as_text
 
 MAX_MEGABYTES = 200
 MAX_SECONDS = 2.0
+MAX_CHARACTERS = 2_000_000
 
 _Result = TypeVar("_Result")
 _START = "import sys; sys.path[:] = sys.argv[1:]; from {} import _serve; _serve()"
@@ -76,6 +77,17 @@ def _stop() -> None:
         _child = None
         with suppress(OSError), child:
             child.kill()
+
+
+def check_length(num_characters: int) -> None:
+    if num_characters > MAX_CHARACTERS:
+        raise InputError(f"makes a prompt of over {MAX_CHARACTERS:,} characters")
+
+
+def shown(cell: Any) -> str:
+    if isinstance(cell, Options):
+        return str(cell)
+    return "\n".join(map(as_text, cell)) if isinstance(cell, list) else as_text(cell)
 
 
 # What follows runs in the child.

@@ -7,7 +7,7 @@ from modi.core.conversation import Conversation
 from modi.data.client import AskSettings, BatchClient, open_clients
 from modi.errors import NoAnswerError
 from modi.providers.base import ProviderError
-from modi.studies.vary.parts import FIELD
+from modi.studies.variants import FIELD
 
 TRIES_PER_PARAPHRASE = 4
 

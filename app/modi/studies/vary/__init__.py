@@ -1,1 +1,0 @@
-"""Variants of one template that keep its meaning."""
