@@ -80,6 +80,7 @@ def env(tmp_path, worker, fuser_port):
         "MODI_POOL": str(tmp_path / "pool.yaml"),
         "MODI_DATA": str(tmp_path),
         "MODI_API_KEY": "a-key",
+        "MODI_METRICS_PORT": str(free_port()),
         "FUSER_URL": f"http://127.0.0.1:{fuser_port}",
         "DATABASE_URL": str(tmp_path / "modi.db"),
     }
@@ -105,6 +106,7 @@ def test_the_api_starts_with_no_router_and_takes_up_the_one_that_the_job_trains(
             subprocess.run([*job, "--encoder", build_deberta(tmp_path / "deberta")], env=env, check=True)
             fuser()
             client = api()
+            client.metrics_url = f"http://127.0.0.1:{env['MODI_METRICS_PORT']}/metrics"
             eventually(lambda: client.get("/pool").json()["router"], seconds=300)
             reply = client.post("/generate", json=request).json()
             assert reply["predictor"] == "router"
