@@ -6,8 +6,9 @@ import pytest
 
 from modi.providers import refusals
 from tests.providers.test_vendors import FUNCTION, IMAGE, MARK, QUESTION, TOOLS, chat, chat_step
+from tests.support import quiz
 from tests.support.providers import MODEL, PRICES, OpenAi, entry_for
-from tests.support.service import events_of, service
+from tests.support.service import MODELS, events_of, service
 from tests.support.worker import Say
 
 CALL = {"index": 0, "id": "call_1", "function": {"name": "find", "arguments": "{}"}}
@@ -200,3 +201,15 @@ def test_a_streamed_call_has_the_id_and_the_arguments_of_the_reply(serve, worker
     [call] = events[-1][1]["response"]["modi"]["candidates"][0]["tool_calls"]
     assert added["call_id"] == call["id"] != "call_1"
     assert [data["delta"] for name, data in events if name.endswith("arguments.delta")] == ["{}"]
+
+
+def test_a_call_is_not_streamed_while_a_better_model_could_replace_it(serve, worker, quiz_router):
+    good = Say("", tool_call=("find", '{"step": 1}'))
+    worker.script = lambda call: good if call.model == "large" else Say("", tool_call=("find", '{"step'))
+    client = serve({name: {"tools": True} for name in MODELS}, router=quiz_router)
+    body = {"model": "modi", "input": quiz.QUESTION.format(7), "tools": [{"type": "function", **FUNCTION}]}
+    events = events_of(client.post("/v1/responses", json=body | {"stream": True, "target": {"cost": 0.1}}))
+    assert worker.calls[0].model != "large"
+    assert (
+        "".join(data["delta"] for name, data in events if name.endswith("arguments.delta")) == '{"step": 1}'
+    )

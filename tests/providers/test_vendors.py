@@ -70,7 +70,7 @@ def responses_step(client, history, keeps):
     return reply["modi"]
 
 
-def test_the_official_sdks_read_the_fakes_as_modi_does(behind):
+def test_the_official_sdks_read_the_fakes(behind):
     import anthropic
     import openai
     from google import genai
@@ -130,6 +130,13 @@ def test_signed_thinking_goes_to_no_other_model_and_to_no_other_key(stack, kind)
         chat_step(client, history, keeps, model=model, headers=bearer(name))
         assert not vendor.thinking_in(vendor.calls[-1]) and "Let me think" not in str(vendor.calls[-1].body)
     assert not vendor.refused
+
+
+def test_no_thinking_is_kept_for_a_key_that_allows_no_capture(behind):
+    (vendor, client), history = behind(Claude, STEP, {"api_keys": [key("a", capture=False)]}), [QUESTION]
+    for _ in range(2):
+        chat_step(client, history, keeps=False, headers=bearer("a"))
+    assert not vendor.thinking_in(vendor.calls[1])
 
 
 def test_after_an_edit_of_the_history_only_the_stale_thinking_is_left_out(behind):

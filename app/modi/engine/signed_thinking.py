@@ -1,6 +1,7 @@
 """Keeps the signed thinking of tool loops, and puts it back where a client has dropped it.
 
-It is held in memory alone, for the API key and the conversation that it came from.
+It is held in memory alone, for the API key and the conversation that it came from, and never for a key with
+`capture: false`.
 """
 
 from dataclasses import replace
@@ -25,7 +26,8 @@ class SignedThinking:
 
     def keep(self, request: ResolvedRequest, answer: Answer | None) -> None:
         signed = answer and answer.thinking and answer.thinking[0].opaque
-        if answer and signed and request.conversation.tools:
+        may_keep = request.key is None or request.key.capture is not False
+        if answer and signed and request.conversation.tools and may_keep:
             history = hash(request.key_name)
             for turn in (
                 *request.conversation.turns,

@@ -260,9 +260,9 @@ def _add_calls_and_thinking(adapter: Adapter, turn: Turn, message: Json) -> None
     for _, num_calls, fields in adapter.own_blocks(turn):
         if fields.get("type") == "thinking":
             message["reasoning_content"] = str(fields.get("text"))
-        elif fields.get("type") != "signature":
+        elif str(fields.get("type")).startswith("reasoning."):
             message.setdefault("reasoning_details", []).append(fields)
-        elif 0 < num_calls <= len(calls):
+        elif "signature" in fields and 0 < num_calls <= len(calls):
             calls[num_calls - 1] |= _signed_by_gemini(str(fields.get("signature")))
 
 

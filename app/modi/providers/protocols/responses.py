@@ -52,7 +52,8 @@ class Responses(Protocol):
         body = {name: value for name, value in adapter.config.extra_body.items() if name not in _CHAT_TUNING}
         body |= at_listed_price(adapter, adapter.options(asked, _OPTIONS))
         if effort := body.pop("reasoning_effort", None):
-            body["reasoning"] = {**(body.get("reasoning") or {}), "effort": effort}
+            settings = body.get("reasoning")
+            body["reasoning"] = (settings if isinstance(settings, dict) else {}) | {"effort": effort}
         if text := given(verbosity=body.pop("verbosity", None), format=_format(conversation)):
             body["text"] = body.get("text", {}) | text
         if adapter.tries("encrypted reasoning", "include", "Encrypted content is not supported"):
