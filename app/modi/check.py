@@ -52,7 +52,7 @@ class Finding(NamedTuple):
 
 
 async def examine(pool: Pool) -> AsyncIterator[Finding]:
-    """Makes seven short calls to each replica, and one to the fuser."""
+    """Makes seven short calls to each replica, and one to the fuser and to each embedding model's."""
     for member in pool.members.values():
         provider = member.provider
         if isinstance(provider, RemoteProvider):
@@ -64,6 +64,11 @@ async def examine(pool: Pool) -> AsyncIterator[Finding]:
         else:
             for finding in await _examine_model(member, member.name, []):
                 yield finding
+    for member in pool.embeddings.members.values() if pool.embeddings else ():
+        assert isinstance(member.provider, RemoteProvider)
+        for replica in member.provider.replicas:
+            alone = member.provider.through(replica, member.config)
+            yield await _examine_embedder(alone, f"{member.name} at {replica.url}")
     if pool.predictor:
         for warning in pool.predictor.warnings:
             yield Finding("warning", "router", warning)
@@ -158,6 +163,19 @@ async def _examine_model(member: PoolModel, subject: str, listed: Sequence[str])
     findings = [Finding("error", subject, message) for message in errors]
     findings += [Finding("warning", subject, message) for message in warnings]
     return findings or [Finding("ok", subject, f"answers and {cap}; context {member.context}")]
+
+
+async def _examine_embedder(provider: RemoteProvider, subject: str) -> Finding:
+    try:
+        async with asyncio.timeout(TIMEOUT_S):
+            reply = await provider.post("/embeddings", {"input": ["Hi"]}, Call(_QUESTION, 0), Transcript())
+    except (ProviderError, TimeoutError) as error:
+        return Finding("error", subject, str(error) or f"no answer in {TIMEOUT_S} s")
+    if not (reply.get("data") and isinstance(reply["data"], list)):
+        return Finding("error", subject, "its reply has no list of embeddings")
+    if not reply.get("usage"):
+        return Finding("warning", subject, "it reports no usage, so every call is billed at its reservation")
+    return Finding("ok", subject, "embeds")
 
 
 async def _examine_fuser(fuser: Fuser) -> Finding:

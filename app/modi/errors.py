@@ -49,7 +49,7 @@ class BudgetTooSmallError(InputError):
 class PromptTooLongError(InputError):
     """The prompt fits no model's context. Its details have `prompt_tokens`, and `context` or None."""
 
-    code = "context_length_exceeded"
+    code = "prompt_too_long"
 
 
 class NoAnswerError(ModiError):

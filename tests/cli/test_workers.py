@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from modi.cli.main import app
 from modi.pool_file import load_config
 from tests.support.providers import PROVIDERS, Generic, OpenAi, Vllm, entry_for
+from tests.support.service import service
 from tests.support.worker import Say
 
 
@@ -83,3 +84,18 @@ def test_neither_command_shows_a_password(stack, path):
     output = modi("check", "--config", path).stdout
     assert "127.0.0.1" in output
     assert "hunter2" not in output
+
+
+def test_check_and_the_pools_status_cover_embedding_models(stack, path):
+    provider = stack.enter_context(Generic().running())
+    embedded = {"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 1}}
+    provider.counted = lambda route, body: embedded if body["model"] == "good" else None
+    embedders = [{"name": name, "url": provider.url} for name in ("good", "missing")]
+    pool = {"models": [entry_for(provider)], "embedding_models": embedders}
+    path.write_text(json.dumps(pool))
+    result = modi("check", "--config", path)
+    assert result.exit_code == 1
+    assert f"good at {provider.url}: embeds" in result.stdout
+    assert f"missing at {provider.url}: HTTP 404" in result.stdout
+    listed = stack.enter_context(service(pool)).get("/pool").json()["embedding_models"]
+    assert [each["name"] for each in listed] == ["good", "missing"]

@@ -94,7 +94,7 @@ def test_a_prompt_is_counted_only_when_that_could_change_the_plan(client, worker
 def test_a_prompt_of_many_contexts_is_refused_without_being_counted(serve, worker):
     worker.contexts = dict.fromkeys(MODELS, 8192)
     client, before = serve(), worker.num_counts
-    assert generate(client, prompt="word " * 200_000)["error"]["code"] == "context_length_exceeded"
+    assert generate(client, prompt="word " * 200_000)["error"]["code"] == "prompt_too_long"
     assert worker.num_counts == before
 
 
@@ -130,7 +130,7 @@ def test_a_long_prompt_skips_the_small_context_and_a_large_cap_is_lowered_to_it(
         for c in generate(client, prompt=LONG, max_tokens=8000, **fields)["candidates"]
     }
     assert caps == {"small": 2048 - 510 - 1, "large": 8000}
-    assert generate(client, prompt=LONG * 70, **fields)["error"]["code"] == "context_length_exceeded"
+    assert generate(client, prompt=LONG * 70, **fields)["error"]["code"] == "prompt_too_long"
 
 
 def test_route_gives_the_plan_that_generate_follows_and_calls_nobody(client, worker):

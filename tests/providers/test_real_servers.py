@@ -77,7 +77,7 @@ def test_an_answer_is_capped_to_the_context(client, context):
 
 def test_a_prompt_past_the_context_is_refused_unspent(client, context):
     reply = client.post("/generate", json={"prompt": "word " * context})
-    assert (reply.status_code, reply.json()["error"]["code"]) == (422, "context_length_exceeded")
+    assert (reply.status_code, reply.json()["error"]["code"]) == (422, "prompt_too_long")
 
 
 def test_tokens_stream(client):
@@ -177,3 +177,12 @@ def test_a_router_that_reads_confidence_gets_it(server, quiz_router):
         body = {"prompt": quiz.QUESTION.format(7), "max_tokens": 8, "target": {"cost": 0.45}}
         first, *_ = client.post("/generate", json=body).json()["candidates"]
     assert first["model"] == "small" and first["mean_logprob"] < 0
+
+
+def test_late_instructions_are_counted_as_they_are_sent(client, context):
+    messages = [*FRANCE, {"role": "system", "content": "Be brief."}]
+    route = client.post("/route", json={"messages": messages, "models": ["one"]}).json()
+    assert (
+        chat(client, messages=messages).json()["usage"]["prompt_tokens"]
+        == route["models"][0]["prompt_tokens"]
+    )

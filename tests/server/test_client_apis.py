@@ -282,7 +282,7 @@ def test_an_overflow_is_worded_as_each_client_knows_it(serve):
     assert message.startswith("prompt is too long: 260 tokens > 100 maximum")
     name, last = events_of(post(client, RESPONSES, long, stream=True))[-1]
     assert (name, last["response"]["error"]["code"]) == ("response.failed", "context_length_exceeded")
-    assert post(client, "/generate", long).json()["error"]["code"] == "context_length_exceeded"
+    assert post(client, "/generate", long).json()["error"]["code"] == "prompt_too_long"
 
 
 def test_each_way_to_ask_for_thinking_becomes_an_effort(client, read):

@@ -288,6 +288,7 @@ def no_answer(state: RequestState) -> ModiError:
     if overflows := [(c.error.overflow, c.option) for c in state.calls if c.error and c.error.overflow]:
         (prompt_tokens, context), option = max(overflows, key=lambda each: each[0].context or 0)
         details |= {"param": refusals[0].param, "prompt_tokens": prompt_tokens or option.prompt_tokens}
+        details["code"] = refusals[0].code or PromptTooLongError.code
         details["context"] = context or state.request.pool.members[option.model].context
         return PromptTooLongError(
             f"prompt: it is too long for every model ({causes}). Shorten it.", **details

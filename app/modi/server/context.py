@@ -51,7 +51,7 @@ class RequestRecord(Listener):
             return "answered"
         if self.error_code in ("no_answer", "rate_limited"):
             return self.error_code
-        if self.error_code in ("worker_refused", "context_length_exceeded"):
+        if self.error_code in ("worker_refused", "prompt_too_long"):
             return "refused"
         return "cancelled" if self.hung_up else "error"
 

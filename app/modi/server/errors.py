@@ -82,6 +82,8 @@ def error_body(request: Request, error: ModiError) -> dict[str, Any]:
     Agents compact their context on an overflow, which they know by OpenAI's code or by Anthropic's words.
     """
     path, body, is_clients_fault = request.scope["path"], error.body()["error"], error.status < 500
+    if isinstance(error, PromptTooLongError) and path.startswith("/v1/"):
+        body["code"] = "context_length_exceeded"
     if not (path.startswith("/v1/messages") or "anthropic-version" in request.headers):
         kind = _TYPES.get(error.status, "invalid_request_error" if is_clients_fault else "server_error")
         return {"error": {"type": kind, "param": None, **body}}

@@ -62,6 +62,7 @@ class PoolStatus(BaseModel):
     allowed: list[str]
     """What the caller may ask for: `modi`, presets and models."""
     models: list[ModelStatus]
+    embedding_models: list[ModelStatus]
     recent_requests: int
     recent_used: Spend
     recent_saved: Spend
@@ -130,12 +131,14 @@ def _status_of(pool: Pool, key: KeyConfig | None, recent: Collection[RecentReque
             calls[call.model].append(call)
     default_budget = (key.default_budget if key else None) or pool.config.default_budget
     presets = {name: pool.config.all_presets[name] for name in pool.usable_presets}
+    embedders = pool.embeddings.members if pool.embeddings else {}
     return PoolStatus(
         version=__version__,
         key=key.name if key else None,
         admin=key is None or key.admin,
         allowed=[name for name in (ENSEMBLE_NAME, *presets, *pool.members) if not key or key.allows(name)],
         models=[_model_status(member, calls[name], key) for name, member in pool.members.items()],
+        embedding_models=[_model_status(member, calls[name], key) for name, member in embedders.items()],
         recent_requests=len(recent),
         recent_used=_total(request.used for request in recent),
         recent_saved=_total(request.saved for request in recent),

@@ -46,7 +46,7 @@ ROUTES = (
 NUM_RECENT_REQUESTS = 1000
 OUTCOMES = ("answered", "no_answer", "refused", "rate_limited", "cancelled", "error")
 REFUSALS = (
-    *("budget_too_small", "context_length_exceeded", "invalid_request", "overloaded", "body_too_large"),
+    *("budget_too_small", "prompt_too_long", "invalid_request", "overloaded", "body_too_large"),
     *("quota_exceeded", "quota_busy", "too_many_concurrent", "database_unavailable"),
 )
 # The `model` label of work that no pool model does.
