@@ -9,8 +9,9 @@ SOURCE = Path(__file__).parent.parent / "app" / "modi"
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"learning", "autopilot"},
     {"server"},
+    {"autopilot"},
+    {"store"},
     {"discover"},
     {"check", "starter"},
     {"bench", "studies", "live_pool"},
@@ -33,8 +34,9 @@ DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
 
 def part_of(names):
-    """Training reads records, so it lies far above the rest of `routing`."""
-    return "training" if list(names[:2]) == ["routing", "training"] else names[0].removesuffix(".py")
+    """Training reads records, so it lies far above the rest of `routing`; the store lies below the server."""
+    is_apart = list(names[:2]) in (["routing", "training"], ["server", "store"])
+    return names[is_apart].removesuffix(".py")
 
 
 @cache

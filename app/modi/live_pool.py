@@ -7,7 +7,7 @@ import asyncio
 import logging
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -33,11 +33,10 @@ class LivePool:
         self.is_current = True  # false while what is on disk is refused
         self._from_file, self._load_in_background = config, load_in_background
         self._named_router = config.named_router  # by the file on disk, even if that was refused
-        self._learned_router: Path | None = None
         self._parts = SharedParts()
         self._open: dict[Pool, AsyncExitStack] = {}
         self._tried = self._seen = self._on_disk()
-        self._asked, self._due, self._turn = asyncio.Event(), asyncio.Event(), asyncio.Lock()
+        self._asked, self._due = asyncio.Event(), asyncio.Event()
         self._text = _read(config.file)  # of the pool file, when it was last there
         self._listed: Mapping[bytes, KeyConfig | None] | None = None  # once anything on disk has changed
         self._listed_at = self._seen[:2]
@@ -79,11 +78,7 @@ class LivePool:
     async def reload_when_due(self) -> None:
         await self._due.wait()
         self._due.clear()
-        self.is_current = await self._try(self._reload)
-
-    async def use_router(self, folder: Path | None) -> bool:
-        """Serve this router in place of the pool file's; with None, that one again."""
-        return await self._try(lambda: self._replace(self._from_file, folder))
+        self.is_current = await self._try_to_reload()
 
     async def close(self) -> None:
         for closing in self._open.values():
@@ -111,11 +106,8 @@ class LivePool:
             raise ConfigError(f"{old.file}: database: changing it needs a restart")
         if old.api_keys and not config.api_keys:
             raise ConfigError(f"{old.file}: api_keys: all are withdrawn; serving with none needs a restart")
-        await self._replace(config, self._learned_router)
-
-    async def _replace(self, config: PoolConfig, learned_router: Path | None) -> None:
-        pool = await self._open_pool(config.model_copy(update={"router": learned_router or config.router}))
-        self.ensemble.pool, self._from_file, self._learned_router = pool, config, learned_router
+        pool = await self._open_pool(config.model_copy())
+        self.ensemble.pool, self._from_file = pool, config
         self._restrict_keys()
         for follow in self.followers:
             follow(pool)
@@ -127,18 +119,17 @@ class LivePool:
         self._open[pool] = closing
         return pool
 
-    async def _try(self, change: Callable[[], Awaitable[None]]) -> bool:
-        async with self._turn:
-            try:
-                await change()
-            except Exception as error:
-                is_known = isinstance(error, ModiError)
-                logger.error("not reloaded: %s", error if is_known else "it failed", exc_info=not is_known)
-                self.outcomes["failed"] += 1
-                return False
-            logger.info("reloaded")
-            self.outcomes["ok"] += 1
-            return True
+    async def _try_to_reload(self) -> bool:
+        try:
+            await self._reload()
+        except Exception as error:
+            is_known = isinstance(error, ModiError)
+            logger.error("not reloaded: %s", error if is_known else "it failed", exc_info=not is_known)
+            self.outcomes["failed"] += 1
+            return False
+        logger.info("reloaded")
+        self.outcomes["ok"] += 1
+        return True
 
     def _on_disk(self) -> tuple[object, ...]:
         secrets = os.environ.get("MODI_SECRETS_DIR")

@@ -2,18 +2,21 @@
 
 from deploy.grafana.panels import COUNT, FLOPS, MONEY, SHARE, Json, bars, dashboard, lines, stat, table
 from deploy.grafana.queries import KEY, quantile, rate, share, total
-from deploy.grafana.teams import QUOTAS_AND_QUALITY
+from deploy.grafana.teams import QUOTAS_AND_QUALITY, WORKLOADS
 
 ANSWERED, CUT = 'outcome="answered"', 'finish_reason="length"'
+NOT_SAMPLES = 'key!="(capture)"'
 SAVED = (
     "What the baseline model alone would have cost for the same answers, less everything spent, "
-    "failed and cancelled requests included. A named model or a cut answer saves nothing. "
+    "samples and the judge included. A named model, or a cut or forced answer, saves nothing. "
     "Negative where ensembles cost more than the baseline."
 )
 
 
 def saved(counter: str, by: str = "") -> str:
-    return f"({total(f'baseline_{counter}', by)} - {total(counter, by)})"
+    """Samples come off the saving of the key whose requests they are."""
+    spent = f"{total(counter, by, NOT_SAMPLES)} - {total(f'sampling_{counter}', by)}"
+    return f"({total(f'baseline_{counter}', by)} - {spent})"
 
 
 def saved_share(counter: str, by: str = "") -> str:
@@ -67,6 +70,21 @@ HEADLINES = [
         "In money where the baseline model has a price, and otherwise in FLOPs.",
         SHARE,
         f"{saved_share('usd')} or {saved_share('flops')}",
+    ),
+]
+SAVING_PARTS = [
+    stat(
+        "Money saved by the cache",
+        "The response cache's part of the money saved.",
+        MONEY,
+        total("cache_saved_usd"),
+    ),
+    stat("Answers from the cache", "Exact repeats, which cost nothing.", COUNT, total("cache_hits")),
+    stat(
+        "Money spent on samples",
+        "On samples and the judge. The money saved is net of it.",
+        MONEY,
+        total("sampling_usd"),
     ),
 ]
 FLOPS_HEADLINES = [
@@ -146,8 +164,9 @@ COST = dashboard(
     "What each team spends, on what, and what routing saves. Totals equal the replies' bills.",
     "24h",
     {
-        "Totals": [HEADLINES, [TEAMS]],
+        "Totals": [HEADLINES, SAVING_PARTS, [TEAMS]],
         "Money": spending("usd", MONEY, "Money"),
+        "Autopilot": [WORKLOADS],
         "Quotas and live quality": [QUOTAS_AND_QUALITY],
         "FLOPs": [FLOPS_HEADLINES, *spending("flops", FLOPS, "FLOPs")],
         "Budgets": [BUDGETS],

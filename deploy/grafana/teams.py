@@ -4,6 +4,7 @@ from deploy.grafana.panels import COUNT, SHARE, bars, lines, up_or_down
 from deploy.grafana.queries import JOB, KEY
 
 QUOTA_USE = " / ".join(f"max by (key, unit, per) (modi_quota_{name}{{{KEY}}})" for name in ("used", "limit"))
+FALLEN_BACK = f'modi_workload_state{{{KEY}, state="fallen_back"}}'
 QUOTA_LABELS = ("key", "unit", "per")
 
 QUOTAS_AND_QUALITY = [
@@ -16,13 +17,34 @@ QUOTAS_AND_QUALITY = [
     ),
     lines(
         "Live quality",
-        "How often the answer served agrees with the baseline model's, on the latest captured requests, "
-        "with a 95% interval. For all keys.",
+        "How often a key's sampled answers are as good as the baseline model's, with a 95% interval.",
         SHARE,
         {
-            "{{bound}}": f"max by (bound) (modi_live_agreement{{{JOB}}})",
-            "target": f"max(modi_live_agreement_target{{{JOB}}})",
+            "{{key}} {{bound}}": f"max by (key, bound) (modi_live_agreement{{{KEY}}})",
+            "{{key}} target": f"max by (key) (modi_live_agreement_target{{{KEY}}})",
         },
+    ),
+]
+WORKLOADS = [
+    lines(
+        "Quality lost, by workload",
+        "Sampled answers worse than the baseline's, less those better, with a 95% interval.",
+        SHARE,
+        {
+            "{{key}} {{workload}} {{bound}}": f"max by (key, workload, bound) (modi_workload_loss{{{KEY}}})",
+            "{{key}} {{workload}} allowed": f"max by (key, workload) (modi_workload_allowed_loss{{{KEY}}})",
+        },
+    ),
+    up_or_down(
+        "Workloads that keep their promise",
+        "Down: it lost too much, and has fallen back to the baseline. GET /autopilot says more.",
+        {"{{key}} {{workload}}": f"1 - max by (key, workload) ({FALLEN_BACK})"},
+    ),
+    lines(
+        "Samples, by workload",
+        "Those that training would use. They start from zero after a fall back.",
+        COUNT,
+        {"{{key}} {{workload}}": f"max by (key, workload) (modi_workload_samples{{{KEY}}})"},
     ),
 ]
 STORAGE = [

@@ -44,9 +44,10 @@ tests:
       - {series: 'modi_database_up{job="modi"}', values: 1x59 0}
       - {series: 'modi_quota_used{job="modi", key="a", unit="requests", per="minute"}', values: 10x60}
       - {series: 'modi_quota_limit{job="modi", key="a", unit="requests", per="minute"}', values: 10x60}
-      - {series: 'modi_live_agreement{job="modi", bound="estimate"}', values: 0.88x60}
-      - {series: 'modi_live_agreement{job="modi", bound="high"}', values: 0.93x60}
-      - {series: 'modi_live_agreement_target{job="modi"}', values: 0.9x60}
+      - {series: 'modi_workload_loss{job="modi", key="a", workload="w", bound="estimate"}', values: 0.02x60}
+      - {series: 'modi_workload_loss{job="modi", key="a", workload="w", bound="low"}', values: 0.004x60}
+      - {series: 'modi_workload_allowed_loss{job="modi", key="a", workload="w"}', values: 0.005x60}
+      - {series: 'modi_workload_state{job="modi", key="a", workload="w", state="fallen_back"}', values: 0x60}
       - {series: 'modi_refusals_total{job="modi", key="a", code="budget_too_small"}', values: 0+5x60}
       - {series: 'modi_refusals_total{job="modi", key="a", code="overloaded"}', values: 0x57 40x2}
       - {series: 'modi_calls_total{job="modi", model="m", status="ok"}', values: 0+100x60}
@@ -158,8 +159,10 @@ tests:
       - {series: 'modi_baseline_usd_total{job="modi", key="a"}', values: 0+0.5x70}
       - {series: 'modi_quota_used{job="modi", key="a", unit="usd", per="month"}', values: 95x70}
       - {series: 'modi_quota_limit{job="modi", key="a", unit="usd", per="month"}', values: 100x70}
-      - {series: 'modi_live_agreement{job="modi", bound="high"}', values: 0.85x70}
-      - {series: 'modi_live_agreement_target{job="modi"}', values: 0.9x70}
+      - {series: 'modi_workload_loss{job="modi", key="a", workload="w", bound="low"}', values: 0.05x70}
+      - {series: 'modi_workload_allowed_loss{job="modi", key="a", workload="w"}', values: 0.005x70}
+      - {series: 'modi_workload_allowed_loss{job="modi", key="lenient", workload="w"}', values: 0.25x70}
+      - {series: 'modi_workload_state{job="modi", key="a", workload="w", state="fallen_back"}', values: 1x70}
     promql_expr_test:
       - expr: *which
         eval_time: 70m
@@ -167,7 +170,8 @@ tests:
           - {labels: '{alertname="ModiSpendHigh", key="a"}', value: 1}
           - {labels: '{alertname="ModiCostsMoreThanBaseline", key="a"}', value: 1}
           - {labels: '{alertname="ModiQuotaNearlyUsed", key="a", unit="usd", per="month"}', value: 1}
-          - {labels: '{alertname="ModiQualityBelowTarget"}', value: 1}
+          - {labels: '{alertname="ModiQualityBelowTarget", key="a", workload="w"}', value: 1}
+          - {labels: '{alertname="ModiWorkloadFellBack", key="a", workload="w"}', value: 1}
 
   - name: only the busy team that spends far more than yesterday surges
     interval: 1m

@@ -161,12 +161,21 @@ groups:
           action: Raise the quota in the pool file, or the key will get 429s until the period ends.
 
       - alert: ModiQualityBelowTarget
-        expr: max by (job) (modi_live_agreement{bound="high"}) < max by (job) (modi_live_agreement_target)
+        expr: |
+          max by (job, key, workload) (modi_workload_loss{bound="low"})
+            > max by (job, key, workload) (modi_workload_allowed_loss)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: At most {{ $value | humanizePercentage }} of the answers agree with the baseline model's, which is below the target.
-          action: The traffic may have changed since training. Run `modi learn`.
+          summary: "Workload {{ $labels.workload }} of {{ $labels.key }} loses at least {{ $value | humanizePercentage }} against the baseline."
+          action: Read GET /autopilot. A learned router falls back by itself; retrain or remove the pool file's.
+
+      - alert: ModiWorkloadFellBack
+        expr: max by (job, key, workload) (modi_workload_state{state="fallen_back"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Workload {{ $labels.workload }} of {{ $labels.key }} lost too much, and is back on the baseline."
+          action: Its traffic or a model has changed, and it costs more until it has been learned anew.
 
       - alert: ModiBudgetsTooSmall
         expr: |

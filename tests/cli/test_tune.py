@@ -5,6 +5,9 @@ from typer.testing import CliRunner
 from modi.cli.main import app
 from modi.data.records import read_records
 from modi.pool_file import load_config
+from modi.request import Target
+from modi.routing.folder import read_router
+from modi.routing.training import expected_saving
 from tests.support.service import pool_of
 from tests.support.worker import Say
 
@@ -12,15 +15,17 @@ PROSE = "Rivers shape the land over many thousands of years, and people settle b
 
 
 @pytest.fixture
-def tune(tmp_path, worker, encoder, monkeypatch):
+def tune(tmp_path, worker, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("modi.data.client.RETRY_WAITS_S", ())
     (tmp_path / "etc").mkdir()
     (tmp_path / "etc/pool.yaml").write_text(yaml.safe_dump(pool_of(worker.url)))
 
-    def run(*flags, count=40):
-        (tmp_path / "p.csv").write_text("prompt\n" + "".join(f"add these {n}\n" for n in range(count)))
-        command = ["tune", "p.csv", "--config", "etc/pool.yaml", "--encoder", str(encoder)]
+    def run(*flags, count=40, text=None):
+        (tmp_path / "p.csv").write_text(
+            text or "prompt\n" + "".join(f"add these {n}\n" for n in range(count))
+        )
+        command = ["tune", "p.csv", "--config", "etc/pool.yaml", "--encoder", "hashed"]
         return CliRunner().invoke(app, [*command, *flags])
 
     return run
@@ -46,7 +51,7 @@ def test_prompts_alone_become_a_router_and_a_stopped_run_resumes(tune, worker, t
     assert {call.model for call in worker.calls} == {"medium"}
     assert sum(call.prompt != "add these 7" for call in worker.calls) == 2 * 39
     record = next(read_records(tmp_path / "records.jsonl"))
-    assert record.metric == "agreement:large"
+    assert record.metric == "pairwise:large"
     assert {each.model for each in record.candidates if each.self_check} == {"small", "medium"}
     assert result.stdout.index("at most") < result.stdout.index("answered") < result.stdout.index("Target")
     with (tmp_path / "etc/pool.yaml").open("a") as file:
@@ -57,17 +62,39 @@ def test_prompts_alone_become_a_router_and_a_stopped_run_resumes(tune, worker, t
 
 def test_a_dry_run_states_every_cost_and_spends_nothing(tune, worker, tmp_path):
     lines = tune("--dry-run", "--judge", "large").stdout.splitlines()
-    assert [line.split()[3] for line in lines if "as judge" in line] == ["120"]
-    assert lines[-1].split()[:2] == ["total", "320"] and "$" in lines[-1]
+    assert [line.split()[7] for line in lines if "as judge" in line] == ["80"]
+    assert lines[-1].split()[:2] == ["total", "280"] and "$" in lines[-1]
     assert not worker.calls and not (tmp_path / "records.jsonl").exists()
 
 
-def test_prose_stops_the_run_early_and_a_judge_completes_it(tune, worker, tmp_path):
-    worker.script = lambda call: "Rating: 7" if call.prompt.startswith("Rate") else PROSE
-    assert "--judge" in tune().exception.message
-    assert [call.model for call in worker.calls] == ["large"] * 30
-    assert tune("--judge", "large", "--no-self-check").exit_code == 0
-    assert len(worker.calls) == 240 and (tmp_path / "router").is_dir()
+def test_mixed_logs_are_labelled_each_in_its_own_way_with_no_flag(tune, worker, tmp_path):
+    def say(call):
+        if call.prompt.startswith("Compare two answers"):
+            return "Tie"
+        is_chat = call.body["messages"][0]["content"] == "Chat."
+        return f"{PROSE} Yours, {call.model}." if is_chat else str(4 + (call.model == "small"))
+
+    worker.script = say
+    rows = "".join(f"{'Chat.' if n % 2 else 'Count.'},question {n}\n" for n in range(40))
+    lines = tune("--no-self-check", text=f"system,prompt\n{rows}").stdout.splitlines()
+    report = {line.split()[0]: line.split()[1:] for line in lines if line.startswith(("Chat.", "Count."))}
+    assert report == {"Chat.": ["20", "20", "+0.0", "+0.0"], "Count.": ["20", "0", "-100.0", "+0.0"]}
+    assert len(worker.calls) == 120 + 40 and (tmp_path / "router").is_dir()
+    assert tune("--no-self-check", text=f"system,prompt\n{rows}").exit_code == 0
+    assert len(worker.calls) == 160
+
+
+def test_with_no_labels_a_disagreement_is_a_whole_loss(tune, worker, tmp_path):
+    """The baseline is always right, and nothing shows the 3% of prompts on which the others are not."""
+
+    def say(call):
+        return f"The answer is {4 + (call.model != 'large' and int(call.prompt.split()[-1]) % 33 == 0)}."
+
+    worker.script = say
+    assert tune("--no-self-check", count=330).exit_code == 0
+    router, pool = read_router(tmp_path / "router"), load_config(tmp_path / "etc/pool.yaml")
+    assert expected_saving(router, pool, Target(cost=0.01)).loss == pytest.approx(0.03, abs=0.005)
+    assert expected_saving(router, pool).loss <= 0.005
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 import pytest
 
 from modi.data.records import Record
-from modi.data.score import choose_scorer
-from modi.errors import InputError
+from modi.data.tuning import choose_scorer
 
 PROSE = "Rivers shape the land over many thousands of years, and people settle beside them."
 
@@ -10,15 +9,16 @@ PROSE = "Rivers shape the land over many thousands of years, and people settle b
 def chosen(references, answer):
     candidates = [{"model": "large", "text": answer}]
     records = [Record(id="", prompt="?", reference=each, candidates=candidates) for each in references]
-    return choose_scorer(records, "large", None).name
+    return choose_scorer(records, "large", None)[0]
 
 
 @pytest.mark.parametrize(
     ("references", "answer", "expected"),
     [
-        ([None] * 10, "The answer is 4.", "agreement:large"),
-        (["4"] * 3 + [None] * 7, "The answer is 4.", "agreement:large"),
+        ([None] * 10, "The answer is 4.", "pairwise:large"),
+        (["4"] * 3 + [None] * 7, "The answer is 4.", "pairwise:large"),
         (["4"] * 9 + [None], "The answer is 4.", "final-answer"),
+        ([PROSE] * 10, PROSE, "pairwise:large"),
         (["B"] * 10, "A, since b is wrong", "final-answer"),
         (["[1, 2]"] * 10, "[2, 1]", "final-answer"),
         (['{"city": "Paris"}'] * 10, "{}", "json-f1"),
@@ -27,9 +27,3 @@ def chosen(references, answer):
 )
 def test_the_scorer_suits_the_references_and_the_baselines_answers(references, answer, expected):
     assert chosen(references, answer) == expected
-
-
-@pytest.mark.parametrize("reference", [None, PROSE])
-def test_prose_needs_a_judge(reference):
-    with pytest.raises(InputError, match="--judge"):
-        chosen([reference] * 10, PROSE)

@@ -135,7 +135,7 @@ def test_a_file_that_holds_something_else_is_not_written_over(folder):
 
 
 def test_scoring_warns_of_a_mean_of_zero_and_of_answers_with_no_final_answer(folder, worker):
-    worker.script = {"small": Say("Adding these two numbers together is something for another day.")}
+    worker.script = {"small": Say("Adding these two numbers together is something for day 4 or day 5.")}
     modi(*COLLECT)
     warnings = modi(*SCORE, "--scorer", "final-answer").stderr
     assert "the mean score of small is 0" in warnings

@@ -11,11 +11,10 @@ from modi.cli.progress import cost_text, print_rows, progress_bars
 if TYPE_CHECKING:
     from modi.config import PoolConfig
     from modi.data.records import Record
-    from modi.data.scorers import Scorer
+    from modi.data.scorers import RecordScorer
     from modi.data.store import RecordStore
 
-SCORERS = "final-answer, agreement, token-f1, json-f1, bartscore, judge or FILE.py:FUNCTION"
-JUDGE_MAX_TOKENS = 1024
+SCORERS = "final-answer, pairwise, agreement, token-f1, json-f1, bartscore, judge or FILE.py:FUNCTION"
 
 
 def score(
@@ -25,14 +24,17 @@ def score(
         Path | None, typer.Option(help="Score a copy afresh. Default: fill in the missing scores in place.")
     ] = None,
     config: ConfigOption = None,
-    judge: Annotated[str | None, typer.Option(help="The pool model that rates, for scorer judge.")] = None,
-    judge_max_tokens: Annotated[int, typer.Option(min=1, help="The cap on each verdict.")] = JUDGE_MAX_TOKENS,
+    judge: Annotated[
+        str | None, typer.Option(help="The pool model that judges, for the scorers judge and pairwise.")
+    ] = None,
+    judge_max_tokens: Annotated[int, typer.Option(min=1, help="The cap on each verdict.")] = 1024,
     concurrency: Annotated[int, typer.Option(min=1, max=1024, help="Calls in flight to the judge.")] = 16,
 ) -> None:
     """Label the answers in records. Run it again to resume."""
     import asyncio
 
-    from modi.data.score import own_scorer, without_scores
+    from modi.data.pairwise import pairwise_baseline
+    from modi.data.score import named_scorer, own_scorer, without_scores
     from modi.data.store import open_store, records_by_id
     from modi.errors import InputError
     from modi.pool_file import load_config
@@ -45,24 +47,17 @@ def score(
         given = records_by_id(records) if is_copy else store.records
         if not any(record.candidates for record in given.values()):
             raise InputError(f"{records} holds no answers; `modi collect` adds them")
-        if (name := named_scorer(scorer, judge, pool) or own_scorer(given.values())) is None:
+        own = own_scorer(given.values())
+        if (
+            name := named_scorer(
+                scorer or (own if not judge or pairwise_baseline(own) else None), judge, pool
+            )
+        ) is None:
             raise InputError(f"choose a --scorer: {SCORERS}")
         copies = without_scores(given.values(), store.records) if is_copy else []
         asyncio.run(run_scorer(name, pool, store, copies, judge, judge_max_tokens, concurrency))
         print_scores(store, pool)
     typer.echo(printable(f"Wrote {out or records}. Next: modi train {out or records} --out router"))
-
-
-def named_scorer(scorer: str | None, judge: str | None, pool: "PoolConfig") -> str | None:
-    """The scorer that the flags ask for, if any."""
-    from modi.errors import InputError
-    from modi.pool import baseline_name
-
-    if judge and (scorer or "judge").lower() != "judge":
-        raise InputError(f"--judge is for scorer judge, not {scorer}")
-    if scorer and scorer.lower() == "agreement":
-        return f"agreement:{baseline_name(pool)}"
-    return "judge" if judge else scorer
 
 
 async def run_scorer(
@@ -77,22 +72,28 @@ async def run_scorer(
     from functools import partial
 
     from modi.data.client import AskSettings, open_clients
+    from modi.data.pairwise import Pairwise, pairwise_baseline
     from modi.data.score import ask_judge, load_scorer
 
-    if judge is None:
+    baseline = pairwise_baseline(name)
+    if (judge := judge or baseline) is None:
         return await _score(load_scorer(name, None, pool.answer_pattern), store, copies, concurrency)
     async with open_clients(
         pool, [judge], AskSettings(max_tokens, concurrency, options={"temperature": 0})
     ) as (client,):
-        await _score(load_scorer(name, partial(ask_judge, client)), store, copies, concurrency)
+        ask = partial(ask_judge, client)
+        scorer = Pairwise(baseline, ask, pool.answer_pattern) if baseline else load_scorer(name, ask)
+        await _score(scorer, store, copies, concurrency)
     failure = f" Some calls failed: {client.last_error}" if client.last_error else ""
     return typer.echo(printable(f"The judge cost {cost_text(client.spent)}.{failure}"))
 
 
-async def _score(scorer: "Scorer", store: "RecordStore", copies: list["Record"], concurrency: int) -> None:
+async def _score(
+    scorer: "RecordScorer", store: "RecordStore", copies: list["Record"], concurrency: int
+) -> None:
     from functools import partial
 
-    from modi.data.score import scorable, score_records, unscored
+    from modi.data.score import scorable, score_records
 
     ready, problems = scorable((store.records | {each.id: each for each in copies}).values(), scorer)
     if problems:
@@ -101,7 +102,9 @@ async def _score(scorer: "Scorer", store: "RecordStore", copies: list["Record"],
         )
     store.replace(copies)
     with progress_bars() as bars:
-        task = bars.add_task(printable(scorer.metric), total=sum(len(unscored(record)) for record in ready))
+        task = bars.add_task(
+            printable(scorer.metric), total=sum(len(scorer.unscored(record)) for record in ready)
+        )
         await score_records(ready, scorer, store, concurrency, partial(bars.advance, task))
 
 

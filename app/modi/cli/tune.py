@@ -2,8 +2,9 @@
 
 import math
 import os
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,10 +12,13 @@ from modi.cli import collect
 from modi.cli.common import ConfigOption, printable
 from modi.cli.eval_options import Answers, Header, QuestionColumns
 from modi.cli.eval_report import warn
-from modi.cli.progress import progress_bars
+from modi.cli.progress import print_rows, progress_bars
 from modi.cli.score import SCORERS
 from modi.cli.train import BarReporter, FrozenEncoderOption, print_savings
 from modi.routing.recipe import Recipe
+
+if TYPE_CHECKING:
+    from modi.data.records import Record
 
 
 def tune(
@@ -25,7 +29,9 @@ def tune(
     scorer: Annotated[
         str | None, typer.Option(help=f"{SCORERS}. Default: the best that the prompts allow.")
     ] = None,
-    judge: Annotated[str | None, typer.Option(help="A pool model to rate the answers, for prose.")] = None,
+    judge: Annotated[
+        str | None, typer.Option(help="The pool model that compares answers. Default: the baseline.")
+    ] = None,
     self_check: Annotated[
         bool, typer.Option(help="Ask each model but the baseline whether its answer is right.")
     ] = True,
@@ -42,10 +48,16 @@ def tune(
     dry_run: collect.DryRunOption = False,
 ) -> None:
     """Collect, score and train in one go, and see the saving. Run it again to resume."""
-    from modi.cli.tuning import Tuning
+    import asyncio
+
+    from modi.cli.collecting import answer_lengths, print_estimate, run_collection
+    from modi.cli.score import print_scores, run_scorer
     from modi.data.client import AskSettings
     from modi.data.prompts import read_prompts
+    from modi.data.score import compared_with
+    from modi.data.scorers import JUDGE_MAX_TOKENS
     from modi.data.store import open_store
+    from modi.data.tuning import MAX_FAILED_SHARE, Tuning
     from modi.pool_file import load_config
     from modi.routing.folder import check_destination
     from modi.routing.training import fit_router
@@ -58,13 +70,26 @@ def tune(
     options = {} if temperature is None else {"temperature": temperature}
     settings = AskSettings(max_tokens, concurrency, timeout, options, confidence=True)
     with open_store(records) as store:
-        tuning = Tuning(pool, given, store, settings, scorer, judge, self_check)
-        tuning.print_cost()
+        tuning = Tuning(pool, given, store, scorer, judge)
+        works, lengths = tuning.work_left(self_check), answer_lengths(pool, max_tokens)
+        typer.echo(f"Tuning on {len(given):,} prompts.")
+        print_estimate(pool, works, lengths, tuning.judging_estimate(lengths))
         if dry_run:
             return
-        tuning.collect_and_score()
-    # The service must compare with the model that the labels agree with.
-    lines = {"baseline_model": tuning.agreed_with} if tuning.agreed_with and not pool.baseline_model else {}
+        store.replace(tuning.records)
+        asyncio.run(run_collection(pool, works, store, settings, int(MAX_FAILED_SHARE * len(given))))
+        tuning.reconsider([store.records[record.id] for record in given])
+        if tuning.reason:
+            typer.echo(printable(f"Scoring by {tuning.scorer}: {tuning.reason}."))
+        asyncio.run(run_scorer(tuning.scorer, pool, store, [], tuning.judge, JUDGE_MAX_TOKENS, concurrency))
+        print_scores(store, pool)
+    _print_workloads(store.records.values(), tuning.baseline)
+    # The service must compare with the model that the labels compare with.
+    lines = (
+        {"baseline_model": tuning.baseline}
+        if compared_with(tuning.scorer) and not pool.baseline_model
+        else {}
+    )
     pool = pool.model_copy(update=lines)
     with progress_bars() as bars:
         recipe = Recipe(encoder, freeze_encoder=True)
@@ -74,6 +99,18 @@ def tune(
         # A pool file's paths start at its own folder.
         lines["router"] = os.path.relpath(out, config.parent) if config else str(out.resolve())
     _print_next_step(lines, config, out)
+
+
+def _print_workloads(records: Collection["Record"], baseline: str) -> None:
+    from modi.data.tuning import scores_by_workload
+
+    found = scores_by_workload(records, baseline)
+    models = list(dict.fromkeys(model for each in found for model in each.gains))
+    rows = [
+        (*each[:3], *(f"{100 * each.gains[model]:+.1f}" if model in each.gains else "-" for model in models))
+        for each in found
+    ]
+    print_rows((f"Workload, in points against {baseline}", "prompts", "judged", *models), rows)
 
 
 def _print_next_step(lines: dict[str, str], config: Path | None, out: Path) -> None:

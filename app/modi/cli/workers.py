@@ -11,10 +11,14 @@ from modi.cli.common import ConfigOption, printable
 
 _FOOTER = """\
 database: modi.db  # quotas and a record of every bill; remove it to store nothing
+{autopilot}
 # router: ./router                       # written by `modi tune`
 # default_target: {cost: 0.5}            # with a router: half of what the best model costs
 # fuser: {url: "http://127.0.0.1:8001"}  # a running `modi-fuser`
 """
+_AUTOPILOT = (
+    "autopilot: {}  # learns where cheaper models lose nothing; stores samples of prompts and answers"
+)
 
 
 def init(
@@ -32,6 +36,9 @@ def init(
     calls: Annotated[
         bool, typer.Option(help="Make six short calls to each model, to find out what it can do.")
     ] = True,
+    autopilot: Annotated[
+        bool, typer.Option("--autopilot", help="Turn autopilot on. It stores samples of prompts and answers.")
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a pool file from running workers."""
@@ -58,10 +65,15 @@ def init(
         key = {"api_key": f"${{{api_key_env}}}"} if api_key_env else {}
         text += textwrap.indent(yaml.safe_dump([plain | key], sort_keys=False, allow_unicode=True), "  ")
         text += "".join(f"    # {note}\n" for note in notes)
-    out.write_text(text + _FOOTER, encoding="utf-8")
+    out.write_text(
+        text + _FOOTER.replace("{autopilot}", "# " * (not autopilot) + _AUTOPILOT), encoding="utf-8"
+    )
     typer.echo(printable(f"Wrote {out} with {', '.join(entry['name'] for entry, _ in models)}."))
     if unsized := [entry["name"] for entry, _ in models if not entry.keys() & {"params", "usd_per_million"}]:
         typer.echo(printable(f"Nothing tells the size or price of {', '.join(unsized)}: fill one in."))
+    stores = "It stores a sample of prompts and answers in modi.db, for 30 days."
+    offer = f"To lower the bill with no labels, take the # off `autopilot` in {out}."
+    typer.echo(printable(f"{'Autopilot is on.' if autopilot else offer} {stores}"))
     typer.echo(f"Next: modi check --config {out}")
 
 

@@ -12,11 +12,12 @@ from modi.config.models import (
 )
 from modi.config.pool import ENSEMBLE_NAME, PoolConfig
 from modi.config.server import CacheConfig, ServerConfig
-from modi.config.storage import CaptureConfig, StorageConfig
+from modi.config.storage import AutopilotConfig, CaptureConfig, StorageConfig
 
 __all__ = [
     "DEFAULT_FUSER",
     "ENSEMBLE_NAME",
+    "AutopilotConfig",
     "CacheConfig",
     "CaptureConfig",
     "EmbeddingConfig",

@@ -14,7 +14,8 @@ from modi.config.fields import Count, Name, Secret
 from modi.request import Amount, Budget, Strict
 
 ANONYMOUS = "anonymous"
-CAPTURE = "(capture)"
+CAPTURE = "(capture)"  # the key, and the route, of the calls that sample requests
+JUDGE = "(judge)"  # the route of that key's calls to the judge
 _HASHED = re.compile(r"sha256:([0-9a-fA-F]{64})")
 
 

@@ -17,7 +17,13 @@ from modi.config.fields import Count, Name
 from modi.config.keys import CAPTURE, KeyConfig, Quota, check_keys
 from modi.config.models import EmbeddingConfig, FuserConfig, ModelConfig, Prices, RankerConfig
 from modi.config.server import CacheConfig, ServerConfig
-from modi.config.storage import CaptureConfig, DatabaseLocation, StorageConfig
+from modi.config.storage import (
+    AutopilotConfig,
+    CaptureConfig,
+    DatabaseLocation,
+    SamplingConfig,
+    StorageConfig,
+)
 from modi.errors import ConfigError
 from modi.request import (
     DEFAULT_MIN_GAIN,
@@ -91,8 +97,10 @@ class PoolConfig(Strict):
     """A SQLite file, relative to the pool file, or a `postgresql://` address. Absent: nothing is stored."""
     storage: StorageConfig = StorageConfig()
     """What the database keeps, and for how long."""
+    autopilot: AutopilotConfig | None = None
+    """Learn from samples of the traffic where cheaper models lose nothing. It stores their text."""
     capture: CaptureConfig | None = None
-    """Store a share of the requests, to watch quality and to learn from. Absent: no text is ever stored."""
+    """In place of `autopilot`: store a share of requests, for `modi learn`. With neither, no text is kept."""
     cache: CacheConfig | None = None
     """Answer a key's exact repeat at temperature 0 from memory, for free. Absent: no answer is kept."""
     server: ServerConfig = ServerConfig()
@@ -118,8 +126,12 @@ class PoolConfig(Strict):
         return self._file
 
     @property
+    def sampling(self) -> SamplingConfig | None:
+        return self.autopilot or self.capture
+
+    @property
     def quotas_by_key(self) -> dict[str, list[Quota]]:
-        of_capture = {CAPTURE: self.capture.quotas} if self.capture else {}
+        of_capture = {CAPTURE: self.sampling.quotas} if self.sampling else {}
         return {key.name: key.quotas for key in self.api_keys} | of_capture
 
     @contextmanager
@@ -162,8 +174,13 @@ class PoolConfig(Strict):
 
     @model_validator(mode="after")
     def _has_a_database_where_needed(self) -> Self:
-        if self.capture and not self.database:
-            raise ValueError("capture: captures need a database; add `database: modi.db`")
+        if self.autopilot and self.capture:
+            raise ValueError(
+                "capture: autopilot takes its own samples; remove it, and move any `quotas` there"
+            )
+        if self.sampling and not self.database:
+            name = "autopilot" if self.autopilot else "capture"
+            raise ValueError(f"{name}: samples need a database; add `database: modi.db`")
         for index, key in enumerate(self.api_keys):
             if key.quotas and not self.database:
                 raise ValueError(f"api_keys[{index}].quotas: they need a database; add `database: modi.db`")
@@ -173,6 +190,7 @@ class PoolConfig(Strict):
     def _references_resolve(self) -> Self:
         names = [model.name for model in self.models]
         references = [("synthesizer", self.synthesizer), ("baseline_model", self.baseline_model)]
+        references.append(("autopilot.judge", self.autopilot.judge if self.autopilot else None))
         for preset_name, preset in self.presets.items():
             references += [(f"presets.{preset_name}.models", name) for name in preset.models or ()]
             if preset.fuser == "gen-fuser" and self.fuser is None:
@@ -197,7 +215,8 @@ class PoolConfig(Strict):
             budgets.append((f"api_keys[{index}].max_budget", key.max_budget, None))
             named = key.models if {*(key.models or ())} <= {model.name for model in self.models} else None
             budgets += [(f"api_keys[{index}].quotas", quota, named) for quota in key.quotas]
-        budgets += [("capture.quotas", quota, None) for quota in self.quotas_by_key.get(CAPTURE, ())]
+        sampler = "autopilot" if self.autopilot else "capture"
+        budgets += [(f"{sampler}.quotas", quota, None) for quota in self.quotas_by_key.get(CAPTURE, ())]
         for where, budget, names in budgets:
             for index, model in enumerate(self.models):
                 if budget and budget.usd and not model.usd_per_million and (not names or model.name in names):

@@ -46,12 +46,24 @@ class StorageConfig(Strict):
     """The holds of a replica that has not been heard from for this long expire."""
 
 
-class CaptureConfig(Strict):
+class SamplingConfig(Strict):
+    keep_days: Days = 30
+    """How long the prompts and answers of sampled requests are kept."""
+    quotas: Quotas = []
+    """The most that the calls for samples and the judge may use."""
+
+
+class AutopilotConfig(SamplingConfig):
+    spend: Annotated[Number, Field(gt=0, le=100)] = 0.1
+    """The most that sampling and judging may add, as a share of what the baseline would have cost."""
+    judge: str | None = None
+    """The pool model that compares answers that differ. Default: the baseline."""
+    shadow: bool = False
+    """Learn, and report what would be saved, but change no answer."""
+
+
+class CaptureConfig(SamplingConfig):
     share: Annotated[Number, Field(ge=0, le=1)] = 0.02
     """The share of routed requests that is stored, and also put to the other models."""
-    keep_days: Days = 30
-    """How long their prompts and answers are kept."""
-    quotas: Quotas = []
-    """The most that those further calls may use. Default: only `share` bounds them."""
     min_agreement: Annotated[Number, Field(ge=0, le=1)] | None = None
     """The agreement with the baseline below which to alert. Default: what the requests' targets allow."""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from modi.budget.cost import Cost, total
 from modi.config import ModelConfig
 from modi.core.conversation import Conversation
+from modi.data import pairwise
 from modi.data.collect import Work
 from modi.data.records import Record
-from modi.data.scorers import Sample, judge_prompt
+from modi.data.scorers import JUDGE_MAX_TOKENS, Sample, judge_prompt
 from modi.pool import cost_model
 from modi.providers import tokens
 from modi.signals.self_check import SELF_CHECK
@@ -50,9 +51,9 @@ def self_checks_estimate(work: Work, answer: Lengths) -> Estimate:
 
 
 def verdicts_estimate(
-    judge: ModelConfig, records: Sequence[Record], models: Sequence[str], answer: Lengths, max_tokens: int
+    judge: ModelConfig, records: Sequence[Record], models: Sequence[str], answer: Lengths
 ) -> Estimate:
-    verdict, calls = Lengths(min(_TYPICAL_VERDICT_TOKENS, max_tokens), max_tokens), []
+    verdict, calls = Lengths(_TYPICAL_VERDICT_TOKENS, JUDGE_MAX_TOKENS), []
     for record in records:
         for model in models:
             if (known := record.answer_of(model)) is None or known.score is None:
@@ -60,6 +61,24 @@ def verdicts_estimate(
                 prompt = judge_prompt(Sample(record.conversation, text, record.reference))
                 calls.append(_Call(prompt, unwritten, verdict))
     return _estimate(judge, calls)
+
+
+def comparisons_estimate(
+    judge: ModelConfig, records: Sequence[Record], models: Sequence[str], baseline: str, answer: Lengths
+) -> Estimate:
+    """For scorer `pairwise`, as if no answer agreed with the baseline's."""
+    calls = []
+    for record in records:
+        own, own_unwritten = _answer(record, baseline, answer)
+        for model in models:
+            if model != baseline and not ((known := record.answer_of(model)) and known.settled_by):
+                text, unwritten = _answer(record, model, answer)
+                both = Lengths(*map(sum, zip(unwritten, own_unwritten, strict=True)))
+                calls.append(
+                    _Call(pairwise.judge_prompt(record, text, own), both, Lengths(1, JUDGE_MAX_TOKENS))
+                )
+    once = _estimate(judge, calls)
+    return once._replace(most=total([once.most] * pairwise.MAX_CALLS_A_VERDICT))
 
 
 def summed(estimates: Iterable[Estimate]) -> Estimate:

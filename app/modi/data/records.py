@@ -62,6 +62,7 @@ class RecordedAnswer(_Open):
     model: str
     text: str
     score: float | None = None
+    settled_by: str | None = None  # under scorer `pairwise`: `agreement`, `reference`, `rule` or `judge`
     prompt_tokens: Annotated[int, Field(ge=0)] | None = None
     completion_tokens: Annotated[int, Field(ge=0)] | None = None
     finish_reason: str | None = None
@@ -98,7 +99,7 @@ class RecordedAnswer(_Open):
             self.text,
             self.finish_reason or "stop",
             usage,
-            self._calls,
+            self.calls,
             signals=signals,
         )
 
@@ -110,10 +111,10 @@ class RecordedAnswer(_Open):
     @property
     def content(self) -> str:
         """What is scored and voted on: the tool calls if it made any, and else its text."""
-        return canonical_calls(calls) if (calls := self._calls) else self.text
+        return canonical_calls(calls) if (calls := self.calls) else self.text
 
     @property
-    def _calls(self) -> tuple[ToolCall, ...]:
+    def calls(self) -> tuple[ToolCall, ...]:
         try:
             return tuple(map(read_tool_call, self.tool_calls or ()))
         except (KeyError, TypeError, AttributeError):  # records made from logs may hold calls in another form

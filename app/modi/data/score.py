@@ -1,4 +1,4 @@
-"""Chooses and loads a scorer, labels records with it without scoring any twice, and sums the scores up."""
+"""Finds a scorer by name, labels records with it without scoring any twice, and sums the scores up."""
 
 import asyncio
 import re
@@ -8,10 +8,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 from modi.answers.final import final_answer
-from modi.answers.normalize import normalize
+from modi.config import PoolConfig
 from modi.core.conversation import Conversation
 from modi.data.client import BatchClient, run_all
-from modi.data.records import Record, RecordedAnswer
+from modi.data.pairwise import PREFIX, pairwise_baseline
+from modi.data.records import Record
 from modi.data.scorers import (
     Agreement,
     FinalAnswerMatch,
@@ -19,20 +20,19 @@ from modi.data.scorers import (
     JsonFieldF1,
     Judge,
     JudgeScorer,
-    Sample,
+    RecordScorer,
     Scorer,
     TokenF1,
     agreement_baseline,
-    json_in,
 )
 from modi.data.store import RecordStore
 from modi.errors import InputError, ModiError
+from modi.pool import baseline_name
 from modi.providers.base import ProviderError
 from modi.runtime.checkpoints import loading
 
 BART_CHECKPOINT = "facebook/bart-large-cnn"
 BUILT_IN = ("final-answer", "token-f1", "json-f1", "bartscore", "judge")
-_MOST = 0.8
 
 
 def is_built_in(metric: str | None) -> bool:
@@ -46,6 +46,10 @@ def load_scorer(
     """Blocks while a model loads."""
     if model := agreement_baseline(name):
         return Agreement(model, answer_pattern)
+    if name.lower().partition(":")[0] == "pairwise":
+        raise InputError(
+            "scorer pairwise compares the answers in records; use it with `modi score` or `modi tune`"
+        )
     kind, colon, checkpoint = name.partition(":")
     if kind.lower() == "bartscore":
         checkpoint = checkpoint or BART_CHECKPOINT
@@ -70,61 +74,30 @@ def load_scorer(
             return JudgeScorer(judge)
         case "judge":
             raise InputError("scorer judge needs a model to ask; name one from the pool with --judge")
-    raise InputError(f"no scorer is named {name!r}; use {', '.join(BUILT_IN)}, agreement or FILE.py:FUNCTION")
+    raise InputError(
+        f"no scorer is named {name!r}; use {', '.join(BUILT_IN)}, agreement, pairwise or FILE.py:FUNCTION"
+    )
 
 
-class ScorerChoice(NamedTuple):
-    name: str
-    reason: str
-
-
-def choose_scorer(records: Sequence[Record], baseline: str, pattern: re.Pattern[str] | None) -> ScorerChoice:
-    """Raises InputError where only a judge will do."""
-    references = [record.reference for record in records if record.reference]
-    if len(references) < _MOST * len(records):
-        agreement = Agreement(baseline, pattern)
-        agreement.check_records(records)
-        lack = f"only {len(references):,} of {len(records):,} prompts have" if references else "no prompt has"
-        return ScorerChoice(
-            agreement.metric, f"{lack} a reference, so the answers of {baseline} count as right"
-        )
-    if fmean(each[0] in "{[" and _is_fields(each) for each in references) >= _MOST:
-        return ScorerChoice("json-f1", "the references are JSON")
-    if fmean(final_answer(each, pattern) is not None for each in references) < _MOST:
-        raise InputError(
-            "the references are prose, and shared words say little about an answer's quality. "
-            "Prose needs a judge: name a pool model with --judge"
-        )
-    if _answers_in_sentences(records, baseline, pattern):
-        return ScorerChoice("token-f1", f"the references are short, and {baseline} answers in sentences")
-    return ScorerChoice("final-answer", "the references are short")
-
-
-def _is_fields(reference: str) -> bool:
-    """A list of plain values is one answer, whose order may count."""
-    value = json_in(reference)
-    return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, dict) for v in value))
-
-
-def _answers_in_sentences(records: Sequence[Record], baseline: str, pattern: re.Pattern[str] | None) -> bool:
-    """Whether the baseline mostly names the reference without giving it as its final answer."""
-    matcher, num_matched, num_mentioned = FinalAnswerMatch(pattern), 0, 0
-    for record in records:
-        if record.reference and (answer := record.answer_of(baseline)):
-            if matcher.match(answer.content, record.reference):
-                num_matched += 1
-            elif len(wanted := normalize(record.reference).casefold()) > 1 or wanted.isdigit():
-                num_mentioned += bool(re.search(rf"\b{re.escape(wanted)}\b", answer.content.casefold()))
-    return num_mentioned > num_matched
+def named_scorer(scorer: str | None, judge: str | None, pool: PoolConfig) -> str | None:
+    """The scorer that `--scorer` and `--judge` ask for, if any."""
+    if scorer and scorer.lower() in ("agreement", "pairwise"):
+        scorer = f"{scorer.lower()}:{baseline_name(pool)}"
+    if not judge or (scorer or "").startswith(PREFIX):
+        return scorer
+    if (scorer or "judge").lower() != "judge":
+        raise InputError(f"--judge is for the scorers judge and pairwise, not {scorer}")
+    return "judge"
 
 
 def own_scorer(records: Iterable[Record]) -> str | None:
     """The scorer that the records already have scores by, if its name is enough to load it."""
-    return next((r.metric for r in records if is_built_in(r.metric) or agreement_baseline(r.metric)), None)
+    return next((r.metric for r in records if is_built_in(r.metric) or compared_with(r.metric)), None)
 
 
-def unscored(record: Record) -> list[RecordedAnswer]:
-    return [answer for answer in record.candidates if answer.score is None]
+def compared_with(metric: str | None) -> str | None:
+    """The model whose answers are this metric's standard, if there is one."""
+    return agreement_baseline(metric) or pairwise_baseline(metric)
 
 
 def without_scores(records: Iterable[Record], earlier: Mapping[str, Record]) -> list[Record]:
@@ -134,30 +107,31 @@ def without_scores(records: Iterable[Record], earlier: Mapping[str, Record]) -> 
         old = earlier.get(record.id)
         if old is None or (old.conversation, old.reference) != (record.conversation, record.reference):
             old = record.model_copy(update={"candidates": [], "metric": None})
-        known = {(answer.model, answer.content): answer.score for answer in old.candidates}
-        answers = [
-            each.model_copy(update={"score": known.get((each.model, each.content))})
-            for each in record.candidates
-        ]
+        known = {(answer.model, answer.content): answer for answer in old.candidates}
+        answers = []
+        for each in record.candidates:
+            same = known.get((each.model, each.content))
+            label = {name: same and getattr(same, name) for name in ("score", "settled_by")}
+            answers.append(each.model_copy(update=label))
         copies.append(record.model_copy(update={"candidates": answers, "metric": old.metric}))
     return copies
 
 
 def refuse_other_metrics(records: Iterable[Record], metric: str) -> None:
     for record in records:
-        if len(unscored(record)) < len(record.candidates) and record.metric != metric:
+        if any(each.score is not None for each in record.candidates) and record.metric != metric:
             raise InputError(
                 f"record {record.id!r} already has scores by {record.metric or 'an unnamed metric'}, which "
                 f"cannot be mixed with {metric}; write the new scores to a new file with `modi score --out`"
             )
 
 
-def scorable(records: Collection[Record], scorer: Scorer) -> tuple[list[Record], list[str]]:
+def scorable(records: Collection[Record], scorer: RecordScorer) -> tuple[list[Record], list[str]]:
     """The records with answers to score, and for each that the scorer cannot take, the reason."""
     refuse_other_metrics(records, scorer.metric)
     ready, problems = [], []
     for record in records:
-        if unscored(record):
+        if scorer.unscored(record):
             try:
                 scorer.reference_in(record)
                 ready.append(record)
@@ -171,7 +145,7 @@ def scorable(records: Collection[Record], scorer: Scorer) -> tuple[list[Record],
 
 async def score_records(
     records: Sequence[Record],
-    scorer: Scorer,
+    scorer: RecordScorer,
     store: RecordStore,
     concurrency: int,
     on_done: Callable[[int], None],
@@ -180,17 +154,11 @@ async def score_records(
 
     async def work() -> None:
         for record in queue:
-            answers = unscored(record)
             try:
-                reference = scorer.reference_in(record)
-                scores = await scorer.score(
-                    [Sample(record.conversation, a.content, reference) for a in answers]
-                )
+                store.update(await scorer.scored(record))
             except InputError as error:
                 raise InputError(f"record {record.id!r}: {error.message}") from error
-            scored = [each.model_copy(update={"score": s}) for each, s in zip(answers, scores, strict=True)]
-            store.update(record.model_copy(update={"candidates": scored, "metric": scorer.metric}))
-            on_done(len(answers))
+            on_done(len(scorer.unscored(record)))
             await asyncio.sleep(0)  # a scorer that never waits would otherwise hold Ctrl-C off
 
     await run_all([work() for _ in range(concurrency)])
@@ -232,6 +200,13 @@ def score_warnings(records: Collection[Record], pattern: re.Pattern[str] | None)
         warnings.append(
             f"the mean score of {', '.join(zeros)} is 0. Read a few answers beside their references: "
             "the scorer may not suit them, or they may be cut short."
+        )
+    relative = [
+        answer for record in records if pairwise_baseline(record.metric) for answer in record.candidates
+    ]
+    if num_unsettled := sum(answer.score is not None and not answer.settled_by for answer in relative):
+        warnings.append(
+            f"the judge gave no verdict on {num_unsettled:,} answers, which count as worse until it does."
         )
     has_final = defaultdict(list)
     for record in records:

@@ -15,13 +15,18 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, SupportsFloat
 
-from modi.answers.equivalence import equivalent, label_key, matches_reference
-from modi.answers.final import final_answer, stated_answer
+import anyio.to_process
+
+from modi.answers.equivalence import equivalent, is_mathematics, label_key, matches_reference
+from modi.answers.final import Stated, final_answer, stated_answer
+from modi.answers.normalize import quantity_in
 from modi.core.conversation import Conversation
-from modi.data.records import Record
+from modi.data.records import Record, RecordedAnswer
 from modi.errors import InputError
+from modi.runtime.bulk import off_loop_if_large
 
 Judge = Callable[[Conversation], Awaitable[str]]
+JUDGE_MAX_TOKENS = 1024
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: a token is a character
 _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _ARTICLES = {"a", "an", "the"}
@@ -50,8 +55,29 @@ class Sample:
     reference: str | None = None
 
 
-class Scorer(ABC):
+class RecordScorer(ABC):
+    """Labels the answers in a record."""
+
     metric: str  # what records that it has scored say in `metric`
+
+    @abstractmethod
+    async def scored(self, record: Record) -> Record:
+        """A copy, with scores for the answers that lack one."""
+
+    @abstractmethod
+    def reference_in(self, record: Record) -> str | None:
+        """What the record's answers are compared with. Raises InputError if it has nothing usable."""
+
+    def unscored(self, record: Record) -> list[RecordedAnswer]:
+        return [answer for answer in record.candidates if answer.score is None]
+
+    def check_records(self, records: Collection[Record]) -> None:  # noqa: B027
+        """Raise InputError if this scorer does not suit the records as a whole."""
+
+
+class Scorer(RecordScorer):
+    """Scores each answer by itself, so it also serves outside records."""
+
     needs_reference: bool = True
     bounded: bool = True  # every score lies in [0, 1]
 
@@ -59,11 +85,14 @@ class Scorer(ABC):
     async def score(self, samples: Sequence[Sample]) -> list[float | None]:
         """A score for each sample, higher for better; None where the scorer has no verdict."""
 
-    def check_records(self, records: Collection[Record]) -> None:  # noqa: B027
-        """Raise InputError if this scorer does not suit the records as a whole."""
+    async def scored(self, record: Record) -> Record:
+        answers, reference = self.unscored(record), self.reference_in(record)
+        found = await self.score([Sample(record.conversation, each.content, reference) for each in answers])
+        scores = {each.model: {"score": score} for each, score in zip(answers, found, strict=True)}
+        scored = [each.model_copy(update=scores.get(each.model)) for each in record.candidates]
+        return record.model_copy(update={"candidates": scored, "metric": self.metric})
 
     def reference_in(self, record: Record) -> str | None:
-        """What the record's answers are compared with. Raises InputError if it has nothing usable."""
         self.check_reference(record.reference)
         return record.reference
 
@@ -178,11 +207,7 @@ class Agreement(Scorer):
         self.metric, self._baseline, self._pattern = _PREFIX + baseline, baseline, pattern
 
     def reference_in(self, record: Record) -> str:
-        if (answer := record.answer_of(self._baseline)) is None:
-            raise InputError(f"the baseline model {self._baseline} has not answered it")
-        if not answer.is_whole and final_answer(answer.content, self._pattern) is None:
-            raise InputError(f"the answer of {self._baseline} was cut short; collect with more --max-tokens")
-        return answer.content
+        return answer_to_compare_with(record, self._baseline, self._pattern).content
 
     def check_records(self, records: Collection[Record]) -> None:
         answers = [answer for record in records if (answer := record.answer_of(self._baseline))]
@@ -191,19 +216,37 @@ class Agreement(Scorer):
         if len(whole) >= _MIN_RECORDS_TO_REFUSE and num_prose > len(whole) / 2:
             raise InputError(
                 f"{num_prose} of {len(whole)} answers of {self._baseline} are prose, with no final answer to "
-                "agree with. Prose needs a judge: name a pool model with --judge"
+                "agree with. Prose needs a judge: use --scorer pairwise, or name one with --judge"
             )
 
     async def score(self, samples: Sequence[Sample]) -> list[float | None]:
-        return [float(self._agree(sample.text, sample.reference or "")) for sample in samples]
+        return [float(await agree(each.text, each.reference or "", self._pattern)) for each in samples]
 
-    def _agree(self, *texts: str) -> bool:
-        if texts[0].split() == texts[1].split():
-            return True
-        if not all(final_answer(text, self._pattern) for text in texts):
-            return False
-        one, other = (stated_answer(text, self._pattern) for text in texts)
-        return bool(one and other and equivalent(one, other))
+
+def answer_to_compare_with(record: Record, baseline: str, pattern: re.Pattern[str] | None) -> RecordedAnswer:
+    if (answer := record.answer_of(baseline)) is None:
+        raise InputError(f"the baseline model {baseline} has not answered it")
+    if not answer.is_whole and final_answer(answer.content, pattern) is None:
+        raise InputError(f"the answer of {baseline} was cut short; collect with more --max-tokens")
+    return answer
+
+
+async def agree(text: str, other: str, pattern: re.Pattern[str] | None) -> bool:
+    """Whether two answers have the same words, or the same final answer."""
+    if text.split() == other.split():
+        return True
+
+    def read() -> list[tuple[str | None, Stated | None]]:
+        return [(final_answer(each, pattern), stated_answer(each, pattern)) for each in (text, other)]
+
+    (final, one), (other_final, two) = await off_loop_if_large(len(text) + len(other), read)
+    if not (final and other_final and one and two):
+        return False
+    are_formulas = is_mathematics(one.text) and is_mathematics(two.text)
+    if final != other_final and are_formulas and not (quantity_in(final) and quantity_in(other_final)):
+        # Comparing formulas can take seconds, during which it would hold up every request.
+        return await anyio.to_process.run_sync(equivalent, one, two, cancellable=True)
+    return equivalent(one, two)
 
 
 def judge_prompt(sample: Sample) -> Conversation:

@@ -26,6 +26,7 @@ from modi.server.errors import DOCUMENTED_ERRORS, ERROR_HANDLERS, HttpError, inv
 from modi.server.gateway import Gateway
 from modi.server.middleware import RequestMiddleware
 from modi.server.routes import (
+    autopilot,
     chat,
     console,
     embeddings,
@@ -42,7 +43,14 @@ from modi.server.telemetry.metrics import Metrics
 
 MAX_VALUES = 1_000_000
 _FRONT_DOORS = (generation.router, chat.router, responses.router, messages.router, embeddings.router)
-_OTHER_ROUTES = (models.router, evaluation.router, status.router, usage.router, console.router)
+_OTHER_ROUTES = (
+    models.router,
+    evaluation.router,
+    status.router,
+    usage.router,
+    autopilot.router,
+    console.router,
+)
 
 
 class Service(FastAPI):

@@ -8,9 +8,11 @@ from datetime import date
 from pathlib import Path
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
-from sqlalchemy import event, insert
+from sqlalchemy import MetaData, event, insert
 
 from modi.config import PoolConfig
 from modi.errors import ConfigError, InputError
@@ -18,6 +20,7 @@ from modi.server.store import captures, quota_shares, records, retention, router
 from modi.server.store.database import Database
 from modi.server.store.schema import AMOUNTS, COUNTS, metadata, usage_tables
 from modi.server.store.views import RequestQuery, UsageQuery
+from modi.server.store.workloads import OTHER, Workload
 from tests.support.service import pool_of
 
 FIRST_FORMAT = Path(__file__).parent / "format-1.sql"
@@ -30,10 +33,26 @@ def test_the_migrations_give_the_schema(database):
         assert opened.call(lambda each: compare_metadata(MigrationContext.configure(each), metadata)) == []
 
 
-def test_the_first_format_opens_whole(sqlite, tmp_path):
-    with closing(sqlite3.connect(sqlite)) as connection:
+def write_first_format(location, tmp_path):
+    """PostgreSQL gets the first format's tables from their migration, and the rows of the SQLite file."""
+    path = tmp_path / "first.db" if "://" in location else location
+    with closing(sqlite3.connect(path)) as connection:
         connection.executescript(FIRST_FORMAT.read_text())
-    with closing(Database(sqlite)) as opened:
+    if path == location:
+        return
+    source, target, tables = Database(str(path)), Database(location), MetaData()
+    with closing(source), closing(target), source._engine.connect() as old, target._engine.begin() as new:
+        config = Config(attributes={"connection": new})
+        config.set_main_option("script_location", "modi.server.store:migrations")
+        command.upgrade(config, "0001")
+        tables.reflect(old, only=lambda name, _: name != "alembic_version")
+        for table in tables.sorted_tables:
+            new.execute(insert(table), old.execute(table.select()).mappings().all())
+
+
+def test_the_first_format_opens_whole(database, tmp_path):
+    write_first_format(database, tmp_path)
+    with closing(Database(database)) as opened:
         [summary] = opened.call(records.page, RequestQuery("search", "ada")).requests
         assert summary.cost_reason.startswith("69% went on large reading 14 tokens and writing 4")
         stored, then = opened.call(records.find, summary.record_id, None), summary.time.timestamp()
@@ -43,9 +62,12 @@ def test_the_first_format_opens_whole(sqlite, tmp_path):
         assert [each.used for each in opened.call(quota_shares.standings, ["search"], then).values()] == [
             stored.usd
         ]
-        assert "2 + 2" in opened.call(captures.latest, 10, then, [])[0].record
-        opened.call(routers.unpack, opened.call(routers.in_service).number, tmp_path / "router")
-    assert (tmp_path / "router" / "manifest.json").exists()
+        assert "2 + 2" in opened.call(captures.find, summary.record_id).record
+        assert [each.agrees for each in opened.call(captures.outcomes, Workload("search", OTHER))] == [True]
+        promotion = opened.call(routers.in_service)[routers.SHARED]
+        opened.call(routers.unpack, promotion.number, tmp_path / "router")
+        assert opened.call(lambda each: compare_metadata(MigrationContext.configure(each), metadata)) == []
+    assert (tmp_path / "router" / "manifest.json").exists() and promotion.report.figures["new"].cost == 0.4
 
 
 def test_a_later_format_or_another_kind_of_file_is_refused_untouched(serve, sqlite):

@@ -2,16 +2,17 @@
 
 import math
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from re import Pattern
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from modi.core.answer import Answer
 from modi.core.conversation import typical_tokens
+from modi.data.pairwise import pairwise_baseline
 from modi.data.records import Record
 from modi.errors import InputError
 from modi.routing.answer_scorer import (
@@ -32,17 +33,6 @@ MIN_RECORDS = 10
 MAX_READ_ANSWERS = 50_000
 # In the order in which the calibration reads them. The one that costs a call is the last.
 SIGNALS = (syntax.NAME, *logprobs.NAMES, SELF_CHECK.name)
-# The metric of `relative_scores`. A record must name it, or its scores would be squeezed into 0 to 1.
-RELATIVE = "relative"
-
-
-def relative_scores(verdicts: Mapping[str, Literal["win", "tie", "loss"]], baseline: str) -> dict[str, float]:
-    """Scores from a judge's verdicts on each model's answer against the baseline's, which scores 1.
-
-    A loss scores 0, as a disagreement does. A win scores 2, so that it makes up for one loss.
-    """
-    worth = {"loss": 0.0, "tie": 1.0, "win": 2.0}
-    return {model: worth[verdict] for model, verdict in verdicts.items()} | {baseline: 1.0}
 
 
 class Answers(NamedTuple):
@@ -99,7 +89,7 @@ def build_dataset(
         row, conversation = np.full((2, len(pool_models)), np.nan), record.conversation
         for answer in answers:
             num_tokens = answer.completion_tokens or typical_tokens(answer.content)
-            score = min(answer.score or 0, 1) if record.metric == RELATIVE else answer.score
+            score = min(answer.score or 0, 1) if pairwise_baseline(record.metric) else answer.score
             row[:, column_of[answer.model]] = score, math.log(max(num_tokens, 1))
         if len(sample) < max_sampled:
             sample.append((len(prompts), record))
@@ -151,7 +141,7 @@ def _read_answers(
                 continue
             column, answer = models.index(recorded.model), _as_served(recorded.answer(conversation), pattern)
             read.tokens[row, column] = *answer.usage[:2], conversation.typical_tokens
-            read.wins[row, column] = max(recorded.score - 1, 0) if record.metric == RELATIVE else 0
+            read.wins[row, column] = max(recorded.score - 1, 0) if pairwise_baseline(record.metric) else 0
             if not answer.whole:
                 continue
             text, signals = reader(answer.model, answer.content, answer.final), answer.signals

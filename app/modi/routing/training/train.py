@@ -12,6 +12,7 @@ from modi import __version__
 from modi.budget.cost import Unit
 from modi.config import PoolConfig
 from modi.data.records import Record
+from modi.data.score import compared_with
 from modi.data.scorers import agreement_baseline
 from modi.errors import ConfigError, InputError
 from modi.pool import cost_model, size_of
@@ -151,7 +152,11 @@ def train_router(
 
     tables: dict[Unit, CascadeTable] = {}
     agreed_with = agreement_baseline(dataset.scale.metric)
-    first = dataset.models.index(name) if (name := baseline or agreed_with) in dataset.models else None
+    first = (
+        dataset.models.index(name)
+        if (name := baseline or compared_with(dataset.scale.metric)) in dataset.models
+        else None
+    )
     states = fullest_states(known, first)
     for unit, by_model in costs.items():
         if states:

@@ -68,6 +68,8 @@ class PoolStatus(BaseModel):
     recent_saved: Spend
     """The sum of the replies' `baseline.saved`, less what requests with no answer used."""
     baseline_model: str
+    autopilot: bool
+    """It is on, and not in shadow mode, so a workload may have a router though the pool has none."""
     default_budget: Budget
     """Fraction 1 where none is set, as a starting point for a client that wants to name one."""
     has_default_budget: bool
@@ -143,6 +145,7 @@ def _status_of(pool: Pool, key: KeyConfig | None, recent: Collection[RecentReque
         recent_used=_total(request.used for request in recent),
         recent_saved=_total(request.saved for request in recent),
         baseline_model=pool.baseline.name,
+        autopilot=bool(pool.config.autopilot and not pool.config.autopilot.shadow),
         default_budget=default_budget or Budget(fraction=1),
         has_default_budget=default_budget is not None,
         max_budget=key.max_budget if key else None,

@@ -1,4 +1,4 @@
-"""/usage, /keys, /quotas, /quality, /requests and /feedback. A key sees its own; an admin sees all."""
+"""/usage, /keys, /quotas, /requests and /feedback. A key sees its own; an admin sees all."""
 
 import re
 from datetime import date
@@ -15,7 +15,6 @@ from modi.server.store.views import (
     Dimension,
     KeyList,
     Order,
-    Quality,
     QuotaList,
     RequestPage,
     RequestQuery,
@@ -103,12 +102,6 @@ async def quotas(request: Request) -> QuotaList:
     return QuotaList(quotas=await reports_of(request).quotas(ensemble_of(request).pool, visible_key(request)))
 
 
-@router.get("/quality")
-async def quality(request: Request) -> Quality:
-    """How often captured requests' answers agree with the baseline model's, and the mean of `/feedback`."""
-    return await reports_of(request).quality(visible_key(request))
-
-
 @router.get("/requests")
 async def list_requests(request: Request, asked: Annotated[RequestFilter, Query()]) -> RequestPage:
     """Requests that had a bill, each with what its cost went on."""
@@ -136,7 +129,7 @@ async def one_request(request: Request, record_id: str) -> StoredRequest:
 
 @router.post("/feedback")
 async def feedback(request: Request, body: Feedback) -> Feedback:
-    """The application's own score for an answer. `modi learn` prefers it to agreement with the baseline."""
+    """The application's own score for an answer. Training prefers it to its labels, for this key alone."""
     reports, is_an_id = reports_of(request), re.fullmatch(record_ids.PATTERN, body.record_id)
     if not (is_an_id and await reports.set_score(body.record_id, visible_key(request), body.score)):
         raise _no_such_record()

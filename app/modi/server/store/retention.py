@@ -20,8 +20,8 @@ def delete_some(connection: Connection, config: PoolConfig, now: float) -> bool:
     oldest_day = str(datetime.fromtimestamp(oldest, UTC).date())
     is_expired = captures.c.expires_at < now
     is_expired |= captures.c.key.in_([key.name for key in config.api_keys if not key.capture])
-    if config.capture:
-        is_expired |= captures.c.record_id < first_id_at(now - config.capture.keep_days * DAY_S)
+    if config.sampling:
+        is_expired |= captures.c.record_id < first_id_at(now - config.sampling.keep_days * DAY_S)
     num_captures = _delete(connection, captures, is_expired, CAPTURES_BATCH_SIZE)
     others = {
         requests: requests.c.record_id < first_id_at(oldest),

@@ -240,13 +240,13 @@ class Quality(_Documented):
 
     samples: int
     unjudged: int
-    """Further ones, where the baseline gave no final answer to agree with."""
+    """Further ones, which agreement did not settle and no judge has seen."""
     agreement: float | None
-    """The share of served answers that agree with the baseline model's."""
+    """The share of served answers no worse than the baseline's; a better one makes up for a worse one."""
     low: float | None
     high: float | None
-    """With `low`, Wilson's 95% interval."""
+    """With `low`, a 95% interval."""
     target: float | None
     below_target: bool
-    """The whole interval is below the target."""
+    """For some workload, the whole interval of its latest samples is below its own target."""
     feedback: FeedbackSummary

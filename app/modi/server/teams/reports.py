@@ -18,7 +18,6 @@ from modi.server.store import records
 from modi.server.store.database import Database
 from modi.server.store.views import (
     KeyStatus,
-    Quality,
     QuotaStatus,
     RequestPage,
     RequestQuery,
@@ -27,7 +26,6 @@ from modi.server.store.views import (
     UsageQuery,
 )
 from modi.server.teams.keys import key_statuses, quota_statuses
-from modi.server.teams.quality import live_quality
 from modi.server.teams.recorder import INTERVAL_S
 
 Found = TypeVar("Found")
@@ -59,9 +57,14 @@ class Reports:
         async with self._fresh():
             return await self._run(key_statuses, pool, key, since, until)
 
-    async def quality(self, key: str | None) -> Quality:
+    async def after(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Wait for work on the database, for as long as for a read."""
         async with self._fresh():
-            return await self._run(live_quality, key)
+            await work()
+
+    async def read(self, job: Callable[..., Found], *arguments: object) -> Found:
+        async with self._fresh():
+            return await self._run(job, *arguments)
 
     async def find(self, record_id: str, key: str | None) -> StoredRequest | None:
         return await self._with_retries(record_id, partial(self._run, records.find, record_id, key))

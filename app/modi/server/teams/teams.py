@@ -1,9 +1,8 @@
-"""All that a service does with its database: quotas, records, captures, learned routers and their metrics."""
+"""All that a service does with its database: quotas, records, autopilot, and their metrics."""
 
 import asyncio
 import contextlib
 import logging
-import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
@@ -14,8 +13,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.types import Scope
 
+from modi.autopilot import report
+from modi.autopilot.calls import OwnCall
+from modi.autopilot.pilot import Autopilot
 from modi.config import PoolConfig
-from modi.config.keys import CAPTURE
 from modi.errors import ConfigError, DatabaseUnavailableError
 from modi.live_pool import LivePool
 from modi.pool import Pool
@@ -25,12 +26,9 @@ from modi.server.context import SCOPE_KEY, RequestRecord
 from modi.server.gateway import is_lookup
 from modi.server.store import retention
 from modi.server.store.database import Database
-from modi.server.store.views import Quality, QuotaStatus
+from modi.server.store.views import Entry, QuotaStatus
 from modi.server.teams import recorder
-from modi.server.teams.capture import Capturer
 from modi.server.teams.keys import RefusalCounter, quota_statuses
-from modi.server.teams.learned_router import POLL_S, LearnedRouter
-from modi.server.teams.quality import live_quality
 from modi.server.teams.quotas import QuotaAccounting, QuotaKeeper
 from modi.server.teams.recorder import Recorder, Spool
 from modi.server.teams.records import entry_of
@@ -58,46 +56,41 @@ class Teams(Collector):
         self._refusals = RefusalCounter(database)
         live.ensemble.accounting = QuotaAccounting(self._keeper)
         self.reports = Reports(database, self._flush)
-        self._capturer = Capturer(live.ensemble, database, self._on_capture_bill)
-        self._scratch = tempfile.TemporaryDirectory(prefix="modi-routers-")
-        self._router = LearnedRouter(database, live, Path(self._scratch.name))
-        # All replicas share these two, so they are read from the database now and then.
-        self._quotas: Sequence[QuotaStatus] = ()
-        self._quality: Quality | None = None
+        self.autopilot = Autopilot(live.ensemble, database, self._on_own_call)
+        self._quotas: Sequence[QuotaStatus] = ()  # all replicas share them, so they are read now and then
         metrics.registry.register(self)
         live.followers.append(self._follow)
 
     def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
         """Record a request with a bill, once its reply has gone."""
         record: RequestRecord = scope[SCOPE_KEY]
-        if record.bill:
-            self._recorder.add(entry_of(record, route, status, seconds))
+        if record.state and record.bill:
+            workload = self.autopilot.observe(
+                record.state, record.bill if isinstance(record.bill, Reply) else None
+            )
+            self._recorder.add(entry_of(record, route, status, seconds, workload))
         elif record.error_code and not is_lookup(scope) and route != "other":
             self._refusals.add(record)
-        if record.state and isinstance(record.bill, Reply):
-            self._capturer.consider(record.state, record.bill)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
             if self._database.is_up:
-                with contextlib.suppress(DatabaseUnavailableError):
-                    await self._router.follow()
                 await self._recorder.flush()  # what an earlier process left in the spool
-            async with running(
-                repeat(self._keeper.run, 0),
-                repeat(self._recorder.flush, recorder.INTERVAL_S),
-                repeat(self._recorder.spool_overdue, recorder.INTERVAL_S),
-                repeat(self._refusals.flush, recorder.INTERVAL_S),
-                repeat(self._read_gauges, GAUGES_INTERVAL_S),
-                repeat(self._delete_expired, RETENTION_INTERVAL_S),
-                repeat(self._router.follow, POLL_S),
+            async with (
+                running(
+                    repeat(self._keeper.run, 0),
+                    repeat(self._recorder.flush, recorder.INTERVAL_S),
+                    repeat(self._recorder.spool_overdue, recorder.INTERVAL_S),
+                    repeat(self._refusals.flush, recorder.INTERVAL_S),
+                    repeat(self._read_gauges, GAUGES_INTERVAL_S),
+                    repeat(self._delete_expired, RETENTION_INTERVAL_S),
+                ),
+                self.autopilot.running(),
             ):
                 yield
         finally:
-            await self._capturer.close()
             await self._flush_or_spool()
-            self._scratch.cleanup()
 
     def collect(self) -> Iterator[Metric]:
         recorder, is_up = self._recorder, self._database.is_up and not self._keeper.is_down
@@ -111,30 +104,21 @@ class Teams(Collector):
             for quota in self._quotas:
                 family.add_metric([quota.key, quota.unit, quota.per], getattr(quota, field))
             yield family
-        yield GaugeMetricFamily(
-            "modi_learned_router", "The number of the one loaded; 0 for none.", self._router.number
-        )
-        if self._quality:
-            yield from _agreement(self._quality)
+        yield from report.metrics(self.autopilot)
 
     def _follow(self, pool: Pool) -> None:
         self._keeper.hold_expiry_s = pool.config.storage.hold_expiry_s
         self._recorder.max_buffered = pool.config.storage.max_buffered_records
         self._recorder.spool = _spool_of(pool.config, self._database)
+        self.autopilot.follow(pool)
 
-    def _on_capture_bill(self, record: RequestRecord, seconds: float) -> None:
-        assert record.bill
-        self._metrics.record_spending(record.bill, CAPTURE)
-        status = 200 if isinstance(record.bill, Reply) else 502
-        self._recorder.add(entry_of(record, CAPTURE, status, seconds))
+    def _on_own_call(self, call: OwnCall) -> None:
+        assert call.bill
+        self._metrics.record_sampling(call.bill, call.key)
+        self._recorder.add(entry_of_own_call(call))
 
     async def _read_gauges(self) -> None:
         self._quotas = await self._database.run(quota_statuses, self._live.ensemble.pool)
-        before, quality = self._quality, await self._database.run(live_quality)
-        self._quality = quality
-        if quality.below_target and not (before and before.below_target):
-            fields = quality.model_dump(exclude={"feedback"})
-            logger.warning("agreement with the baseline is below the target", extra={"fields": fields})
 
     async def _delete_expired(self) -> None:
         there_is_more = True
@@ -166,16 +150,10 @@ def _spool_of(config: PoolConfig, database: Database) -> Spool:
     return Spool(parent / database.fingerprint)
 
 
-def _agreement(quality: Quality) -> Iterator[Metric]:
-    name = "modi_live_agreement"
-    yield GaugeMetricFamily(f"{name}_samples", "The captured requests that it rests on.", quality.samples)
-    if quality.target is not None:
-        yield GaugeMetricFamily(f"{name}_target", "The agreement that was asked for.", quality.target)
-    family = GaugeMetricFamily(name, "Served answers that agree with the baseline's.", labels=["bound"])
-    for bound, value in (("estimate", quality.agreement), ("low", quality.low), ("high", quality.high)):
-        if value is not None:
-            family.add_metric([bound], value)
-    yield family
+def entry_of_own_call(call: OwnCall) -> Entry:
+    request, status = call.state.request, 200 if isinstance(call.bill, Reply) else 502
+    record = RequestRecord(request.id, request.key, state=call.state, bill=call.bill)
+    return entry_of(record, call.route, status, call.seconds, call.workload, sampled_key=call.key)
 
 
 @asynccontextmanager

@@ -38,6 +38,7 @@ ROUTES = (
     "/pool",
     "/usage",
     "/quality",
+    "/autopilot",
     "/quotas",
     "/keys",
     "/requests",

@@ -1,15 +1,16 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from modi.autopilot import pilot
 from modi.config import PoolConfig
 from modi.server.store import captures, retention
 from modi.server.store.database import Database
 from modi.server.teams import teams
-from modi.server.teams.quality import wilson_interval
-from modi.server.teams.verdict import agrees
+from tests.autopilot.traffic import status
 from tests.server.teams.common import quota_of
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
@@ -41,7 +42,7 @@ def test_the_others_are_asked_after_the_reply_and_not_at_the_callers_cost(serve,
     assert spent["search"] == quota_of(client)["used"] == reply["used"]["usd"]
     assert 0 < spent["(capture)"] == pytest.approx(counted(client, "modi_usd_total", key="(capture)"))
     with closing(Database(database)) as opened:
-        [captured] = opened.call(captures.latest, 10, time.time(), [])
+        captured = opened.call(captures.find, reply["record_id"])
     assert '"mean_logprob": -0.5' in captured.record
 
 
@@ -99,13 +100,12 @@ def test_the_service_deletes_captures_by_itself(serve, database, monkeypatch):
     eventually(lambda: quality(client)["samples"] == 0)
 
 
-def test_agreement_below_the_target_is_shown_and_logged(serve, worker, sqlite, monkeypatch, caplog):
-    monkeypatch.setattr(teams, "GAUGES_INTERVAL_S", 0.05)
+def test_agreement_below_the_target_is_shown(serve, worker, sqlite):
     worker.script = lambda seen: (
         f"The answer is {5 if seen.model == 'small' and 'hard' in seen.prompt else 4}."
     )
     capture = {"share": 1, "min_agreement": 0.95}
-    client = serve({"small": {"quality": 0.9}}, database=sqlite, capture=capture)
+    client = serve({"small": {"quality": 0.9}}, database=sqlite, capture=capture, baseline_model="large")
     for prompt in ["easy"] * 6 + ["hard"] * 2:
         reply = ask(client, prompt=prompt, policy="single").json()
         assert reply["model"] == "small"
@@ -114,26 +114,43 @@ def test_agreement_below_the_target_is_shown_and_logged(serve, worker, sqlite, m
     shown = quality(client)
     assert (shown["agreement"], shown["below_target"], shown["feedback"]["mean"]) == (0.75, True, 0.25)
     assert counted(client, "modi_live_agreement", bound="high") == shown["high"] < shown["target"]
-    assert "below the target" in caplog.text
 
 
-def test_the_default_target_allows_the_disagreement_that_training_does(serve, sqlite):
+def test_one_teams_target_does_not_silence_anothers_alert(serve, worker, sqlite):
+    client = serve(database=sqlite, api_keys=[key("search"), key("ads"), OPS], capture={"share": 1})
+    failures = []
+
+    def say(seen):
+        if seen.model != "large":
+            return "The answer is 5."
+        return failures.pop() if failures else Say()
+
+    worker.script = say
+    for _ in range(3):  # the baseline fails each request, and answers its sample
+        failures.append(Say(status=400))
+        ask(client)
+        eventually(lambda: not status(client)["busy"])
+    for _ in range(50):
+        ask(client, "ads", target={"quality_loss": 0.25})
+    eventually(lambda: quality(client)["samples"] == 53)
+    assert [quality(client, name)["below_target"] for name in ("search", "ads", "ops")] == [True, False, True]
+
+
+def test_every_drawn_request_is_captured_or_counted(serve, worker, sqlite, monkeypatch):
+    worker.script = {"small": Say(wait=0.5)}
     client = serve(database=sqlite, capture={"share": 1})
+    with ThreadPoolExecutor(4) as clients:
+        assert all(reply.is_success for reply in clients.map(lambda _: ask(client), range(60)))
+    eventually(lambda: quality(client)["samples"] == 60)
+    assert quality(client)["target"] == pytest.approx(0.995)
+    monkeypatch.setattr(pilot, "MAX_WAITING_SAMPLES", 0)
     ask(client)
-    assert eventually(lambda: quality(client)["target"]) == pytest.approx(0.98)
+    assert counted(client, "modi_samples_skipped_total", reason="backlog") == 1
+    assert client.get("/autopilot").json()["skipped"] == 1
 
 
-def test_the_interval_is_wilsons():
-    """Its ends are the rates from which the observed one is 1.96 standard errors away."""
-    for share, count in ((0.75, 8), (0.99, 1000)):
-        for end in wilson_interval(share, count):
-            assert abs(end - share) == pytest.approx(1.96 * (end * (1 - end) / count) ** 0.5)
-    assert wilson_interval(1.0, 20) == pytest.approx((0.8389, 1), abs=1e-4)
-
-
-async def test_only_final_answers_are_compared():
-    prose = "The river runs past silver reeds,\nand carries autumn on its back.\nIt never stops to rest."
-    assert await agrees("The answer is 1/2.", "So the answer is 0.5", None) is True
-    assert await agrees(prose, "The answer is 4.", None) is False
-    assert await agrees(prose, prose, None) is True
-    assert await agrees("The answer is 4.", prose, None) is None
+def test_prose_with_no_judge_is_counted_as_unjudged_in_its_workload_and_period(serve, traffic, sqlite):
+    client = serve({"small": {"quality": 0.9}}, database=sqlite, capture={"share": 1}, baseline_model="large")
+    traffic.send(client, 3, policy="single")
+    asked = ({}, {"workload": "(other)"}, {"workload": "locks"}, {"until": "2020-01-01"})
+    assert [client.get("/quality", params=each).json()["unjudged"] for each in asked] == [3, 3, 0, 0]

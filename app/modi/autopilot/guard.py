@@ -1,0 +1,113 @@
+"""Audits each workload's served answers, and sends it back to the baseline when its promise breaks."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+from sqlalchemy import Connection
+
+from modi.record_ids import first_id_at
+from modi.server.store import captures, routers, workloads
+from modi.server.store.captures import Outcome
+from modi.server.store.workloads import Audit, Workload
+
+MAX_AUDITED = 1000  # in the loss that is shown
+NUM_RETRIED = 100  # of the latest samples, those that the judge missed are put to it again
+Z_95 = 1.96
+# A large bet finds a large loss soonest, and a small one a slight loss under a noisy judge.
+BETS = np.array([[0.1], [0.3], [0.8]])
+BREACH_EVIDENCE = math.log(20_000)
+
+logger = logging.getLogger(__name__)
+
+
+def review(connection: Connection, workload: Workload, has_judge: bool) -> None:
+    """Audit a workload anew from its stored samples, so that any replica can, at any time."""
+    outcomes = captures.outcomes(connection, workload)
+    usable = [each.record_id for each in outcomes if each.is_labelled or not has_judge]
+    routed = [each for each in outcomes if each.was_routed and each.agrees is not None]
+    audit = tally((routed or outcomes)[:MAX_AUDITED])
+    audit.num_samples, audit.latest = len(usable), max(usable, default="")
+    audit.num_new = sum(each > workload.trained_to for each in usable)
+    audit.waiting = [each.record_id for each in outcomes[:NUM_RETRIED] if has_judge and not each.is_labelled]
+    promised = [each for each in reversed(routed) if each.min_agreement is not None]
+    audit.evidence = evidence_of_breach(
+        np.array([(not each.agrees) - each.is_better for each in promised]),
+        np.array([1 - (each.min_agreement or 0) for each in promised]),
+    )
+    if audit.evidence >= BREACH_EVIDENCE:
+        _fall_back(connection, workload, audit)
+    elif audit != workload.audit:
+        workloads.change(connection, workload, audit=audit)
+
+
+def evidence_of_breach(losses: np.ndarray, allowed: np.ndarray) -> float:
+    """The logarithm of a CUSUM e-detector, for losses from -1 to 1 in order of time.
+
+    Each bet multiplies a stake by 1 + bet * (loss - allowed), and starts anew when the stake falls below 1.
+    While the promise holds no stake is expected to grow, however often it is looked at.
+    """
+    growth = np.log1p(BETS * (losses - allowed) / (1 + allowed))
+    return float(growth[:, ::-1].cumsum(1).max(initial=0.0))
+
+
+def _fall_back(connection: Connection, workload: Workload, audit: Audit) -> None:
+    """The earlier samples describe traffic or models that have since changed, so learning starts anew."""
+    if workloads.change(
+        connection,
+        workload,
+        evidence_after=first_id_at(time.time()),
+        num_fallbacks=workload.num_fallbacks + 1,
+        audit=Audit(),
+        fit=None,
+        breach=audit,
+    ):
+        routers.withdraw(connection, workload.id)
+        fields = {"key": workload.key, "workload": workload.name}
+        logger.warning(
+            "a workload lost too much quality, and is back on the baseline", extra={"fields": fields}
+        )
+
+
+def tally(outcomes: Sequence[Outcome]) -> Audit:
+    known = [each for each in outcomes if each.agrees is not None]
+    # A request with no target for its quality promises nothing, so whatever it lost was allowed.
+    allowed = [
+        (not each.agrees) - each.is_better if each.min_agreement is None else 1 - each.min_agreement
+        for each in known
+    ]
+    return Audit(
+        num_audited=len(known),
+        num_worse=sum(not each.agrees for each in known),
+        num_better=sum(each.is_better for each in known),
+        allowed_loss=round(fmean(allowed), 12) if any(e.min_agreement is not None for e in known) else None,
+    )
+
+
+def loss_of(audit: Audit) -> tuple[float, float, float] | None:
+    """The share of worse answers less that of better ones, and the ends of its 95% interval (Newcombe's)."""
+    if not (count := audit.num_audited):
+        return None
+    worse, better = audit.num_worse / count, audit.num_better / count
+    (least_worse, most_worse), (least_better, most_better) = (
+        _wilson_interval(share, count) if is_known else (0.0, 0.0)
+        for share, is_known in ((worse, True), (better, audit.num_better > 0))
+    )
+    loss = worse - better
+    low = loss - math.hypot(worse - least_worse, most_better - better)
+    return loss, low, loss + math.hypot(most_worse - worse, better - least_better)
+
+
+def is_below_target(audit: Audit) -> bool:
+    loss = loss_of(audit)
+    return loss is not None and audit.allowed_loss is not None and loss[1] > audit.allowed_loss
+
+
+def _wilson_interval(share: float, count: int) -> tuple[float, float]:
+    weight = Z_95**2 / count
+    middle = (share + weight / 2) / (1 + weight)
+    half_width = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return (middle - half_width if share else 0.0), (middle + half_width if share < 1 else 1.0)

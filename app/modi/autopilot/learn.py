@@ -1,0 +1,194 @@
+"""Trains a workload's router on its samples, in another process, and puts it in service if it saves."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, suppress
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import anyio.to_process
+from sqlalchemy import Connection
+
+from modi.autopilot.label import Sample
+from modi.config import PoolConfig
+from modi.data.pairwise import PREFIX
+from modi.data.records import Record
+from modi.errors import DatabaseUnavailableError, ModiError
+from modi.request import Target
+from modi.routing.folder import TrainedRouter, read_router
+from modi.routing.recipe import Recipe
+from modi.runtime.background import repeat, running
+from modi.server.store import captures, routers, workloads
+from modi.server.store.database import Database
+from modi.server.store.workloads import Fit, Workload
+
+MIN_SAMPLES = 100
+RETRAINING_GROWTH = 0.4
+LEASE_S = 20.0
+MAX_TRAINING_S = 3600
+# Keeps a training process within about a gigabyte, however long the prompts.
+MAX_TRAINING_CHARS = 200_000_000
+
+
+class Trained(NamedTuple):
+    fit: Fit
+    archive: bytes | None = None  # of a router that is worth serving
+
+
+def is_due(workload: Workload) -> bool:
+    audit, known = workload.audit, workload.fit.num_samples if workload.fit else 0
+    return audit.num_samples >= MIN_SAMPLES and audit.num_new >= RETRAINING_GROWTH * max(known, MIN_SAMPLES)
+
+
+@asynccontextmanager
+async def training_lease(database: Database) -> AsyncIterator[bool]:
+    """Yields whether this process may train. Of all that share the database, one at a time may."""
+    trainer = secrets.token_hex(8)
+
+    async def lease(seconds: float) -> bool:
+        return await database.run(workloads.lease_training, trainer, seconds)
+
+    async def renew() -> None:
+        await asyncio.sleep(LEASE_S / 4)
+        await lease(LEASE_S)
+
+    if not await lease(LEASE_S):
+        yield False
+        return
+    try:
+        async with running(repeat(renew, 0)):
+            yield True
+    finally:
+        with suppress(DatabaseUnavailableError, TimeoutError):
+            async with asyncio.timeout(1):
+                await lease(0)
+
+
+async def train(
+    config: PoolConfig, workload: Workload, has_judge: bool, recipe: Recipe | None = None
+) -> Trained:
+    """`config` must name its baseline. The other process reads the samples itself, and writes nothing."""
+    try:
+        async with asyncio.timeout(MAX_TRAINING_S):
+            return await anyio.to_process.run_sync(
+                _train, config, workload, has_judge, recipe, cancellable=True
+            )
+    except DatabaseUnavailableError:
+        raise
+    except Exception as error:  # it is shown, and tried again when there are more samples
+        cause = error.message if isinstance(error, ModiError) else f"it ended with {type(error).__name__}"
+        return Trained(Fit(num_samples=workload.audit.num_samples, problem=cause))
+
+
+def promote(
+    connection: Connection, workload: Workload, trained: Trained, at: float, by_autopilot: bool
+) -> int | None:
+    """The router's number. A later fit knows more, so it replaces an earlier one that saved more."""
+    (fit, archive), audit = trained, workload.audit.model_copy(update={"num_new": 0})
+    if fit.problem and workload.fit:  # the router in service, if any, stays
+        fit = workload.fit.model_copy(update={"problem": fit.problem})
+    breach = None if archive else workload.breach
+    changes = {"fit": fit, "audit": audit, "trained_to": audit.latest, "breach": breach}
+    if not workloads.change(connection, workload, **changes) or fit.problem:
+        return None
+    if archive is None:
+        routers.withdraw(connection, workload.id)
+        return None
+    figures = {"new": routers.Figures(quality=1 - fit.loss, cost=fit.cost)}
+    report = routers.Report(figures=figures, by_autopilot=by_autopilot)
+    return routers.promote(connection, workload.id, archive, report, at)
+
+
+def labelled_records(
+    connection: Connection, config: PoolConfig, workload: Workload, has_judge: bool
+) -> list[Record]:
+    """The earliest first, without the answers of models that have since been replaced."""
+
+    def read() -> Iterator[Record]:
+        ids, num_chars = {model.name: model.model_id for model in config.models}, 0
+        for capture in captures.of_workload(connection, workload, time.time()):
+            if (num_chars := num_chars + len(capture.record)) > MAX_TRAINING_CHARS:
+                return
+            sample = Sample.of(capture)
+            record, then = (
+                sample.with_feedback(capture.feedback, config.answer_pattern),
+                sample.fact("model_ids"),
+            )
+            record.candidates = [
+                a for a in record.candidates if (then or ids).get(a.model) == ids.get(a.model)
+            ]
+            is_comparable = record.metric == f"{PREFIX}{config.baseline_model}"
+            if (
+                is_comparable
+                and record.answer_of(config.baseline_model or "")
+                and (capture.is_labelled or not has_judge)
+            ):
+                yield record
+
+    return [*read()][::-1]
+
+
+def read_learned_router(connection: Connection, number: int) -> TrainedRouter:
+    with tempfile.TemporaryDirectory(prefix="modi-router-") as folder:
+        routers.unpack(connection, number, Path(folder))
+        return read_router(Path(folder))
+
+
+def _train(config: PoolConfig, workload: Workload, has_judge: bool, recipe: Recipe | None) -> Trained:
+    from modi.routing.training.train import QUICK_RECIPE, expected_saving, fit_router
+
+    os.nice(max(0, 10 - os.nice(0)))  # requests come first
+    allowed = workload.audit.allowed_loss
+    target = None if allowed is None else Target(quality_loss=min(max(allowed, 0), 1))
+    with closing(Database.of(config)) as database:
+        records = database.call(labelled_records, config, workload, has_judge)
+        if len(records) < MIN_SAMPLES:
+            cause = f"{len(records)} samples are of the pool as it is now, and {MIN_SAMPLES} must be"
+            return Trained(Fit(num_samples=len(records), problem=cause))
+        shared = database.call(_shared_router, config, workload)
+    with tempfile.TemporaryDirectory(prefix="modi-learn-") as scratch:
+        folder, loss = Path(scratch, "router"), target.quality_loss if target else None
+        router, whole, streamed = fit_router(records, config, loss, folder, recipe or QUICK_RECIPE)
+        if not (whole and streamed):
+            return Trained(
+                Fit(num_samples=len(records), problem="too few samples have a second model's answer")
+            )
+        share = fmean(bool(getattr(record, "one_model", False)) for record in records)
+        fit = Fit(
+            num_samples=len(records),
+            cost=share * streamed.cost + (1 - share) * whole.cost,
+            loss=share * streamed.loss + (1 - share) * whole.loss,
+            best_cost=_best_cost(router, config, loss or 0.0, share),
+        )
+        rival = expected_saving(shared, config, target) if shared else None
+        if fit.cost >= min(1.0, rival.cost if rival else 1.0):
+            return Trained(fit)
+        return Trained(fit, Path(shutil.make_archive(f"{scratch}/archive", "zip", folder)).read_bytes())
+
+
+def _shared_router(connection: Connection, config: PoolConfig, workload: Workload) -> TrainedRouter | None:
+    """The router for all traffic that would serve this workload if it had none of its own."""
+    if workload.num_fallbacks:
+        return None
+    if promotion := routers.in_service(connection).get(routers.SHARED):
+        return read_learned_router(connection, promotion.number)
+    return read_router(config.router) if config.router else None
+
+
+def _best_cost(router: TrainedRouter, config: PoolConfig, allowed: float, streamed_share: float) -> float:
+    """The cheapest point whose loss is within one standard error of what is allowed."""
+    from modi.routing.table import ONE_MODEL
+
+    table = next(iter(router.tables.values()))
+    model, best = table.index[config.baseline_model or ""], 0.0
+    for policy, share in ((ONE_MODEL, streamed_share), ("auto", 1 - streamed_share)):
+        curve = table.curve(policy, config.max_stages)
+        may_hold = table.quality[model] - curve.quality - curve.error[:, model] <= allowed
+        best += share * (curve.cost[may_hold] / (table.cost[model] or 1)).min(initial=1.0)
+    return best

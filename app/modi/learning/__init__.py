@@ -1,1 +1,0 @@
-"""Learning from traffic: labels for captured requests, and the trial of a new router."""

@@ -1,0 +1,109 @@
+"""What is known of each workload, and what all replicas' autopilots share: the judge, and who trains."""
+
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, Connection, delete, select, update
+
+from modi.server.store.database import insert_into
+from modi.server.store.schema import autopilot, workloads
+
+OTHER = "(other)"  # a key's small workloads, pooled
+
+
+class Audit(BaseModel):
+    """What a workload's samples show."""
+
+    num_samples: int = 0  # that training would use
+    num_new: int = 0  # of those, since it last trained
+    latest: str = ""  # the latest one's id
+    waiting: list[str] = []  # the ids of recent ones that the judge has yet to see
+    # Of the latest served answers:
+    num_audited: int = 0
+    num_worse: int = 0
+    num_better: int = 0
+    allowed_loss: float | None = None
+    evidence: float = 0.0  # that the promise is broken: the logarithm of an e-value
+
+
+class Fit(BaseModel):
+    """What a workload's latest training found. Costs are shares of the baseline's."""
+
+    num_samples: int
+    cost: float = 1.0
+    loss: float = 0.0
+    best_cost: float = 1.0  # that more samples may show to keep the promise
+    problem: str | None = None
+
+
+class Workload(NamedTuple):
+    key: str
+    name: str
+    created_at: float = 0.0
+    evidence_after: str = ""
+    trained_to: str = ""
+    num_fallbacks: int = 0
+    audit: Audit = Audit()
+    fit: Fit | None = None
+    breach: Audit | None = None  # that sent it back to the baseline, until it has a router again
+
+    @property
+    def id(self) -> tuple[str, str]:
+        return self.key, self.name
+
+
+def read_all(connection: Connection) -> dict[tuple[str, str], Workload]:
+    found = (
+        Workload(
+            *(row.key, row.workload, row.created_at, row.evidence_after, row.trained_to, row.num_fallbacks),
+            Audit.model_validate_json(row.audit or "{}"),
+            Fit.model_validate_json(row.fit) if row.fit else None,
+            Audit.model_validate_json(row.breach) if row.breach else None,
+        )
+        for row in connection.execute(select(workloads).order_by(workloads.c.key, workloads.c.workload))
+    )
+    return {each.id: each for each in found}
+
+
+def add(connection: Connection, ids: Iterable[tuple[str, str]]) -> None:
+    if rows := [{"key": key, "workload": name, "created_at": time.time()} for key, name in sorted(ids)]:
+        connection.execute(insert_into(connection.dialect.name, workloads).on_conflict_do_nothing(), rows)
+
+
+def change(connection: Connection, workload: Workload, **values: Any) -> bool:
+    """Unless it has been trained, or has fallen back, since it was read."""
+    values = {
+        name: each.model_dump_json() if isinstance(each, BaseModel) else each for name, each in values.items()
+    }
+    unchanged = (
+        workloads.c.evidence_after == workload.evidence_after,
+        workloads.c.trained_to == workload.trained_to,
+    )
+    return connection.execute(update(workloads).where(_is(workload), *unchanged).values(values)).rowcount > 0
+
+
+def remove(connection: Connection, workload: Workload) -> None:
+    connection.execute(delete(workloads).where(_is(workload)))
+
+
+def _is(workload: Workload) -> ColumnElement[bool]:
+    return (workloads.c.key == workload.key) & (workloads.c.workload == workload.name)
+
+
+def remembered_judge(connection: Connection) -> str | None:
+    judge: str | None = connection.scalar(select(autopilot.c.judge))
+    return judge
+
+
+def remember_judge(connection: Connection, judge: str | None) -> None:
+    connection.execute(update(autopilot).values(judge=judge))
+
+
+def lease_training(connection: Connection, trainer: str, seconds: float) -> bool:
+    """Take or renew the right to train, or with 0 seconds give it up. A killed trainer's lease runs out."""
+    now = time.time()
+    is_free = (autopilot.c.trainer == trainer) | (autopilot.c.trains_until <= now)
+    taking = update(autopilot).where(is_free).values(trainer=trainer, trains_until=now + seconds)
+    return connection.execute(taking).rowcount > 0

@@ -1,0 +1,215 @@
+"""From `autopilot: {}` to a lower bill, and back to the baseline, in running services."""
+
+import json
+from contextlib import closing
+
+import pytest
+from pydantic import ValidationError
+from typer.testing import CliRunner
+
+from modi.autopilot import pilot
+from modi.cli.main import app
+from modi.config import PoolConfig
+from modi.data.records import read_records
+from modi.pool_file import load_config
+from modi.server.store import workloads
+from modi.server.store.database import Database
+from tests.autopilot.traffic import AMPLE_SPEND, SETTINGS, is_judging, share_cheap, status, workload
+from tests.support.databases import ask, bearer, key
+from tests.support.loop import eventually
+from tests.support.metrics import counted
+from tests.support.processes import replicas
+from tests.support.service import pool_of, service
+from tests.support.worker import Say
+
+KEYS = [key("search"), key("ads"), key("ops", admin=True)]
+
+
+def usage(client, name="ops"):
+    return client.get("/usage", headers=bearer(name)).json()["total"]
+
+
+@pytest.mark.slow
+def test_it_learns_saves_and_falls_back_for_one_workload_alone(serve, traffic, database):
+    client = serve(database=database, api_keys=KEYS, autopilot=AMPLE_SPEND, **SETTINGS)
+    replies = traffic.send(client, 90)
+    assert share_cheap(replies) == 0 and not replies[-1]["warnings"]
+    assert workload(client)["state"] == "learning"
+    replies += traffic.send(client, 30) + traffic.send(client, 120, "locks")
+    assert (workload(client)["state"], workload(client)["allowed_loss"]) == ("routing", 0.05)
+    replies += traffic.send(client, 10)
+    assert share_cheap(replies[-10:]) == 1
+    assert share_cheap(traffic.send(client, 1, name="ads")) == 0
+
+    traffic.hard.add("bells")
+    replies += traffic.send(client, 30)
+    assert (workload(client)["state"], workload(client)["fallbacks"]) == ("fallen_back", 1)
+    assert counted(client, "modi_workload_state", workload="bells", state="fallen_back") == 1
+    replies += traffic.send(client, 5) + traffic.send(client, 5, "locks")
+    assert (share_cheap(replies[-10:-5]), share_cheap(replies[-5:])) == (0, 1)
+
+    own, shown = usage(client, "search"), status(client)["workloads"]
+    net = sum(reply["baseline"]["saved"]["usd"] for reply in replies) - own["sampling_usd"]
+    assert own["saved_usd"] == pytest.approx(net) == sum(each["saved"]["usd"] for each in shown)
+    parts = [
+        counted(client, f"modi_{name}_total", key="search")
+        for name in ("baseline_usd", "usd", "sampling_usd")
+    ]
+    assert parts[0] - parts[1] - parts[2] == pytest.approx(net)
+    assert usage(client)["calls"] == len(traffic.worker.calls)
+    assert {each["key"] for each in shown} == {"search"}
+
+
+@pytest.mark.slow
+def test_shadow_mode_changes_no_answer_until_it_is_turned_off(traffic, sqlite):
+    def pool(**autopilot):
+        return pool_of(traffic.worker.url, database=sqlite, autopilot=AMPLE_SPEND | autopilot, **SETTINGS)
+
+    with service(pool(shadow=True)) as client:
+        assert share_cheap(traffic.send(client, 115) + traffic.send(client, 5)) == 0
+        shown = workload(client)
+        assert shown["state"] == "shadow" and shown["expected_cost"] < 0.3
+        assert shown["saved"]["usd"] == pytest.approx(-shown["sampling"]["usd"])
+        assert shown["would_save"]["usd"] - shown["saved"]["usd"] > 0.7 * shown["used"]["usd"]
+    with service(pool()) as client:
+        assert share_cheap(traffic.send(client, 5)) == 1
+    with service(pool() | {"autopilot": None}) as client:
+        assert share_cheap(traffic.send(client, 5)) == 0
+
+
+@pytest.mark.slow
+def test_a_trainer_that_was_killed_is_replaced_and_one_router_serves_every_replica(traffic, sqlite, tmp_path):
+    pool = pool_of(traffic.worker.url, database=sqlite, autopilot=AMPLE_SPEND, **SETTINGS)
+    with closing(Database(sqlite)) as database:
+        assert database.call(workloads.lease_training, "killed", 3600)
+        with replicas(pool, tmp_path) as [first]:
+            for number in range(115):
+                ask(first.client, prompt=f"bells question {number}", workload="bells")
+            eventually(lambda: workload(first.client)["samples"] >= 100)
+            assert status(first.client)["busy"] and workload(first.client)["router"] is None
+        database.call(workloads.lease_training, "killed", 1)
+    with replicas(pool, tmp_path, 2) as both:
+        for each in both:
+            eventually(lambda client=each.client: not status(client)["busy"], 180)
+            assert share_cheap(traffic.send(each.client, 2)) == 1
+        assert [workload(each.client)["router"] for each in both] == [1, 1]
+
+
+def test_sampling_stays_within_spend(serve, traffic, sqlite):
+    client = serve(database=sqlite, autopilot={"spend": 0.5})
+    replies = traffic.send(client, 200)
+    assert 0.05 < usage(client)["sampling_usd"] / sum(reply["used"]["usd"] for reply in replies) <= 0.5
+
+
+def test_a_sample_that_the_judge_missed_waits_and_is_judged_later(serve, traffic, worker, sqlite):
+    client = serve(database=sqlite, autopilot=AMPLE_SPEND | {"judge": "medium"})
+    traffic.send(client, 35)
+    worker.script = lambda call: Say(status=429) if is_judging(call) else traffic.say(call)
+    before = workload(client)["samples"]
+    eventually(lambda: traffic.send(client, 1) and "wait for the judge" in workload(client)["reason"])
+    assert workload(client)["samples"] == before
+    worker.script = traffic.say
+    eventually(lambda: traffic.send(client, 1) and "wait for the judge" not in workload(client)["reason"])
+    assert workload(client)["samples"] > before
+    assert {call.model for call in worker.calls if is_judging(call)} == {"medium"}
+
+
+def test_the_judge_is_not_a_model_that_the_request_left_out_and_the_cache_is_never_sampled(
+    serve, traffic, sqlite
+):
+    client = serve(database=sqlite, autopilot=AMPLE_SPEND | {"judge": "medium"}, cache={})
+    traffic.send(client, 8, models=["small", "large"])
+    assert {call.model for call in traffic.worker.calls if is_judging(call)} == {"large"}
+    ask(client, temperature=0)
+    eventually(lambda: not status(client)["busy"])
+    num_calls = len(traffic.worker.calls)
+    assert all(ask(client, temperature=0).json()["cached"] for _ in range(5))
+    assert not status(client)["busy"] and len(traffic.worker.calls) == num_calls
+
+
+def test_small_workloads_are_pooled_and_the_others_are_bounded(serve, traffic, sqlite, monkeypatch):
+    monkeypatch.setattr(pilot, "MIN_OWN_REQUESTS", 3)
+    monkeypatch.setattr(pilot, "MAX_WORKLOADS_A_KEY", 3)
+    client = serve(database=sqlite, capture={"share": 1})
+    for topic, count in (("rare", 2), ("a", 3), ("b", 4), ("c", 5)):
+        traffic.send(client, count, topic)
+    shown = {each["workload"]: each["samples"] for each in status(client)["workloads"]}
+    assert shown == {"(other)": 7, "a": 3, "b": 4}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"autopilot": {}}, "need a database"),
+        ({"autopilot": {"judge": "nobody"}, "database": "x"}, "autopilot.judge"),
+        ({"autopilot": {}, "capture": {}, "database": "x"}, "its own samples"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(settings, cause):
+    with pytest.raises(ValidationError, match=cause):
+        PoolConfig.model_validate(pool_of("http://127.0.0.1:1/v1", **settings))
+
+
+@pytest.fixture
+def by_hand(tmp_path, worker, stack):
+    """A service with `capture`, and `modi learn` on its pool file."""
+
+    def start(**capture):
+        pool = pool_of(
+            worker.url, database="modi.db", api_keys=KEYS, capture={"share": 1, **capture}, **SETTINGS
+        )
+        (path := tmp_path / "pool.yaml").write_text(json.dumps(pool))
+
+        def learn(*flags):
+            result = CliRunner().invoke(
+                app, ["learn", "-c", str(path), "--encoder", "hashed", *map(str, flags)]
+            )
+            return result.exception.message if result.exception else result.stdout
+
+        return stack.enter_context(service(load_config(path))), learn
+
+    return start
+
+
+@pytest.mark.slow
+def test_learning_by_hand_remembers_its_judge_and_keeps_each_teams_feedback_its_own(by_hand, traffic):
+    client, learn = by_hand()
+    traffic.hard.add("locks")
+    traffic.send(client, 105), traffic.send(client, 105, "locks")
+    for reply in traffic.send(client, 105, "locks", "ads", target={"cost": 0.01}):
+        client.post("/feedback", json={"record_id": reply["record_id"], "score": 1}, headers=bearer("ads"))
+    assert "would be promoted" in learn("--judge", "large", "--dry-run")
+    judged = [call for call in traffic.worker.calls if is_judging(call)]
+    assert usage(client)["calls"] == len(traffic.worker.calls) and judged
+    assert "Promoted router 1, 2." in learn()
+    assert sum(map(is_judging, traffic.worker.calls)) == len(judged)
+    assert status(client)["judge"] == "large"
+    sent = [("bells", "search"), ("locks", "search"), ("locks", "ads")]
+    assert [share_cheap(traffic.send(client, 5, *each)) for each in sent] == [1, 0, 1]
+
+    assert "Promoted router 3, 4." in learn() and learn("--history").count("in service") == 2
+    assert "3, 4 back" in learn("--rollback")
+    assert workload(client)["router"] == 2
+    traffic.hard.add("bells")
+    traffic.send(client, 30)
+    assert share_cheap(traffic.send(client, 5)) == 0
+
+
+def test_the_judge_of_learn_is_held_to_the_quota_and_an_export_is_private(by_hand, traffic, tmp_path):
+    client, learn = by_hand(quotas=[{"requests": 13, "per": "month"}])
+    traffic.send(client, 5)
+    assert "Nothing was promoted" in learn()
+    client.get("/quotas", headers=bearer("ops"))
+    assert "Labelling stopped" in learn("--judge", "large")
+    assert 0 < sum(map(is_judging, traffic.worker.calls)) <= 3
+    assert "Wrote 5 records" in learn("--judge", "none", "--export", tmp_path / "out.jsonl")
+    assert {record.metric for record in read_records(tmp_path / "out.jsonl")} == {"pairwise:large"}
+    assert (tmp_path / "out.jsonl").stat().st_mode & 0o777 == 0o600
+
+
+def test_init_offers_autopilot_and_says_that_it_stores_text(worker, tmp_path):
+    worker.contexts = {"small": 4096}
+    for flags in ([], ["--autopilot"]):
+        command = ["init", worker.url, "--no-calls", "--force", "-o", str(tmp_path / "pool.yaml"), *flags]
+        assert "stores a sample of prompts and answers" in CliRunner().invoke(app, command).stdout
+        assert f"\n{'' if flags else '# '}autopilot: {{}}" in (tmp_path / "pool.yaml").read_text()
