@@ -1,4 +1,4 @@
-# Trains on captured traffic, and promotes the result only if it is better. Replicas read it from the database.
+# Trains on captured traffic, and promotes the routers that save. With `autopilot` it is not needed.
 # Set `capture` in the pool file first, and then `suspend: false` here.
 apiVersion: batch/v1
 kind: CronJob

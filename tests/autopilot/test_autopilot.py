@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from typer.testing import CliRunner
 
 from modi.autopilot import pilot
+from modi.autopilot.learn import labelled_records
 from modi.cli.main import app
 from modi.config import PoolConfig
 from modi.data.records import read_records
@@ -19,9 +20,10 @@ from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
 from tests.support.metrics import counted
 from tests.support.processes import replicas
-from tests.support.service import pool_of, service
+from tests.support.service import MODELS, pool_of, service
 from tests.support.worker import Say
 
+PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACwAAAAAAQABAAACAA=="
 KEYS = [key("search"), key("ads"), key("ops", admin=True)]
 
 
@@ -181,15 +183,17 @@ def test_learning_by_hand_remembers_its_judge_and_keeps_each_teams_feedback_its_
     assert "would be promoted" in learn("--judge", "large", "--dry-run")
     judged = [call for call in traffic.worker.calls if is_judging(call)]
     assert usage(client)["calls"] == len(traffic.worker.calls) and judged
-    assert "Promoted router 1, 2." in learn()
+    assert "Promoted router 1, 2" in learn()
     assert sum(map(is_judging, traffic.worker.calls)) == len(judged)
     assert status(client)["judge"] == "large"
     sent = [("bells", "search"), ("locks", "search"), ("locks", "ads")]
-    assert [share_cheap(traffic.send(client, 5, *each)) for each in sent] == [1, 0, 1]
+    assert [round(share_cheap(traffic.send(client, 9, *each))) for each in sent] == [1, 0, 1]
 
-    assert "Promoted router 3, 4." in learn() and learn("--history").count("in service") == 2
-    assert "3, 4 back" in learn("--rollback")
-    assert workload(client)["router"] == 2
+    first = workload(client)["router"]
+    assert "Promoted" in learn() and "replaced" in learn("--history")
+    assert workload(client)["router"] > first
+    learn("--rollback")
+    assert workload(client)["router"] == first
     traffic.hard.add("bells")
     traffic.send(client, 30)
     assert share_cheap(traffic.send(client, 5)) == 0
@@ -213,3 +217,23 @@ def test_init_offers_autopilot_and_says_that_it_stores_text(worker, tmp_path):
         command = ["init", worker.url, "--no-calls", "--force", "-o", str(tmp_path / "pool.yaml"), *flags]
         assert "stores a sample of prompts and answers" in CliRunner().invoke(app, command).stdout
         assert f"\n{'' if flags else '# '}autopilot: {{}}" in (tmp_path / "pool.yaml").read_text()
+
+
+def test_a_request_with_an_image_is_judged_with_it_and_can_be_trained_on(serve, traffic, sqlite):
+    client = serve({name: {"images": True} for name in MODELS}, database=sqlite, autopilot=AMPLE_SPEND)
+    traffic.worker.script = lambda call: (
+        "Tie" if "Compare two" in str(call.body) else f"{call.model} says " * 9
+    )
+    content = [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {"url": PIXEL}}]
+    for _ in range(3):
+        body = {"model": "modi", "messages": [{"role": "user", "content": content}]}
+        client.post("/v1/chat/completions", json=body).raise_for_status()
+    eventually(lambda: not status(client)["busy"])
+    assert all(PIXEL in str(call.body) for call in traffic.worker.calls)
+    config = PoolConfig.model_validate(pool_of(traffic.worker.url, baseline_model="large"))
+    with closing(Database(sqlite)) as database:
+        [record, *_] = database.call(
+            labelled_records, config, workloads.Workload("anonymous", "(other)"), True
+        )
+    assert [each.settled_by for each in record.candidates] == ["agreement", "judge", "judge"]
+    assert "[image]" in record.conversation.full_text

@@ -61,8 +61,9 @@ def test_the_manual_lists_every_metric_with_its_labels(families):
         for family in families
         if family.name.startswith("modi_")
     }
-    rows = re.findall(r"^\| `(modi_(?!fuser)\w+)` \| (\w+) \|(.*?)\|", MANUAL.read_text(), re.M)
-    assert {(name, kind, frozenset(re.findall(r"\w+", labels))) for name, kind, labels in rows} == real
+    rows = re.findall(r"^\| (`modi_(?!fuser).*?) \| (\w+) \|(.*?)\|", MANUAL.read_text(), re.M)
+    words = re.compile(r"\w+").findall
+    assert {(n, kind, frozenset(words(labels))) for names, kind, labels in rows for n in words(names)} == real
 
 
 def test_the_manual_lists_every_alert():

@@ -32,7 +32,9 @@ class Sample:
     def of(cls, capture: Capture) -> "Sample":
         # Python's parser, unlike pydantic's, takes the half surrogate pairs that a model can write.
         record, served = json.loads(capture.record), json.loads(capture.served)
-        return cls(Record.model_validate(record), RecordedAnswer.model_validate(served))
+        # The messages were checked as a request, whose rules are wider than a file's.
+        record["candidates"] = list(map(RecordedAnswer.model_validate, record["candidates"]))
+        return cls(Record.model_construct(**record), RecordedAnswer.model_validate(served))
 
     def fact(self, name: str) -> Any:
         """What sampling noted of the request, beside its record's own fields."""

@@ -165,6 +165,7 @@ def _train(config: PoolConfig, workload: Workload, has_judge: bool, recipe: Reci
             cost=share * streamed.cost + (1 - share) * whole.cost,
             loss=share * streamed.loss + (1 - share) * whole.loss,
             best_cost=_best_cost(router, config, loss or 0.0, share),
+            unsettled=fmean(not all(each.settled_by for each in record.candidates) for record in records),
         )
         rival = expected_saving(shared, config, target) if shared else None
         if fit.cost >= min(1.0, rival.cost if rival else 1.0):

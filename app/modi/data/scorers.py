@@ -26,7 +26,7 @@ from modi.errors import InputError
 from modi.runtime.bulk import off_loop_if_large
 
 Judge = Callable[[Conversation], Awaitable[str]]
-JUDGE_MAX_TOKENS = 1024
+JUDGE_MAX_TOKENS = 4096  # a judge may think first
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: a token is a character
 _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _ARTICLES = {"a", "an", "the"}

@@ -35,6 +35,7 @@ class Fit(BaseModel):
     cost: float = 1.0
     loss: float = 0.0
     best_cost: float = 1.0  # that more samples may show to keep the promise
+    unsettled: float = 0.0  # the share of samples with an answer that got no verdict
     problem: str | None = None
 
 
