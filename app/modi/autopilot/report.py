@@ -112,7 +112,7 @@ def _reason(pilot: Autopilot, workload: Workload, state: State) -> str:
         return f"In shadow mode the baseline answers; a router would cost {fit.cost:.0%} of that."
     if fit.unsettled > (audit.allowed_loss or 0):
         cure = "name another `judge`" if pilot.judge else "give `modi learn` a --judge"
-        return f"{fit.unsettled:.0%} of its samples have an answer with no verdict, which counts as lost; {cure}."
+        return f"{fit.unsettled:.0%} of its samples lack a verdict, which counts as a loss; {cure}."
     if is_learning(workload):
         hope = f"; more may bring its cost to {fit.best_cost:.0%}" if fit.best_cost < fit.cost - 0.01 else ""
         return f"{fit.num_samples:,} samples are too few to show that a cheaper choice is safe{hope}."

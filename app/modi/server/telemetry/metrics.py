@@ -29,6 +29,7 @@ ROUTES = (
     "/v1/chat/completions",
     "/v1/responses",
     "/v1/messages",
+    "/v1/messages/count_tokens",
     "/v1/embeddings",
     "/v1/models",
     "/eval/estimate",
