@@ -1,7 +1,10 @@
 """From `autopilot: {}` to a lower bill, and back to the baseline, in running services."""
 
 import json
+import shutil
+import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -24,6 +27,7 @@ from tests.support.service import MODELS, pool_of, service
 from tests.support.worker import Say
 
 PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACwAAAAAAQABAAACAA=="
+TESTS = Path(__file__).parents[1]
 KEYS = [key("search"), key("ads"), key("ops", admin=True)]
 
 
@@ -237,3 +241,25 @@ def test_a_request_with_an_image_is_judged_with_it_and_can_be_trained_on(serve, 
         )
     assert [each.settled_by for each in record.candidates] == ["agreement", "judge", "judge"]
     assert "[image]" in record.conversation.full_text
+
+
+@pytest.mark.slow
+def test_a_first_format_databases_router_serves_on_and_its_ratings_are_kept(serve, worker, sqlite, tmp_path):
+    archive = Path(shutil.make_archive(tmp_path / "router", "zip", TESTS / "routing/routers/format-2"))
+    with closing(sqlite3.connect(sqlite)) as connection, connection:
+        connection.executescript((TESTS / "server/store/format-1.sql").read_text())
+        record = json.loads(connection.execute("SELECT record FROM captures").fetchone()[0]) | {
+            "metric": "judge"
+        }
+        for answer, rating in zip(record["candidates"], (0.8, 1.0, 0.3), strict=True):
+            answer["score"] = rating
+        connection.execute("UPDATE captures SET record = ?, expires_at = 9e9", [json.dumps(record)])
+        connection.execute("UPDATE routers SET archive = ?", [archive.read_bytes()])
+        connection.execute("UPDATE requests SET score = NULL")
+    (path := tmp_path / "pool.yaml").write_text(json.dumps(pool_of(worker.url, database=sqlite)))
+    CliRunner().invoke(app, ["learn", "-c", str(path), "--export", str(tmp_path / "out.jsonl")])
+    [exported] = read_records(tmp_path / "out.jsonl")
+    assert [(each.score, each.rating) for each in exported.candidates] == [(1, 0.8), (2, 1.0), (0, 0.3)]
+    client = serve(database=sqlite, autopilot={})
+    assert ask(client).json()["predictor"] == "router"
+    assert counted(client, "modi_learned_router") == 1
