@@ -20,6 +20,8 @@ NO_TIME = "there was no time left to ask it"
 
 def plan_next(state: RequestState) -> Plan:
     """An empty plan means stop. Notes it where only an obstacle keeps the policy from the baseline."""
+    if state.request.straight_through:
+        return Plan() if state.answers else _plan_next(state)
     plan = _plan_next(state)
     if not (state.live_call or state.baseline_obstacle) and (obstacle := _baseline_obstacle(state)):
         free = _unhindered_plan(state)

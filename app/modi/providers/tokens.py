@@ -49,7 +49,8 @@ def upper_bound(
 
     `beyond_the_text` comes on top.
     """
-    messages = chat_messages(conversation)
+    with_keys = tuple(turn for turn in conversation.turns if turn.extra or turn.role in ("assistant", "tool"))
+    messages = chat_messages(Conversation(with_keys)) if with_keys else []
     structures = list(_structures(messages, {**(options or {}), **chat_fields(conversation)}))
     bound = sum(len(turn.text.encode()) + TOKENS_PER_TURN for turn in conversation.turns)
     bound += LATE_INSTRUCTION_TOKENS * sum(turn.is_instruction for turn in conversation.turns[1:])
@@ -58,7 +59,7 @@ def upper_bound(
         return bound + sum(len(orjson.dumps(each)) for each in structures)
     bound += TEMPLATE_TOKENS + TOOL_PREAMBLE_TOKENS * bool(conversation.tools)
     bound += HOSTED_PREAMBLE_TOKENS * (kind == "hosted" and conversation.is_structured)
-    calls = [call for turn in conversation.turns for call in turn.parts_of(ToolCall)]
+    calls = [call for turn in with_keys for call in turn.parts_of(ToolCall)]
     return (
         bound
         + sum(map(_most_rendered_bytes, structures))

@@ -302,6 +302,11 @@ def _read_usage(usage: Json, transcript: Transcript) -> None:
         return
     if not (0 < prompt <= MAX_REPORTED_TOKENS and 0 <= completion <= MAX_REPORTED_TOKENS):
         return
+    earlier = transcript.usage or NO_USAGE
+    # Running usage comes with every token, and seldom has more than these two counts and their sum.
+    if len(usage) == 2 + (usage.get("total_tokens") == prompt + completion):
+        transcript.usage = Usage(prompt, completion, *earlier[2:])
+        return
     total, details = count_in(usage, "total_tokens"), usage.get("prompt_tokens_details")
     thinking = count_in(usage.get("completion_tokens_details"), "reasoning_tokens")
     # Anthropic's cache counts lie beside the prompt's, and some gateways leave them so.
@@ -312,7 +317,6 @@ def _read_usage(usage: Json, transcript: Transcript) -> None:
     # Some providers count thinking in the total alone, or beside the answer's tokens.
     completion = max(total - prompt, completion + thinking if thinking > completion else completion)
     hits = [count_in(details, "cached_tokens"), *(count_in(usage, name) for name in _CACHE_HIT_NAMES)]
-    earlier = transcript.usage or NO_USAGE
     cached = next((each for each in hits if 0 < each <= prompt), earlier.cached_tokens)
     written = written or count_in(details, "cache_write_tokens") or earlier.cache_write_tokens
     thinking = thinking or earlier.reasoning_tokens

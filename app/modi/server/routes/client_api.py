@@ -42,6 +42,7 @@ MaxTokens = Annotated[Integer, Field(ge=1, le=10**9)]
 Penalty = Annotated[Number, Field(ge=-2, le=2)]
 
 _OPTION_NAMES = tuple(Options.model_fields)
+_NO_OPTIONS = GenerateRequest.model_construct()  # a copy is quicker to make than another
 _SHOWN_ELSEWHERE = {"text", "tool_calls", "reasoning", "logprobs"}
 _NO_IMAGE = Text("[An image is left out here, since the model cannot read images.]")
 
@@ -201,7 +202,7 @@ async def resolve_request(body: ClientRequest, request: Request) -> tuple[Resolv
             conversation = replace(conversation, turns=tuple(map(_without_result_images, conversation.turns)))
             warnings["image_left_out"] = "A tool's image was left out, since no model has `images: true`."
     caller = caller_of(request, fields, is_named)
-    return resolve(GenerateRequest.model_construct(**options), caller, pool, conversation), warnings
+    return resolve(_NO_OPTIONS.model_copy(update=options), caller, pool, conversation), warnings
 
 
 def _parse(body: ClientRequest, request: Request) -> ParsedRequest:
