@@ -36,9 +36,9 @@ class WorkerCounter:
         self._endpoint, self._ways = endpoint, [known[way] for way in ways]
         self._retry_s, self._retry_at = FIRST_RETRY_S, 0.0
 
-    async def try_if_due(self, model_id: str) -> None:
-        if self._ways and not self.has_counted and time.monotonic() >= self._retry_at:
-            await self.count({"model": model_id, "messages": [{"role": "user", "content": "Hi"}]})
+    @property
+    def is_due_a_trial(self) -> bool:
+        return bool(self._ways) and not self.has_counted and time.monotonic() >= self._retry_at
 
     async def count(self, body: dict[str, Any]) -> int | None:
         for way in self._ways:

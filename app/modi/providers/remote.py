@@ -54,8 +54,8 @@ class RemoteProvider(Provider):
     def dialect(self) -> Dialect:  # type: ignore[override]
         """Replicas are of one kind, which any that has answered can tell."""
         for replica in self.replicas:
-            if replica.seen and (dialect := replica.dialect) is not GENERIC:
-                return dialect
+            if replica.seen and replica.dialect is not GENERIC:
+                return replica.dialect
         return self.replicas[0].dialect
 
     @property
@@ -69,6 +69,8 @@ class RemoteProvider(Provider):
 
     @property
     def context(self) -> int | None:  # type: ignore[override]
+        if len(self.replicas) == 1:
+            return self.replicas[0].context
         return min([each.context for each in self.replicas if each.context], default=None)
 
     @property
@@ -130,7 +132,7 @@ class RemoteProvider(Provider):
         if self._tokenizer:
             return await asyncio.to_thread(self._tokenizer.count, body["messages"], body)
         for replica in sorted(self.replicas, key=lambda each: (not each.breaker.healthy, each.num_in_flight)):
-            if count := await replica.counter.count(body):
+            if count := await replica.count(body):
                 return count
         return None
 

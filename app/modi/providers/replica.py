@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 
@@ -57,13 +57,16 @@ class Replica:
         self._expected: int | None = None
         self.adopt(dialect)
 
-    @property
-    def dialect(self) -> Dialect:
-        is_hosted = self._dialect is GENERIC and self._config.is_paid and not self.counter.has_counted
-        return HOSTED if is_hosted else self._dialect
-
     def adopt(self, dialect: Dialect) -> None:
-        self._dialect, self.counter = dialect, WorkerCounter(self.endpoint, dialect.counts)
+        self.counter = WorkerCounter(self.endpoint, dialect.counts)
+        self.dialect = HOSTED if dialect is GENERIC and self._config.is_paid else dialect
+
+    async def count(self, body: dict[str, Any]) -> int | None:
+        """A paid server is taken for a hosted one only until it has counted a prompt."""
+        num_tokens = await self.counter.count(body)
+        if num_tokens and self.dialect is HOSTED:
+            self.dialect = GENERIC
+        return num_tokens
 
     # Calls
 
@@ -91,7 +94,7 @@ class Replica:
         self.num_in_flight, self._expected = self.num_in_flight + 1, None
         transcript.sent, transcript.address, started = True, self.url, time.monotonic()
         try:
-            async with self.endpoint.post(path, body, call.request_id, self._dialect.keeps_alive) as reply:
+            async with self.endpoint.post(path, body, call.request_id, self.dialect.keeps_alive) as reply:
                 if reply.status != 200:
                     transcript.sent = refusals.may_follow_work(reply.status, time.monotonic() - started)
                     raise refusals.refusal(reply.status, await transport.json_object(reply), reply.headers)
@@ -151,7 +154,8 @@ class Replica:
         if not self._is_recognized:
             self.adopt(await dialects.recognize(endpoint, entry))
             self._is_recognized = True
-        await self.counter.try_if_due(model_id)
+        if self.counter.is_due_a_trial:
+            await self.count({"model": model_id, "messages": [{"role": "user", "content": "Hi"}]})
         # vLLM still lists its models when its engine is dead.
         if path := self.dialect.health_path:
             status, _ = await endpoint.fetch(endpoint.root + path)
