@@ -100,6 +100,7 @@ def _build_app(gateway: Gateway) -> FastAPI:
         version=__version__,
         redoc_url=None,
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # modi reports its own
         responses=DOCUMENTED_ERRORS,
         exception_handlers=ERROR_HANDLERS,
         middleware=[Middleware(RequestMiddleware, gateway)],
