@@ -100,3 +100,14 @@ def test_a_number_is_not_carried_into_another_unit(visit):
     set_budget(page, "50", "fraction")
     page.get_by_label("Unit").select_option("usd")
     expect(page.get_by_label("Amount")).to_have_value("0.0000931")
+
+
+def test_a_cost_target_shows_both_sides_of_its_mix_and_warns_if_it_cannot_be_met(visit):
+    page = visit()
+    press(page, "A fact")
+    page.get_by_role("combobox", name="Target").select_option("cost")
+    page.get_by_label("Target's value").fill("70")
+    expect(page.get_by_role("list", name="Stages").get_by_text("% ask")).to_have_count(2)
+    expect(page.locator(".plot .dot.first")).to_have_count(0)
+    page.get_by_label("Target's value").fill("1")
+    expect(page.get_by_role("list", name="Warnings")).to_contain_text("11%")

@@ -67,3 +67,11 @@ def test_mixinstruct_lines_load_with_their_bartscore(tmp_path):
     (record,) = read_records(file_of(tmp_path, line | {"candidates": [candidate], "cmp_results": "null"}))
     assert (record.prompt, record.reference) == ("Translate.\nHello", "Hallo!")
     assert (record.metric, record.source, record.candidates[0].score) == ("bartscore", "itwgpt4", -2.5)
+
+
+def test_a_private_file_that_replaces_a_public_one_is_private(tmp_path):
+    (path := tmp_path / "export.jsonl").touch()
+    path.chmod(0o644)
+    write_records(path, [], mode=0o600)
+    write_records(path, [])
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import shutil
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -222,20 +221,20 @@ def read_records(path: Path) -> Iterator[Record]:
 def write_records(path: Path, records: Iterable[Record], mode: int = 0o666) -> None:
     """Replace the file in one step, so that a kill leaves either the old records or the new.
 
-    `mode` is for a new file; one that exists keeps its own.
+    The file allows no more than `mode`, nor more than it did before.
     """
     is_gzipped, path = _is_gzipped(path), path.resolve()
     draft = path.with_name(f".{path.name}.draft")
     try:
         draft.unlink(missing_ok=True)
-        draft.touch(path.stat().st_mode | 0o600 if path.exists() else mode)
+        draft.touch(mode & (path.stat().st_mode | 0o600) if path.exists() else mode)
         with draft.open("wb") as raw:
             with gzip.GzipFile(path.name, "wb", 6, raw, mtime=0) if is_gzipped else nullcontext(raw) as file:
                 file.writelines(map(record_line, records))
             raw.flush()
             os.fsync(raw.fileno())
         if path.exists():
-            shutil.copymode(path, draft)
+            draft.chmod(mode & path.stat().st_mode)
         draft.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None

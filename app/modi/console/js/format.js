@@ -33,6 +33,24 @@ export function flops(amount, unit = "FLOPs") {
 export const cost = (amount, unit) =>
   (amount < 0 ? "−" : "") + (unit === "usd" ? usd : flops)(Math.abs(amount));
 
+/** `{usd, flops}` in that unit, or in FLOPs if it has no price. */
+export const spend = (amounts, unit) =>
+  amounts[unit] || !amounts.flops ? cost(amounts[unit], unit) : flops(amounts.flops);
+
+/** With the year and the time zone, for a time that someone waits for. */
+export const deadline = (time) =>
+  new Date(time).toLocaleString("en", {
+    year: "numeric",
+    month: "short",
+    day: "numeric",
+    hour: "2-digit",
+    minute: "2-digit",
+    hourCycle: "h23",
+    timeZoneName: "short",
+  });
+
+export const points = (share) => (Math.round(share * 1000) / 10 + 0).toFixed(1).replace("-", "−");
+
 export const moment = (time) =>
   new Date(time).toLocaleString("en", {
     month: "short",

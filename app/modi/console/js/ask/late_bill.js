@@ -26,7 +26,11 @@ export const noBillCard = ({ status }) =>
     "Bill",
     null,
     status === 404
-      ? html("p.spent", html("strong", "Nothing"), " is billed: the request ended before any model was asked.")
+      ? html(
+          "p.spent",
+          html("strong", "Nothing"),
+          " is billed: the request ended before any model was asked.",
+        )
       : html("p", "The service did not answer, so it is not known whether a model was asked. Its log says."),
   );
 

@@ -19,10 +19,19 @@ const outcome = byId("outcome");
 export async function run(request, controller, models) {
   const candidates = new Candidates(byId("candidates"), () => commonUnit(models()));
   // The page names the request, so that it can find the bill even if no reply had begun.
-  const seen = { id: `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`, stages: [], ended: [] };
+  const seen = {
+    id: `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`,
+    stages: [],
+    ended: [],
+  };
   const streamed = html("div.output.answer", { dir: "auto" });
   const stop = button("Stop this request", () => controller.abort());
-  const waiting = card("Answer", null, streamed, html("div.heading", loading("Waiting for the models…"), stop));
+  const waiting = card(
+    "Answer",
+    null,
+    streamed,
+    html("div.heading", loading("Waiting for the models…"), stop),
+  );
   const body = { ...request, stream: true };
   let sameKey = untilKeyChanges();
   show(waiting);

@@ -10,7 +10,8 @@ export function savingOf(bill) {
   if (!baseline) return null;
   // The bill's own amounts decide the unit, since the pool may have changed since.
   const covers = (unit) =>
-    baseline.cost[unit] > 0 && candidates.every((call) => call.used[unit] || !(call.used.usd || call.used.flops));
+    baseline.cost[unit] > 0 &&
+    candidates.every((call) => call.used[unit] || !(call.used.usd || call.used.flops));
   const unit = ["usd", "flops"].find(covers);
   if (!unit) return null;
   const [alone, saved] = [baseline.cost[unit], baseline.saved[unit]];
@@ -21,10 +22,16 @@ export function savingOf(bill) {
     sentence: `${baseline.model} alone would cost ${format.cost(alone, unit)}${ending}.`,
   });
   if (bill.cached) return say("from the cache", "good", `; the response cache answered, and saved ${amount}`);
-  if (share >= NEGLIGIBLE && saved > 0) return say(`saved ${format.share(share)}`, "good", `, so this saved ${amount}`);
-  if (share >= NEGLIGIBLE) return say(`${format.share(share)} dearer`, "caution", `; this cost ${amount} more`);
+  if (share >= NEGLIGIBLE && saved > 0)
+    return say(`saved ${format.share(share)}`, "good", `, so this saved ${amount}`);
+  if (share >= NEGLIGIBLE)
+    return say(`${format.share(share)} dearer`, "caution", `; this cost ${amount} more`);
   const isCheaper = 1 - used[unit] / alone >= NEGLIGIBLE;
-  return say("no saving", "plain", isCheaper ? `, but ${whyNoSaving(bill)} counts as no saving` : ", which is about the same");
+  return say(
+    "no saving",
+    "plain",
+    isCheaper ? `, but ${whyNoSaving(bill)} counts as no saving` : ", which is about the same",
+  );
 }
 
 function whyNoSaving({ finish_reason: finishReason, notices }) {

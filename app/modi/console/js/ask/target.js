@@ -32,7 +32,8 @@ function hintFor(pool, preset, request) {
   if (!pool.target_policies.includes(policy)) return `None: policy ${policy} takes no target.`;
   if (request.target) return say("On average,", request.target);
   if (preset.target) return say("The preset sets", preset.target);
-  if (request.budget ?? preset.budget) return "None: with a budget alone, you get the best answer that it buys.";
+  if (request.budget ?? preset.budget)
+    return "None: with a budget alone, you get the best answer that it buys.";
   if (preset.min_gain == null && pool.default_target) return say("By default,", pool.default_target);
   const whose = preset.min_gain == null ? "pool file's" : "preset's";
   return `None: the ${whose} own rule says when a further answer is worth its cost.`;

@@ -21,7 +21,9 @@ export const poolView = {
   fail(error) {
     if (error.status === 401) lastPool = null;
     // What the service last said of the models' health may no longer be true.
-    draw(lastPool && { ...lastPool, models: lastPool.models.map((model) => ({ ...model, health: "unknown" })) });
+    draw(
+      lastPool && { ...lastPool, models: lastPool.models.map((model) => ({ ...model, health: "unknown" })) },
+    );
     if (shownTrouble === error.message) return;
     shownTrouble = error.message;
     const age = lastPool && `These figures are from ${heardAt.toLocaleTimeString()}. The page keeps trying.`;

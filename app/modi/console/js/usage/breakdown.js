@@ -1,35 +1,82 @@
-// Spending and savings by team or by model, the dearest first.
-import { html } from "../dom.js";
+// Spending and savings by team and by model, the dearest first, and the download for finance.
+import { fetchFile } from "../api.js";
+import { download, fill, html } from "../dom.js";
 import * as format from "../format.js";
-import { card } from "../parts.js";
+import { card, problem } from "../parts.js";
+import { teamName, withQuery } from "./filters.js";
 import { searchable } from "./searchable.js";
 
-export function breakdownCard(noun, field, rows, unit) {
-  const title = `By ${noun.toLowerCase()}`;
-  const sorted = rows.toSorted((a, b) => b[unit] - a[unit]);
+const GROUPS = {
+  key: "team",
+  "key,model": "team and model",
+  "day,key": "day and team",
+  "key,workload": "team and workload",
+  "key,user": "team and user",
+};
+
+export const teamsCard = (rows, unit, filter) =>
+  card(
+    "By team",
+    null,
+    listing("By team", ["Team", "Requests"], (row) => teamName(row.key), rows, unit),
+    downloadForm(filter),
+  );
+
+export const modelsCard = (rows, unit) =>
+  card(
+    "By model",
+    "A saving goes to the model whose answer was returned",
+    listing("By model", ["Model", "Answers"], (row) => row.model, rows, unit),
+  );
+
+function listing(label, [noun, counted], nameOf, rows, unit) {
+  const sorted = rows.toSorted((a, b) => b[unit] - a[unit] || b.flops - a.flops);
   const meter = (row) =>
     html(
       "div.meter",
       { "aria-hidden": "true" },
       row[unit] > 0 && html("i.stage-0", { "--share": row[unit] / sorted[0][unit] }),
     );
+  const amount = (title, name) => ({
+    title,
+    kind: "number",
+    cell: (row) => format.cost(row[`${name}_${unit}`], unit),
+  });
   const columns = [
-    { title: noun, cell: (row) => [row[field], meter(row)] },
-    {
-      title: field === "model" ? "Answers" : "Requests",
+    { title: noun, cell: (row) => [html("bdi", nameOf(row)), meter(row)] },
+    { title: counted, kind: "number optional", cell: (row) => format.whole(row.requests) },
+    { title: "Spent", kind: "number", cell: (row) => format.spend(row, unit) },
+    amount("Saved", "saved"),
+    rows.some((row) => row.cache_hits) && {
+      ...amount("Of it, cache", "cache_saved"),
       kind: "number optional",
-      cell: (row) => format.whole(row.requests),
     },
-    { title: "Spent", kind: "number", cell: (row) => format.cost(row[unit], unit) },
-    { title: "Saved", kind: "number", cell: (row) => format.cost(row[`saved_${unit}`], unit) },
   ];
-  const about = field === "model" && "A saving goes to the model whose answer was returned";
-  return (
-    rows.length > 0 &&
-    card(
-      title,
-      about,
-      searchable(title, columns, sorted, (row) => row[field]),
-    )
+  return searchable(label, columns, sorted, nameOf);
+}
+
+function downloadForm(filter) {
+  const groups = Object.entries(GROUPS).filter(([by]) => !(filter.workload && by.includes("user")));
+  const by = html(
+    "select",
+    groups.map(([value, text]) => html("option", { value }, text)),
   );
+  const status = html("div.stack");
+  function onsubmit(event) {
+    event.preventDefault();
+    fill(status);
+    const route = withQuery("usage", { ...filter, by: by.value, format: "csv" });
+    fetchFile(route, `modi-usage-${filter.since}-to-${filter.until}.csv`).then(download, (error) =>
+      fill(status, problem(error)),
+    );
+  }
+  return [
+    html(
+      "form.download",
+      { onsubmit },
+      html("label.field", "A row for each", by),
+      html("button", "Download CSV"),
+    ),
+    status,
+  ];
 }

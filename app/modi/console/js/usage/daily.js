@@ -1,7 +1,7 @@
 // Each day's spending as a bar, inside the outline of what the baseline model alone would have cost.
 import { html, svg } from "../dom.js";
 import * as format from "../format.js";
-import { card, empty, legend, table } from "../parts.js";
+import { card, legend, table } from "../parts.js";
 import { axes, plot } from "../plot/frame.js";
 import { textWidth } from "../plot/labels.js";
 import { fromZero } from "../plot/scales.js";
@@ -11,13 +11,8 @@ const PIXELS_PER_TICK = 72;
 const MAX_BAR_WIDTH = 48;
 const dayName = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" }).format;
 
-export function dailyCard({ since, until, rows }, unit) {
-  if (!rows.length)
-    return card(
-      "By day",
-      null,
-      empty("No requests in this period", "A request shows here a moment after it ends."),
-    );
+/** `paid(row)` is what a day's saving is net of. */
+export function dailyCard({ since, until, rows }, unit, paid) {
   const first = Date.parse(since);
   const numDays = (Date.parse(until) - first) / DAY_MS + 1;
   const nameOf = (at) => dayName(first + at * DAY_MS);
@@ -26,10 +21,11 @@ export function dailyCard({ since, until, rows }, unit) {
     requests: row.requests,
     spent: row[unit],
     saved: row[`saved_${unit}`],
+    alone: paid(row) + row[`saved_${unit}`],
   }));
   const amount = (value) => format.cost(value, unit);
   const tick = unit === "usd" ? format.usd : (value) => format.flops(value, "");
-  const most = Math.max(...days.map(({ spent, saved }) => Math.max(spent, spent + saved)));
+  const most = Math.max(...days.map(({ spent, alone }) => Math.max(spent, alone)));
 
   const drawing = plot("Spending by day. The table that follows has the same figures.", (frame) => {
     const y = fromZero(most, [frame.bottom, frame.top]);
@@ -47,12 +43,12 @@ export function dailyCard({ since, until, rows }, unit) {
         { scale: x, format: nameOf, title: "Day, in UTC" },
         { scale: y, format: tick, title: unit === "usd" ? "USD" : "FLOPs" },
       ),
-      days.map(({ at, spent, saved }) =>
+      days.map(({ at, spent, saved, alone }) =>
         svg(
           "g",
           svg("title", `${nameOf(at)}: spent ${amount(spent)}, saved ${amount(saved)}`),
           bar("spent", at, spent),
-          bar("baseline", at, Math.max(0, spent + saved)),
+          bar("baseline", at, Math.max(0, alone)),
         ),
       ),
     ];

@@ -1,42 +1,77 @@
-// The latest requests. Each opens to its bill.
-import { callQuietly } from "../api.js";
+// The period's requests, searched and sorted by the service. Each says what its cost went on, and opens to its bill.
+import { callQuietly, newestOnly } from "../api.js";
 import { billCard } from "../ask/bill.js";
 import { savingOf } from "../ask/saving.js";
-import { fill, html } from "../dom.js";
+import { announce, byId, fill, html } from "../dom.js";
 import * as format from "../format.js";
-import { badge, button, card, loading, problem, table } from "../parts.js";
+import { badge, button, card, loading, table } from "../parts.js";
 import { retryable } from "../remedies.js";
 import { targetText } from "../units.js";
+import { currentFilter, form, teamName, withQuery } from "./filters.js";
 
+const PAGE_SIZE = 20;
 const OUTCOMES = {
   no_answer: ["no answer", "bad"],
   error: ["error", "bad"],
   refused: ["refused by the model's server", "bad"],
   rate_limited: ["rate limited", "caution"],
   cancelled: ["stopped", "caution"],
-  planned: ["plan only"],
-  captured: ["capture"],
+  captured: ["sample"],
 };
+const [section, panel] = ["requests-card", "requests"].map(byId);
+const newest = newestOnly();
 
-export function requestsCard(firstPage, pageBefore, unit, models) {
-  const [list, footer] = [html("ul.requests"), html("div")];
-  function add({ requests, next }) {
-    const items = requests.map((request) => item(request, unit, models));
-    const hadFocus = footer.contains(document.activeElement);
-    list.append(...items);
-    const more = ({ target }) => {
-      target.onclick = null; // a double click must not add the page twice
-      pageBefore(next).then(add, (error) => fill(footer, problem(error, moreButton())));
-    };
-    const moreButton = () => Object.assign(button("Older requests"), { onclick: more });
-    fill(footer, next && moreButton());
-    if (hadFocus) items[0]?.querySelector("summary").focus();
-  }
-  add(firstPage);
-  return firstPage.requests.length > 0 && card("Requests", "The latest first, of any period", list, footer);
+export function hideRequests() {
+  newest();
+  section.hidden = true;
+  fill(panel);
 }
 
-function item(request, unit, models) {
+export function showRequests(unit) {
+  const [signal, { search, sort }] = [newest(), form.elements];
+  const query = {
+    ...currentFilter(),
+    search: search.value,
+    sort: sort.value === "cost" ? unit : sort.value,
+    limit: PAGE_SIZE,
+  };
+  const [list, footer] = [html("ul.requests"), html("div")];
+
+  async function addPage(before) {
+    if (before && panel.ariaBusy === "true") return; // a double click must not add the page twice
+    const hadFocus = footer.contains(document.activeElement);
+    panel.ariaBusy = true;
+    try {
+      const { requests, next } = await callQuietly(
+        withQuery("requests", { ...query, before }),
+        undefined,
+        signal,
+      );
+      const items = requests.map((request) => item(request, unit));
+      list.append(...items);
+      fill(
+        footer,
+        next && button("More requests", () => addPage(next)),
+        !list.firstChild && html("p.note", "No request matches."),
+      );
+      if (hadFocus) items[0]?.querySelector("summary").focus();
+      if (section.contains(document.activeElement))
+        announce(`${format.count(list.children.length, "request")} listed.`);
+    } catch (error) {
+      fill(
+        footer,
+        retryable(error, () => addPage(before)),
+      );
+    }
+    if (signal.aborted) return;
+    if (!list.isConnected) fill(panel, list, footer);
+    panel.ariaBusy = false;
+  }
+  section.hidden = false;
+  addPage();
+}
+
+function item(request, unit) {
   const { outcome } = request;
   const body = html("div.columns");
   const load = () => {
@@ -56,16 +91,18 @@ function item(request, unit, models) {
         html("time.note", { datetime: request.time }, format.moment(request.time)),
         html(
           "span",
-          html("bdi", request.key),
+          html("bdi", teamName(request.key)),
           request.user && html("span.note", " for ", html("bdi", request.user)),
         ),
         html(
           "span",
           request.model,
           " ",
+          request.cached && badge("from the cache", "good"),
           outcome !== "answered" && badge(...(OUTCOMES[outcome] ?? [outcome])),
+          html("div.note", `${request.cost_reason} It took ${format.seconds(request.seconds)}.`),
         ),
-        html("strong.number", format.cost(request[unit], unit)),
+        html("strong.number", format.spend(request, unit)),
       ),
       body,
     ),
@@ -93,13 +130,16 @@ function callsCard(request, bill, unit) {
       kind: "number",
       cell: (call) => `${format.whole(call.prompt_tokens)}, ${format.whole(call.completion_tokens)}`,
     },
-    { title: "Used", kind: "number", cell: ({ used }) => format.cost(used[unit], unit) },
+    { title: "Used", kind: "number", cell: ({ used }) => format.spend(used, unit) },
   ];
   const facts = [
     `Asked for ${request.asked_for} at ${request.route}`,
     request.target && `Target: ${targetText(request.target)}`,
     request.score != null && `Feedback: ${format.share(request.score)}`,
+    request.workload && `Workload ${request.workload}`,
+    bill.notices.length > 0 && `Warnings: ${[...new Set(bill.notices)].join(", ").replaceAll("_", " ")}`,
     `Record ${request.record_id}`,
+    `Request ${request.id}`,
   ];
   return card(
     "Calls",

@@ -1,105 +1,182 @@
-// Usage: what was spent and saved, by day, team and model; quotas; live quality; and each request's bill.
+// Usage: what was spent and saved, whether quality holds, why a key is refused, and which requests were dear.
 import { callQuietly, newestOnly } from "../api.js";
-import { byId, fill, html } from "../dom.js";
+import { announce, byId, fill, html } from "../dom.js";
 import * as format from "../format.js";
 import { empty, figures, loading } from "../parts.js";
 import { retryable } from "../remedies.js";
 import { commonUnit, savingFigure } from "../units.js";
 import { refreshPool } from "../watch.js";
-import { breakdownCard } from "./breakdown.js";
+import { autopilotCard, qualityFigure } from "./autopilot.js";
+import { modelsCard, teamsCard } from "./breakdown.js";
 import { dailyCard } from "./daily.js";
-import { qualityFigure } from "./quality.js";
-import { quotasCard } from "./quotas.js";
-import { requestsCard } from "./requests.js";
+import { currentFilter, forgetNames, form, offer, readAddress, withQuery, writeAddress } from "./filters.js";
+import { keysCard, refusedNotice } from "./keys.js";
+import { hideRequests, showRequests } from "./requests.js";
 
-const DAY_MS = 86_400_000;
-const NO_DATABASE = "Add “database: modi.db” to the pool file, and each request's bill is kept from then on.";
-const [panel, form] = ["usage", "usage-form"].map(byId);
+const TYPING_PAUSE_MS = 300;
+const NO_DATABASE =
+  "Add “database: modi.db” to the pool file and restart the service. Each request's bill is kept from then on.";
+const FIRST_REQUEST =
+  "Try a prompt in Ask, or point an OpenAI client at this address with the model “modi”: ";
+const [panel, trouble] = ["usage", "usage-trouble"].map(byId);
 const newest = newestOnly();
-let models, isLoaded;
+let pool, unit, isLoaded, searchTimer;
 
 // The report is read when the view opens, not at every poll: a redraw would close the bills that are open.
 export const usageView = {
-  open: () => (isLoaded = false),
-  forgetKey() {},
-  show(pool) {
-    models = pool.models;
+  open() {
+    isLoaded = false;
+    readAddress();
+  },
+  show(fresh) {
+    pool = fresh;
+    fill(trouble);
     if (!isLoaded) load();
   },
   fail(error) {
-    if (!isLoaded) fill(panel, retryable(error, refreshPool));
+    if (error.status === 401) clear();
+    if (!trouble.textContent.startsWith(error.message)) fill(trouble, retryable(error, refreshPool));
+  },
+  forgetKey(isFirst) {
+    clear();
+    fill(trouble);
+    if (!isFirst) forgetNames();
   },
 };
 
-/** The service's days are in UTC. */
-function period() {
-  const [now, chosen] = [new Date(), form.elements.period.value];
-  const day = (time) => new Date(time).toISOString().slice(0, 10);
-  const firstOf = (monthsAgo) => Date.UTC(now.getUTCFullYear(), now.getUTCMonth() - monthsAgo);
-  if (chosen === "month") return { since: day(firstOf(0)), until: day(now) };
-  if (chosen === "last-month") return { since: day(firstOf(1)), until: day(firstOf(0) - DAY_MS) };
-  return { since: day(now - (chosen - 1) * DAY_MS), until: day(now) };
+function clear() {
+  newest();
+  [isLoaded, form.hidden] = [false, true];
+  fill(panel);
+  hideRequests();
 }
 
 async function load() {
-  const [signal, team] = [newest(), form.elements.team.value];
-  const filter = team ? { key: team } : {};
-  const get = (route, query) => callQuietly(`${route}?${new URLSearchParams(query)}`, undefined, signal);
-  const usage = (by, more) => get("usage", { by, ...period(), ...more });
+  if (!pool.admin && form.elements.team.value) offer("team", [], ""); // from an admin's link
+  writeAddress();
+  const [signal, filter] = [newest(), currentFilter()];
+  const get = (route, changes) => callQuietly(withQuery(route, { ...filter, ...changes }), undefined, signal);
   isLoaded = panel.ariaBusy = true;
   if (!panel.querySelector(".figures"))
     fill(panel, html("div.card.placeholder", loading("Loading the usage…")));
   try {
-    // One at a time, since a key may be allowed only one request at once.
-    const days = await usage("day", filter);
-    const [byTeam, byModel] = [await usage("key"), await usage("model", filter)];
-    const [{ quotas }, quality] = [await get("quotas"), await get("quality")];
-    const page = await get("requests", filter);
-    const unit = commonUnit(models) ?? "usd";
-    const ofTeam = (rows) => rows.filter(({ key }) => !team || key === team);
-    offerTeams(new Set([team, ...[...byTeam.rows, ...quotas].map(({ key }) => key)].filter(Boolean)), team);
-    fill(
-      panel,
-      headline(days.total, quality, unit),
-      dailyCard(days, unit),
-      html(
-        "div.columns.halves",
-        breakdownCard("Team", "key", ofTeam(byTeam.rows), unit),
-        breakdownCard("Model", "model", byModel.rows, unit),
-      ),
-      quotasCard(ofTeam(quotas)),
-      requestsCard(page, (before) => get("requests", { ...filter, before }), unit, models),
-    );
+    const reports = await Promise.all([
+      get("usage", { by: "day" }),
+      get("usage", { by: "key", key: "" }),
+      get("usage", { by: "model" }),
+      get("keys", { key: "", workload: "" }),
+      get("autopilot", { workload: "" }),
+      get("quality"),
+    ]);
+    if (signal.aborted) return;
+    draw(filter, ...reports);
+    showRequests(unit);
     form.hidden = false;
+    announce("The report is ready.");
   } catch (error) {
     if (signal.aborted) return;
-    const hasNoDatabase = error.details?.code === "no_database";
+    form.hidden = error.details?.code === "no_database";
     fill(
       panel,
-      hasNoDatabase ? html("div.card", empty("Nothing is stored", NO_DATABASE)) : retryable(error, load),
+      form.hidden ? html("div.card", empty("Nothing is stored", NO_DATABASE)) : retryable(error, load),
     );
+    hideRequests();
   }
   panel.ariaBusy = false;
 }
 
-function offerTeams(names, chosen) {
-  const select = form.elements.team;
-  const options = [...names].sort().map((value) => html("option", { value }, value));
-  fill(select, select.options[0], options).value = chosen;
-  select.parentElement.hidden = names.size < 2 && !chosen;
-}
-
-function headline(total, quality, unit) {
-  const numTokens = total.prompt_tokens + total.completion_tokens;
-  return figures(
-    ["Spent", format.cost(total[unit], unit), `${format.compact(numTokens)} tokens`],
-    savingFigure(total[unit], total[`saved_${unit}`], unit, "the baseline model"),
-    ["Requests", format.whole(total.requests), format.count(total.calls, "call")],
-    qualityFigure(quality),
+function draw(filter, days, teams, models, { keys }, autopilot, quality) {
+  // The period's own amounts decide, so that a model with no price does not hide what was paid.
+  unit =
+    days.total.usd || days.total.saved_usd
+      ? "usd"
+      : days.total.flops
+        ? "flops"
+        : (commonUnit(pool.models) ?? "usd");
+  // A team's saving is net of its samples, but their cost is in the total only where all teams are shown.
+  const isOneTeam = Boolean(filter.key) || !pool.admin;
+  const paid = (row) => row[unit] + (isOneTeam ? row[`sampling_${unit}`] : 0);
+  const isChosen = (name) => !filter.key || name === filter.key;
+  const chosenKeys = keys.filter(({ name }) => isChosen(name));
+  offer("team", [...teams.rows.map(({ key }) => key), ...keys.map(({ name }) => name)]);
+  offer(
+    "workload",
+    autopilot.workloads.map(({ workload }) => workload),
+  );
+  fill(
+    panel,
+    refusedNotice(chosenKeys),
+    headline(days.total, paid(days.total), models.rows, quality, autopilot),
+    days.rows.length === 0
+      ? html("div.card", empty("No requests in this period", FIRST_REQUEST + new URL("v1", location).href))
+      : [
+          dailyCard(days, unit, paid),
+          html(
+            "div.columns.halves",
+            teamsCard(
+              teams.rows.filter(({ key }) => isChosen(key)),
+              unit,
+              filter,
+            ),
+            modelsCard(models.rows, unit),
+          ),
+        ],
+    autopilotCard(autopilot, filter.workload, unit),
+    keysCard(chosenKeys),
   );
 }
 
-form.addEventListener("change", load);
-byId("usage-refresh").addEventListener("click", load);
-// Another key may not see the team that was chosen.
-addEventListener("keychange", () => (form.elements.team.value = ""));
+function headline(total, paid, modelRows, quality, autopilot) {
+  const amount = (name) => format.cost(total[`${name}_${unit}`], unit);
+  const unpriced = unit === "usd" ? modelRows.filter(({ calls, usd, flops }) => calls && flops && !usd) : [];
+  const unpricedFlops = unpriced.reduce((sum, { flops }) => sum + flops, 0);
+  const [label, saved, comparison] = savingFigure(paid, total[`saved_${unit}`], unit, "the baseline model");
+  const lines = (...texts) => texts.filter(Boolean).map((text) => html("div", text));
+  return figures(
+    [
+      "Spent",
+      format.cost(total[unit], unit),
+      lines(
+        `${format.compact(total.prompt_tokens + total.completion_tokens)} tokens`,
+        unpricedFlops && `And ${format.flops(unpricedFlops)} on models with no price`,
+      ),
+    ],
+    [
+      label,
+      saved,
+      lines(
+        comparison,
+        total.cache_hits && `${amount("cache_saved")} saved by the response cache`,
+        total[`sampling_${unit}`] && `After ${amount("sampling")} for samples`,
+      ),
+    ],
+    [
+      "Requests",
+      format.whole(total.requests),
+      lines(
+        format.count(total.calls, "call"),
+        total.cache_hits && `${format.whole(total.cache_hits)} answered from the cache`,
+      ),
+    ],
+    qualityFigure(quality, autopilot.mode),
+  );
+}
+
+form.addEventListener("change", ({ target }) => {
+  if (target.type === "date") form.elements.period.value = "";
+  if (target.name === "team") form.elements.workload.value = "";
+  if (form.elements.period.value || form.checkValidity()) load();
+});
+form.addEventListener("submit", (event) => event.preventDefault());
+byId("usage-refresh").addEventListener(
+  "click",
+  () => (form.elements.period.value || form.reportValidity()) && load(),
+);
+byId("requests-card").addEventListener("input", ({ target }) => {
+  writeAddress();
+  clearTimeout(searchTimer);
+  searchTimer = setTimeout(
+    () => isLoaded && showRequests(unit),
+    target.name === "search" ? TYPING_PAUSE_MS : 0,
+  );
+});
