@@ -72,7 +72,10 @@ def reports(url: str, database: str, num_records: int) -> None:
     print(f"\n| Over {num_records:,} records | Rows | Seconds |\n|---|--:|--:|")
     paths = [f"/usage?since=2000-01-01&by={by}" for by in ("key", "day,key,model", "user", "user,model")]
     with processes.modi({"models": processes.three_models(url), "database": database}) as server:
-        for path in [*paths, "/requests?key=team-3", "/requests?user=user-3"]:
+        for path in [
+            *paths,
+            *(f"/requests?{each}" for each in ("user=user-3", "sort=usd", "search=user-1999")),
+        ]:
             replies = [
                 httpx2.get(server.url + path, trust_env=False, timeout=60).raise_for_status()
                 for _ in range(5)

@@ -53,9 +53,9 @@ export function comparisonCards({ models, differences }) {
       cell: ([, each]) => figure({ value: each.mean, ...each.mean_interval }),
     },
     {
-      title: "Spread",
+      title: "Spread, in points",
       kind: "number",
-      cell: ([, each]) => figure({ value: each.spread, ...each.spread_interval }),
+      cell: ([, each]) => figure({ value: each.spread, ...each.spread_interval }, points),
     },
   ];
   const differenceColumns = [

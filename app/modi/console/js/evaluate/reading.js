@@ -167,6 +167,7 @@ function answersTo({ option, choices = [], file, is_matrix: isMatrix }) {
 const asQuestion = (message, option) =>
   inOwnWords(
     message
+      .replace(/^(.*) has no column (prompt|question|score); its columns are: .*/s, "Which column of $1 has the $2s?")
       .replace(/; its columns are: .*/s, option === "columns.ignore" ? ". Is it to be left out?" : ". Which one is it?")
       .replace(/\. (Choose with|Say which with|Say how|To read it,|If they are) .*/s, ". Which do you mean?"),
   );
