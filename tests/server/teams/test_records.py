@@ -123,6 +123,11 @@ def test_requests_are_listed_in_pages_and_a_repeated_id_is_no_trouble(serve, sql
     second = get(client, "/requests", limit=2, before=first["next"]).json()
     assert [each["record_id"] for each in first["requests"] + second["requests"]] == sorted(ids, reverse=True)
     assert second["next"] is None
+    assert [len(get(client, "/requests", search=w).json()["requests"]) for w in ("same", "sam", ids[0])] == [
+        3,
+        0,
+        1,
+    ]
     assert get(client, "/requests/same").json()["record_id"] == max(ids)
 
 

@@ -58,7 +58,7 @@ class UsageFilter(RecordFilter):
 
 class RequestFilter(RecordFilter):
     search: Annotated[str, Field(max_length=200)] = ""
-    """Words that must each be part of an id, the key, user, workload, model, route or outcome."""
+    """Words that must each be an id, or part of the key, user, workload, model, route or outcome."""
     sort: Order = "latest"
     """Otherwise the largest amount comes first."""
     before: Annotated[str, Field(pattern=record_ids.PATTERN)] | None = None

@@ -42,7 +42,7 @@ from modi.server.store.views import (
 )
 
 _FILTERED = ("key", "user", "workload")
-_SEARCHED = ("record_id", "id", "key", "user", "workload", "model", "asked_for", "outcome", "route")
+_SEARCHED = ("key", "user", "workload", "model", "asked_for", "outcome", "route")
 
 
 def add(connection: Connection, entries: Sequence[Entry]) -> None:
@@ -89,7 +89,9 @@ def page(connection: Connection, asked: RequestQuery) -> RequestPage:
     if asked.until:
         query = query.where(column.record_id < first_id_at(timegm(asked.until.timetuple()) + DAY_S))
     for word in stored_user(asked.search).split():
-        query = query.where(or_(*(column[name].icontains(word, autoescape=True) for name in _SEARCHED)))
+        # An id must match whole, since a short word is often part of a random one.
+        in_names = (column[name].icontains(word, autoescape=True) for name in _SEARCHED)
+        query = query.where(or_(column.record_id == word, column.id == word, *in_names))
     order = [column.record_id] if is_latest_first else [column[asked.sort], column.record_id]
     if asked.before and is_latest_first:
         query = query.where(column.record_id < asked.before)
