@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 from playwright.sync_api import expect
 
+from modi.autopilot import pilot
 from tests.autopilot.traffic import AMPLE_SPEND, SETTINGS, Traffic
 from tests.console.common import MARKUP, PHONE, dollars, press, region, rows_of, scrolls_sideways
 from tests.support.databases import key
@@ -131,7 +132,8 @@ def test_with_no_database_the_view_says_how_to_get_one(visit):
     expect(visit("usage").get_by_text("to the pool file and restart")).to_be_visible()
 
 
-def test_autopilot_and_quality_follow_the_team_and_the_workload(visit, serve, sqlite, worker):
+def test_autopilot_and_quality_follow_the_team_and_the_workload(visit, serve, sqlite, worker, monkeypatch):
+    monkeypatch.setattr(pilot, "MIN_OWN_REQUESTS", 1)
     keys = [key("ops", admin=True), key("search"), key("ads")]
     served, traffic = (
         serve(database=sqlite, api_keys=keys, autopilot=AMPLE_SPEND, **SETTINGS),
@@ -140,13 +142,13 @@ def test_autopilot_and_quality_follow_the_team_and_the_workload(visit, serve, sq
     traffic.send(served, 3, "bells")
     traffic.send(served, 2, "locks", name="ads")
     page = sign_in(visit("usage", served), keys[0])
-    bells, locks = rows_of(page, "Workloads")
+    bells, locks, *_ = rows_of(page, "Workloads")
     assert bells[0] == "search · bells learning It has 3 of the 100 samples that training needs."
     assert locks[3].startswith("−$0.0")  # the samples, before anything is saved
     expect(page.locator(".figures")).to_contain_text("on 5 samples")
     page.get_by_role("combobox", name="Workload").select_option("locks")
     expect(page.locator(".figures")).to_contain_text("on 2 samples")
-    assert [row[0] for row in rows_of(page, "By team")] == ["Samples and the judge", "ads"]
+    assert [row[0] for row in rows_of(page, "By team")] == ["Autopilot", "ads"]
     expect(listed(page)).to_have_count(2)
     page.get_by_role("combobox", name="Team", exact=True).select_option("ops")
     expect(page.locator(".figures")).to_contain_text("No samples in this period")

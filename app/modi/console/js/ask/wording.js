@@ -1,5 +1,6 @@
 // The service writes for programmers. This puts its messages in the page's own words and units.
 import { ApiError } from "../api.js";
+import { short } from "../format.js";
 import { fieldText, inFieldUnit } from "./budget.js";
 
 const NUMBER = String.raw`(\d+(?:\.\d+)?(?:e[+-]\d+)?)`;
@@ -36,6 +37,7 @@ export const reworded = (message) =>
     .replace(AMOUNT, (_, amount, unit, fraction) =>
       fieldText(inFieldUnit({ [unit]: Number(amount), fraction: fraction && Number(fraction) })),
     )
+    .replace(/([\d.]+) of the baseline/, (_, share) => `${short(share * 100)}% of the baseline`)
     .replace(WORD, (word) => WORDS[word]);
 
 /** The least budget that a refused request needs, in the field's unit where it can be. */

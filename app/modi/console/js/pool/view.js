@@ -49,10 +49,11 @@ function headline(pool) {
   const unit = used.usd || saved.usd ? "usd" : (commonUnit(models) ?? "flops");
   const units = commonUnit(models) === unit ? [unit] : ["usd", "flops"];
   const spent = units.map((each) => format.cost(used[each], each)).join(" and ");
+  const [label, amount, comparison] = savingFigure(used[unit], saved[unit], unit, pool.baseline_model);
   return figures(
     ["Healthy models", isKnown ? `${numHealthy} of ${models.length}` : "Unknown", `modi ${pool.version}`],
     ["Recent requests", format.whole(pool.recent_requests), `They used ${spent}`],
-    savingFigure(used[unit], saved[unit], unit, pool.baseline_model),
+    [label, amount, comparison + (pool.autopilot ? ", before autopilot's samples" : "")],
     [
       "Default budget",
       pool.has_default_budget ? budgetText(pool.default_budget) : "Whole answers",

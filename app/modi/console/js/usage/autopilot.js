@@ -67,7 +67,8 @@ export function autopilotCard({ mode, busy, judge, workloads }, chosen, unit) {
       cell: (row) =>
         withNote(
           format.cost(row.saved[unit], unit),
-          row.cost != null && `costs ${format.share(row.cost)} of baseline`,
+          row.cost != null &&
+            `${format.share(Math.abs(1 - row.cost))} ${row.cost > 1 ? "dearer" : "cheaper"}`,
           row.would_save && `would save ${format.cost(row.would_save[unit], unit)}`,
         ),
     },
@@ -92,12 +93,12 @@ const withNote = (main, ...notes) =>
   html(
     "span.noted",
     main,
-    notes.filter(Boolean).map((note) => [" ", html("span.note", note)]),
+    notes.filter(Boolean).map((note) => html("span.note", note)),
   );
 
 const loss = (row) =>
   withNote(
     row.loss == null ? format.NONE : format.points(row.loss),
     format.interval({ low: row.loss_low, high: row.loss_high }, format.points),
-    row.allowed_loss != null && `(${format.points(row.allowed_loss)} allowed)`,
+    row.allowed_loss != null && `${format.points(row.allowed_loss)} allowed`,
   );

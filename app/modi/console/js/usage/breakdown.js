@@ -17,7 +17,7 @@ const GROUPS = {
 export const teamsCard = (rows, unit, filter) =>
   card(
     "By team",
-    null,
+    rows.some((row) => row[`sampling_${unit}`]) && "A saving is net of the team's samples",
     listing("By team", ["Team", "Requests"], (row) => teamName(row.key), rows, unit),
     downloadForm(filter),
   );
@@ -46,9 +46,13 @@ function listing(label, [noun, counted], nameOf, rows, unit) {
     { title: noun, cell: (row) => [html("bdi", nameOf(row)), meter(row)] },
     { title: counted, kind: "number optional", cell: (row) => format.whole(row.requests) },
     { title: "Spent", kind: "number", cell: (row) => format.spend(row, unit) },
+    rows.some((row) => row.key && row[`sampling_${unit}`]) && {
+      ...amount("Samples", "sampling"),
+      kind: "number optional",
+    },
     amount("Saved", "saved"),
     rows.some((row) => row.cache_hits) && {
-      ...amount("Of it, cache", "cache_saved"),
+      ...amount("By cache", "cache_saved"),
       kind: "number optional",
     },
   ];

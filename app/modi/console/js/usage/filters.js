@@ -4,7 +4,7 @@ import { byId, fill, html } from "../dom.js";
 const DAY_MS = 86_400_000;
 const DEFAULTS = { period: "30", team: "", workload: "", search: "", sort: "latest" };
 // What `/usage` and `/keys` call spending and requests that are no team's.
-const OTHERS = { "(capture)": "Samples and the judge", anonymous: "No known key" };
+const OTHERS = { "(capture)": "Autopilot", anonymous: "No known key" };
 export const form = byId("usage-form");
 const fields = form.elements;
 
