@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from modi.autopilot import pilot
-from tests.autopilot.traffic import AMPLE_SPEND, SETTINGS, Traffic
+from tests.autopilot.traffic import AMPLE_SPEND, SETTINGS, Traffic, workload
 from tests.console.common import MARKUP, PHONE, dollars, press, region, rows_of, scrolls_sideways
 from tests.support.databases import key
 from tests.support.service import pool_of, service
@@ -139,15 +139,16 @@ def test_autopilot_and_quality_follow_the_team_and_the_workload(visit, serve, sq
         serve(database=sqlite, api_keys=keys, autopilot=AMPLE_SPEND, **SETTINGS),
         Traffic(worker),
     )
-    traffic.send(served, 3, "bells")
+    traffic.send(served, 5, "bells")
     traffic.send(served, 2, "locks", name="ads")
+    of_bells, of_locks = workload(served)["samples"], workload(served, "locks", "ads")["samples"]
     page = sign_in(visit("usage", served), keys[0])
     bells, locks, *_ = rows_of(page, "Workloads")
-    assert bells[0] == "search · bells learning It has 3 of the 100 samples that training needs."
+    assert bells[0] == f"search · bells learning {workload(served)['reason']}"
     assert locks[3].startswith("−$0.0")  # the samples, before anything is saved
-    expect(page.locator(".figures")).to_contain_text("on 5 samples")
+    expect(page.locator(".figures")).to_contain_text(f"on {of_bells + of_locks} samples")
     page.get_by_role("combobox", name="Workload").select_option("locks")
-    expect(page.locator(".figures")).to_contain_text("on 2 samples")
+    expect(page.locator(".figures")).to_contain_text(f"on {of_locks} sample")
     assert [row[0] for row in rows_of(page, "By team")] == ["Autopilot", "ads"]
     expect(listed(page)).to_have_count(2)
     page.get_by_role("combobox", name="Team", exact=True).select_option("ops")

@@ -33,14 +33,14 @@ Found = TypeVar("Found")
 MAX_READ_S = 10
 MAX_REPORT_S = 50
 RECENT_S = 3600
-NUM_TRIES = 4
+NUM_RETRIES = 3
 
 
 class Reports:
     """`key=None` reaches every key's records."""
 
     def __init__(self, database: Database, flush: Callable[[], Awaitable[None]]) -> None:
-        self._database, self._run, self._flush = database, database.run, flush
+        self._database, self._flush = database, flush
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def usage(self, query: UsageQuery, caller: str) -> Usage:
@@ -50,55 +50,47 @@ class Reports:
         return await self._long_read(partial(records.page, asked=query), caller)
 
     async def quotas(self, pool: Pool, key: str | None) -> list[QuotaStatus]:
-        async with self._fresh():
-            return await self._run(quota_statuses, pool, key)
+        return await self.read(quota_statuses, pool, key)
 
     async def keys(self, pool: Pool, key: str | None, since: date, until: date) -> list[KeyStatus]:
-        async with self._fresh():
-            return await self._run(key_statuses, pool, key, since, until)
+        return await self.read(key_statuses, pool, key, since, until)
 
     async def after(self, work: Callable[[], Awaitable[None]]) -> None:
         """Wait for work on the database, for as long as for a read."""
-        async with self._fresh():
+        async with self._after_flush():
             await work()
 
     async def read(self, job: Callable[..., Found], *arguments: object) -> Found:
-        async with self._fresh():
-            return await self._run(job, *arguments)
+        async with self._after_flush():
+            return await self._database.run(job, *arguments)
 
     async def find(self, record_id: str, key: str | None) -> StoredRequest | None:
-        return await self._with_retries(record_id, partial(self._run, records.find, record_id, key))
+        return await self._read_record(records.find, record_id, key)
 
     async def find_by_request_id(self, request_id: str, key: str | None) -> StoredRequest | None:
-        async with self._fresh():
-            return await self._run(records.find_by_request_id, request_id, key, time.time() - RECENT_S)
+        return await self.read(records.find_by_request_id, request_id, key, time.time() - RECENT_S)
 
     async def set_score(self, record_id: str, key: str | None, score: float) -> bool:
-        return await self._with_retries(
-            record_id, partial(self._run, records.set_score, record_id, key, score)
-        )
+        return await self._read_record(records.set_score, record_id, key, score)
 
     async def _long_read(self, job: Callable[[Connection], Found], caller: str) -> Found:
         """One at a time for each caller, even if it hangs up, so that no key can take every thread."""
-        async with self._fresh(MAX_READ_S + MAX_REPORT_S):
+        async with self._after_flush(MAX_READ_S + MAX_REPORT_S):
             await self._locks[caller].acquire()
             report = asyncio.create_task(self._database.run_report(job, MAX_REPORT_S))
             report.add_done_callback(lambda _: self._locks[caller].release())
             return await asyncio.shield(report)
 
-    async def _with_retries(self, record_id: str, look: Callable[[], Awaitable[Found]]) -> Found:
-        """Another replica may not have written a recent record yet."""
-        is_recent = abs(time.time() - time_of(record_id)) < RECENT_S
-        tries_left = NUM_TRIES if is_recent else 1
-        while True:
-            async with self._fresh():
-                found, tries_left = await look(), tries_left - 1
-            if found or not tries_left:
+    async def _read_record(self, job: Callable[..., Found], record_id: str, *arguments: object) -> Found:
+        """Tries a recent id again, since another replica may not have written its record yet."""
+        for _ in range(NUM_RETRIES if abs(time.time() - time_of(record_id)) < RECENT_S else 0):
+            if found := await self.read(job, record_id, *arguments):
                 return found
             await asyncio.sleep(INTERVAL_S)
+        return await self.read(job, record_id, *arguments)
 
     @asynccontextmanager
-    async def _fresh(self, max_s: float = MAX_READ_S) -> AsyncIterator[None]:
+    async def _after_flush(self, max_s: float = MAX_READ_S) -> AsyncIterator[None]:
         """Writes this replica's waiting records first, so that a client sees its own requests."""
         try:
             async with asyncio.timeout(max_s):

@@ -48,6 +48,8 @@ logger = logging.getLogger(__name__)
 
 
 class Teams(Collector):
+    """Runs the background jobs that write to the database, and reports their metrics."""
+
     def __init__(self, database: Database, live: LivePool, metrics: Metrics) -> None:
         self._database, self._live, self._metrics = database, live, metrics
         storage = live.config.storage
@@ -62,7 +64,7 @@ class Teams(Collector):
         live.followers.append(self._follow)
 
     def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
-        """Record a request with a bill, once its reply has gone."""
+        """Record a request's bill, or count its refusal, once its reply has gone."""
         record: RequestRecord = scope[SCOPE_KEY]
         if record.state and record.bill:
             workload = self.autopilot.observe(
@@ -121,10 +123,8 @@ class Teams(Collector):
         self._quotas = await self._database.run(quota_statuses, self._live.ensemble.pool)
 
     async def _delete_expired(self) -> None:
-        there_is_more = True
-        while there_is_more:
-            there_is_more = await self._database.run(retention.delete_some, self._live.config, time.time())
-            await asyncio.sleep(0.05)  # for other writers
+        while await self._database.run(retention.delete_some, self._live.config, time.time()):
+            await asyncio.sleep(0.05)  # lets other writers in between batches
 
     async def _flush(self) -> None:
         await asyncio.gather(self._keeper.flush(), self._recorder.flush(), self._refusals.flush())
@@ -158,7 +158,7 @@ def entry_of_own_call(call: OwnCall) -> Entry:
 
 @asynccontextmanager
 async def open_database(config: PoolConfig) -> AsyncIterator[Database]:
-    """A server that is down may come back, so only a file that cannot be used stops the service."""
+    """The migrated database. A bad SQLite file stops the service; a server that is down may come back."""
     with contextlib.closing(Database.of(config)) as database:
         try:
             await database.run(lambda _: None)
