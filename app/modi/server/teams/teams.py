@@ -123,7 +123,7 @@ class Teams(Collector):
         self._quotas = await self._database.run(quota_statuses, self._live.ensemble.pool)
 
     async def _delete_expired(self) -> None:
-        while await self._database.run(retention.delete_some, self._live.config, time.time()):
+        while await self._database.run(retention.delete_some, self._live.config, time.time()):  # noqa: ASYNC110
             await asyncio.sleep(0.05)  # lets other writers in between batches
 
     async def _flush(self) -> None:

@@ -11,7 +11,10 @@ export function billCard(bill, saving) {
   const total = {
     name: "Total",
     used: sum(steps),
-    seconds: Object.values(bill.seconds).reduce((a, b) => a + b),
+    seconds: Math.max(
+      Object.values(bill.seconds).reduce((a, b) => a + b),
+      ...steps.map(({ seconds }) => seconds),
+    ),
   };
   const columns = [
     { title: "Step", cell: ({ name, colour }) => [colour && html(`i.key.${colour}`), name] },
