@@ -85,6 +85,7 @@ def fair(prompt):
         (OTHER, GOOD, fair, (0, "judge")),
         (GOOD, OTHER, fair, (2, "judge")),
         (OTHER, GOOD, lambda prompt: "A", (1, "judge")),
+        (OTHER, GOOD, lambda prompt: fair(prompt).replace("B", "Tie"), (1, "judge")),
         (OTHER, GOOD, lambda prompt: "I cannot say.", (0, None)),
     ],
 )

@@ -17,7 +17,7 @@ from modi.runtime.bulk import off_loop_if_large
 
 PREFIX = "pairwise:"
 WORSE, AS_GOOD, BETTER = 0.0, 1.0, 2.0  # so that a better answer makes up for a worse one
-MAX_CALLS_A_VERDICT = 3
+MAX_CALLS_A_VERDICT = 2
 # Longer final answers can differ and both be right, as two translations can.
 MAX_SHORT_WORDS, MAX_SHORT_CHARS = 2, 24
 
@@ -112,9 +112,10 @@ class Pairwise(RecordScorer):
     async def _judged(
         self, judge: Judge, record: Record, answer: RecordedAnswer, baseline: RecordedAnswer
     ) -> float | None:
-        """A preference stands only if the judge repeats it, and does not reverse it in the other order.
+        """A preference stands only if it holds in both orders.
 
-        That leaves a judge's mean verdict as it is, and takes out the noise of its liking for one position.
+        One that does not is the judge's noise, or its liking for a position. Counted, such verdicts would
+        cancel out in the end, but would take many times the samples to do so.
         """
 
         async def ask(is_first: bool) -> float | None:
@@ -126,8 +127,7 @@ class Pairwise(RecordScorer):
         is_first = random.random() < 0.5
         if (verdict := await ask(is_first)) in (None, AS_GOOD):
             return verdict
-        if (again := await ask(not is_first)) == AS_GOOD:
-            again = await ask(is_first)
+        again = await ask(not is_first)
         return again if again in (None, verdict) else AS_GOOD
 
 
