@@ -9,6 +9,7 @@ the one that `--freeze-encoder` picks on the records, laid out as `router_trials
 """
 
 import argparse
+import json
 import re
 import statistics
 import sys
@@ -19,9 +20,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import httpx2
+
 from benchmarks.load.processes import Server
 from benchmarks.load.servers import Servers
-from benchmarks.load.wrk import Run, load
+from benchmarks.load.wrk import KEY, Run, load
 from benchmarks.router_trials import read_set
 from modi.routing.recipe import Recipe
 from modi.routing.training import fit_router
@@ -30,7 +33,12 @@ PROMPT = "What is NUMBER plus two? Answer in one sentence."
 LONG_PROMPT = "A shop sells apples by the crate, and its owner keeps careful count. " * 133 + PROMPT
 CHOSEN, ROUTED = "one of three chosen", "routed"
 LONG = "on 2,000 tokens"
-TARGETS = ((CHOSEN, "LiteLLM", 5), (ROUTED, "LiteLLM", 10), (f"{ROUTED}, {LONG}", f"LiteLLM, {LONG}", 8))
+TARGETS = (
+    (CHOSEN, "LiteLLM", 5),
+    (ROUTED, "LiteLLM", 10),
+    (f"{ROUTED} and streamed", "LiteLLM, streamed", 10),
+    (f"{ROUTED}, {LONG}", f"LiteLLM, {LONG}", 8),
+)
 PLAIN_TOKENS, SCORED_TOKENS = "200-token answer", "200-token answer with log-probabilities"
 
 
@@ -44,6 +52,17 @@ class Case(NamedTuple):
     def run(self, connections: int, seconds: int) -> Run:
         body = {"messages": [{"role": "user", "content": self.prompt}], **self.fields}
         return load(self.server(), body, connections, seconds)
+
+    def calls_a_request(self) -> float:
+        """A cascade makes several, where LiteLLM makes one."""
+        fields = {name: value for name, value in self.fields.items() if name != "model"}
+        url, headers = self.server().url, {"authorization": f"Bearer {KEY}"}
+        with httpx2.Client(base_url=url, headers=headers, trust_env=False) as client:
+            bodies = [{"prompt": self.prompt.replace("NUMBER", str(10**8 + n)), **fields} for n in range(20)]
+            texts = [client.post("/generate", json=body).text for body in bodies]
+        # A stream's last event is the reply.
+        replies = [json.loads(text.strip().rpartition("\ndata: ")[2]) for text in texts]
+        return statistics.mean(len(reply["candidates"]) for reply in replies)
 
 
 def trained_pool(path: Path, folder: Path) -> dict[str, Any]:
@@ -63,6 +82,7 @@ def modi_cases(servers: Servers, checkout: Path | None) -> list[Case]:
         Case("the same on a tight budget", plain, {**chosen, "budget": {"fraction": 0.8}}),
         Case("three models and a vote", plain, {**chosen, "policy": "all"}),
         Case(ROUTED, routed, {"model": "modi"}),
+        Case(f"{ROUTED} and streamed", routed, {"model": "modi", "stream": True}, (32,)),
         Case(f"{ROUTED}, on an ample budget", routed, {**chosen, "policy": "auto"}),
         Case(f"{ROUTED}, {LONG}", routed, {"model": "modi"}, (32,), LONG_PROMPT),
         Case(PLAIN_TOKENS, partial(modi, "long"), chosen, (32,)),
@@ -78,6 +98,7 @@ def all_cases(servers: Servers, litellm: str | None, against: Path | None) -> li
         proxy = partial(servers.litellm, litellm)
         cases.append(Case("LiteLLM", proxy, {"model": "instant"}))
         cases.append(Case(f"LiteLLM, {LONG}", proxy, {"model": "instant"}, (32,), LONG_PROMPT))
+        cases.append(Case("LiteLLM, streamed", proxy, {"model": "instant", "stream": True}, (32,)))
         cases.append(Case("LiteLLM, 200 ms worker", proxy, {"model": "slow"}, (256,)))
     checkouts = [None, against.resolve()] if against else [None]
     for alike in zip(*(modi_cases(servers, checkout) for checkout in checkouts), strict=True):
@@ -127,6 +148,8 @@ def main() -> None:
         cases = [case for case in cases if re.search(args.only, case.name)]
         for case in cases:
             case.run(4, 1)
+            if case.name.startswith(f"modi, {ROUTED}"):
+                print(f"{case.name}: {case.calls_a_request():.1f} calls a request")
         for _ in range(args.rounds):
             for case in cases:
                 for connections in case.connections:

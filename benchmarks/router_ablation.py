@@ -74,11 +74,11 @@ VARIANTS = {
 }
 
 
-def points(records: RecordSet, num_taught: int) -> float:
+def points(records: RecordSet) -> float:
     """Against the baseline."""
     rows, losses = np.arange(len(records.dataset.prompts)), []
     for half in (rows[::2], rows[1::2]):
-        trial = Trial(records, half[:num_taught])
+        trial = Trial(records, half)
         fitted = cascades.fit_cascades(
             trial.taught, np.arange(len(trial.taught.rows)), trial.prices.billed.mean(0)
         )
@@ -90,17 +90,17 @@ def points(records: RecordSet, num_taught: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="+")
-    parser.add_argument("--taught", type=int, default=1000, help="the most records that train a router")
+    parser.add_argument("--most", type=int, default=1200, help="records of a set")
     parser.add_argument("--only", default="", help="a regular expression for the variants to try")
     options = parser.parse_args()
     names = [name for index, name in enumerate(VARIANTS) if not index or re.search(options.only, name)]
     print(f"| Set | {' | '.join(names)} |\n|---|{'--:|' * len(names)}")
     rows = []
-    for records in read_sets(options.data):
+    for records in read_sets(options.data, options.most):
         row = []
         for name in names:
             with VARIANTS[name]():
-                row.append(points(records, options.taught) - (row[0] if row else 0))
+                row.append(points(records) - (row[0] if row else 0))
         rows.append(row)
         print(f"| {records.name} | {' | '.join(f'{each:+.1f}' for each in row)} |", flush=True)
     print(f"| mean | {' | '.join(f'{each:+.2f}' for each in np.mean(rows, 0))} |")

@@ -6,6 +6,7 @@ measure has an error of its own, which adds to the share over the bound. `router
 
 import argparse
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -13,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.router_trials import NUM_STAGES, RecordSet, Trial, read_sets
-from modi.routing.table import ONE_MODEL, CascadeTable, Curve
+from modi.routing.table import ONE_MODEL, CascadeTable, Curve, Margins
 from modi.routing.training import tables
 
 SIZES = (100, 300, 1000)
@@ -30,14 +31,17 @@ class Result(NamedTuple):
     costs: np.ndarray
 
     def at(self, allowed: float) -> tuple[float, float]:
+        """The loss and the cost."""
         blend = self.table.within_loss(self.curve, allowed, self.table.models[0])
         return blend.of(self.losses, 0.0), blend.of(self.costs, 1.0)
 
 
 def resample(records: RecordSet, size: int, seed: int) -> dict[str, Result]:
-    trial = Trial(
-        records, np.random.default_rng([size, seed]).permutation(len(records.dataset.prompts))[:size]
-    )
+    rows = np.random.default_rng([size, seed]).permutation(len(records.dataset.prompts))
+    return measure(Trial(records, rows[:size]))
+
+
+def measure(trial: Trial) -> dict[str, Result]:
     with patch.object(tables, "STAGE_LIMITS", (NUM_STAGES,)):
         table = tables.fit_table(trial.taught, trial.prices, trial.unit, trial.models, False, False)
     results = {}
@@ -47,28 +51,32 @@ def resample(records: RecordSet, size: int, seed: int) -> dict[str, Result]:
     return results
 
 
-def report(results: dict[tuple[str, int], list[Result]]) -> None:
-    print("| Plan | Records | Target, points | Routers | Mean loss | Within the bound | Mean cost |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for (name, size), own in sorted(results.items()):
-        for allowed in LOSSES:
-            losses, costs = np.transpose([each.at(allowed) for each in own])
-            within = (losses <= allowed + own[0].table.margins.allowance).mean()
-            cells = f"{100 * losses.mean():.2f} | {within:.0%} | {costs.mean():.0%}"
-            print(f"| {name} | {size:,} | {100 * allowed:g} | {len(own)} | {cells} |")
+def served(results: dict[str, Result], allowed: float, is_streamed: bool) -> tuple[float, float]:
+    table = results["cascade"].table
+    one_model = is_streamed or table.needs_no_cascade(NUM_STAGES, allowed, table.models[0])
+    return results["one model" if one_model else "cascade"].at(allowed)
+
+
+def report(by_size: dict[int, list[dict[str, Result]]]) -> None:
+    print("| Records | Routers | Request | Target, points | Mean loss | Within the bound | Mean cost |")
+    print("|--:|--:|---|--:|--:|--:|--:|")
+    for (size, routers), is_streamed, allowed in product(sorted(by_size.items()), (False, True), LOSSES):
+        losses, costs = np.transpose([served(each, allowed, is_streamed) for each in routers])
+        within = (losses <= allowed + Margins().allowance).mean()
+        cells = f"{100 * allowed:g} | {100 * losses.mean():.2f} | {within:.0%} | {costs.mean():.0%}"
+        print(f"| {size:,} | {len(routers)} | {'streamed' if is_streamed else 'whole'} | {cells} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="+")
-    parser.add_argument("--resamples", type=int, default=6, help="of each set, at each size")
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--resamples", type=int, default=5, help="of each set, at each size")
+    parser.add_argument("--first-seed", type=int, default=10)
     options, results = parser.parse_args(), defaultdict(list)
     for records in read_sets(options.data):
         for size in (size for size in SIZES if size + MIN_TESTED <= len(records.dataset.prompts)):
             for seed in range(options.first_seed, options.first_seed + options.resamples):
-                for name, result in resample(records, size, seed).items():
-                    results[name, size].append(result)
+                results[size].append(resample(records, size, seed))
     report(results)
 
 

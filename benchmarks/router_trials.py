@@ -53,9 +53,9 @@ def set_paths(folders: Sequence[Path]) -> list[Path]:
     return [path for each in folders for path in sorted(each.glob("*.jsonl.gz")) or [each]]
 
 
-def read_sets(folders: Sequence[Path]) -> Iterator[RecordSet]:
+def read_sets(folders: Sequence[Path], most: int = MAX_RECORDS) -> Iterator[RecordSet]:
     for path in set_paths(folders):
-        records, config = read_set(path)
+        records, config = read_set(path, most)
         dataset = build_dataset(records, [each.name for each in config.models])
         name, baseline = path.name.removesuffix(".jsonl.gz"), dataset.models.index(config.baseline_model)
         yield RecordSet(name, dataset, costs_by_unit(config), baseline)
@@ -75,9 +75,9 @@ class Trial:
         self.unit, self.models = records.unit, [dataset.models[column] for column in ranks.argsort()]
         self.taught = States(known, taught, ranks.argsort())
         self.tested = States(known, np.flatnonzero(folds < 0), ranks.argsort(), self.taught.means)
-        costs = [records.costs[self.unit][model] for model in self.models]
+        self.costs = [records.costs[self.unit][model] for model in self.models]
         self.prices, self.tested_prices = (
-            tables.step_prices(each, costs, self.unit) for each in (self.taught, self.tested)
+            tables.step_prices(each, self.costs, self.unit) for each in (self.taught, self.tested)
         )
 
     def tested_curve(self, cascades, cost_weights) -> tuple[np.ndarray, np.ndarray]:

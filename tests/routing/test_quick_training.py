@@ -6,8 +6,9 @@ import random
 import pytest
 
 from modi.core.answer import Answer
+from modi.data.pairwise import AS_GOOD, BETTER, WORSE
 from modi.data.records import Record
-from modi.routing.training import RELATIVE, fit_router, relative_scores
+from modi.routing.training import fit_router
 from modi.signals import syntax
 from tests.support.bills import codes
 from tests.support.service import events_of
@@ -16,6 +17,7 @@ from tests.support.world import NOWHERE, config_of
 
 TOPICS = {"easy": "Tell me your opening hours, ticket {}.", "hard": "Settle a warranty dispute, case {}."}
 ABLE = {name: {"tools": True} for name in ("small", "medium", "large")}
+SCORES = {"loss": WORSE, "tie": AS_GOOD, "win": BETTER}
 SAID = "We will look into it, and write to you."
 
 
@@ -23,9 +25,9 @@ def fit(bodies, verdicts, out=None, **settings):
     """`verdicts` gives those on the two cheap models' answers to a body, which all look alike."""
     records = []
     for index, body in enumerate(bodies):
-        scores = relative_scores(dict(zip(("small", "medium"), verdicts(body), strict=True)), "large")
+        scores = dict(zip(ABLE, map(SCORES.get, [*verdicts(body), "tie"]), strict=True))
         answers = [{"model": model, "text": SAID, "score": score} for model, score in scores.items()]
-        records.append(Record(id=str(index), metric=RELATIVE, candidates=answers, **body))
+        records.append(Record(id=str(index), metric="pairwise:large", candidates=answers, **body))
     return fit_router(records, config_of(NOWHERE, baseline_model="large", **settings), None, out)
 
 

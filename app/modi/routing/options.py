@@ -1,6 +1,5 @@
 """The models that a request could ask: what is expected of each, and how a budget is shared among them."""
 
-import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -76,7 +75,7 @@ class ModelOption:
         """What a call reserves, by its cap."""
         return Price(self.cost, self.max_prompt_tokens, self.limit, self.margin)
 
-    @property
+    @cached_property
     def min_price(self) -> float:
         return self.price(self.min_tokens)
 
@@ -105,8 +104,8 @@ class ModelOption:
 
     def with_forecast(self, forecast: Forecast) -> "ModelOption":
         """A copy that keeps the prices worked out so far."""
-        changed = copy.copy(self)
-        vars(changed)["forecast"] = forecast
+        changed = object.__new__(ModelOption)
+        vars(changed).update(vars(self), forecast=forecast)
         return changed
 
     def worst_case(self, max_tokens: int) -> Cost:

@@ -14,6 +14,7 @@ ONE_MODEL = "one-model"  # the curve of picking a single model before any answer
 ALONE = -1  # stands for the baseline alone, beside a curve's points
 LEAST_SAVING = 0.03  # for less, no quality is risked
 CONFIDENCE_ERRORS = 1.645  # one-sided, at 95%
+MIN_STEEP_WEIGHT = 0.17
 MAX_REMEMBERED_TARGETS = 64
 
 
@@ -23,6 +24,7 @@ class Margins(NamedTuple):
     for_mean: float = 0.9  # against the target, as a point that looked good by luck gets more requests
     for_bound: float = CONFIDENCE_ERRORS  # against the target and the allowance
     allowance: float = 0.015
+    spends_gains: bool = False  # on cheaper points, or on the last few percent of a saving
     max_shared_error: float = 1.0  # a point that is less well known may not share requests with the baseline
 
 
@@ -108,10 +110,24 @@ class CascadeTable:
                 self._blends.clear()
             model = self.index[baseline]
             losses, errors = self.quality[model] - curve.quality, curve.error[:, model]
+            if curve.settings.shape[1] == 1 and not self.margins.spends_gains:
+                # At these cost weights, the whole of the allowed loss would buy less than the least saving.
+                is_steep = curve.settings[:, 0] > max(allowed / LEAST_SAVING, MIN_STEEP_WEIGHT)
+                losses = np.where(is_steep, np.maximum(losses, 1), losses)
             self._blends[key] = cheapest_blend(
                 curve.cost, losses, errors, self.cost[model], allowed, self.margins
             )
         return self._blends[key]
+
+    def needs_no_cascade(self, max_stages: int, allowed: float, baseline: str) -> bool:
+        """Whether one model, picked up front, meets that loss at about a cascade's cost. It is quicker."""
+        if ONE_MODEL not in self.curves:
+            return False
+        alone = self.cost.item(self.index[baseline])
+        curves = self.curve(ONE_MODEL, 1), self.curve("auto", max_stages)
+        one, cascade = (self.within_loss(each, allowed, baseline).of(each.cost, alone) for each in curves)
+        # Taking it wherever it looks cheaper would flatter it, as a cascade can do all that it does.
+        return abs(one - cascade) <= LEAST_SAVING * alone
 
     def within_cost(self, curve: Curve, share: float, correction: float, baseline: str) -> Blend:
         """The baseline alone if that is within the `share`, and no worse. `correction` is for past spend."""
@@ -128,6 +144,7 @@ def cheapest_blend(
     bounds = losses + np.array(
         [(margins.for_mean * errors - allowed / 3).clip(0), margins.for_bound * errors]
     )
+    bounds = bounds if margins.spends_gains else bounds.clip(0)
     limits = np.array([[allowed], [allowed + margins.allowance]])
     slack = np.maximum.accumulate((limits - bounds).min(0))
     blends = [Blend(), blend_at(slack, -1e-12)] if slack[-1] >= 0 else [Blend()]

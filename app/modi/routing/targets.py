@@ -126,13 +126,16 @@ class Targeting:
             return self._mix_of_models(cost) if cost else _only(self._cheapest_as_good())
         if not cost and baseline in self.prediction.unknown:
             return _only(baseline)  # no loss has been measured against it
-        policy = ONE_MODEL if self.one_model and ONE_MODEL in table.curves else self.policy
+        allowed, one_model = target.quality_loss or 0.0, self.one_model and ONE_MODEL in table.curves
+        if self.policy == "auto" and not (cost or one_model):
+            one_model = table.needs_no_cascade(self.max_stages, allowed, baseline)
+        policy = ONE_MODEL if one_model else self.policy
         curve = table.curve(policy, self.max_stages)
         if target.cost and cost:
             self.least_cost = curve.cost.item(0) / (table.cost.item(table.index[baseline]) or math.inf)
             blend = table.within_cost(curve, target.cost, cost / target.cost, baseline)
         else:
-            blend = table.within_loss(curve, target.quality_loss or 0.0, baseline)
+            blend = table.within_loss(curve, allowed, baseline)
         return Mix(blend, partial(self._point, table, curve, policy))
 
     def _point(self, table: CascadeTable, curve: Curve, policy: str, index: int) -> OperatingPoint:

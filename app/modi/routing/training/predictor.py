@@ -29,7 +29,7 @@ class Ridge:
         self._decompositions: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
     def fit(self, targets: np.ndarray) -> Fit:
-        """NaN targets are left out. Each column gets its own penalty."""
+        """NaN targets are left out. Columns share a penalty, since one for each flatters the lucky ones."""
         features, num_targets = self._features, targets.shape[1]
         weight, bias = np.zeros((features.shape[1], num_targets)), np.zeros(num_targets)
         left_out, labelled = np.zeros(targets.shape), ~np.isnan(targets.T)
@@ -78,9 +78,9 @@ class Ridge:
             len(variances), leverages.shape[1] * len(mean)
         )
         errors = (residual[:, None] - fitted.reshape(*leverages.shape, -1)) / (1 - leverages[..., None])
-        best = len(PENALTIES) - 1 - (errors**2).mean(0)[::-1].argmin(0)
+        best = len(PENALTIES) - 1 - (errors**2).mean((0, 2))[::-1].argmin()
         weight = centred.T @ (components @ (projection / (variances[:, None] + PENALTIES[best])))
-        return Fit(weight, mean - centre @ weight, targets - errors[:, best, np.arange(len(best))])
+        return Fit(weight, mean - centre @ weight, targets - errors[:, best])
 
 
 def _principal_components(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

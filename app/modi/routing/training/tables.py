@@ -110,7 +110,7 @@ def fit_table(
         ONE_MODEL: {1: curve(lambda fold: partial(play_one_model, states, prices))},
     }
     if fits_baselines:
-        scores = _scores_alone(states)
+        scores = scores_alone(states)
         curves["frugalgpt"] = {3: curve(lambda fold: fit_frugalgpt(states, prices, scores, fitted_on[fold]))}
         curves["hybrid-llm"] = {1: curve(lambda fold: fit_hybrid_llm(states, prices, fitted_on[fold]))}
     arrays = states.means, mean_prices[: len(models)], prices.length_scale
@@ -175,7 +175,7 @@ def play_one_model(states: States, prices: Prices, cost_weight: float, rows: np.
     return Played(np.array([cost_weight]), states.truth[rows, asked], prices.billed[rows, asked])
 
 
-def _scores_alone(states: States) -> np.ndarray:
+def scores_alone(states: States) -> np.ndarray:
     """Each answer's score on its text alone."""
     blind, seen = replace(states.known, evidence=0 * states.known.evidence), np.ones(1, dtype=bool)
     scores = np.hstack([blind.scores(states.rows, column, seen, seen) for column in states.columns[:, None]])

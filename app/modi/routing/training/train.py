@@ -152,11 +152,8 @@ def train_router(
 
     tables: dict[Unit, CascadeTable] = {}
     agreed_with = agreement_baseline(dataset.scale.metric)
-    first = (
-        dataset.models.index(name)
-        if (name := baseline or compared_with(dataset.scale.metric)) in dataset.models
-        else None
-    )
+    baseline = baseline or compared_with(dataset.scale.metric)
+    first = dataset.models.index(baseline) if baseline in dataset.models else None
     states = fullest_states(known, first)
     for unit, by_model in costs.items():
         if states:
@@ -249,6 +246,8 @@ def expected_saving(
     ):
         return None
     target, model = target or config.default_target or DEFAULT_TARGET, table.index[baseline]
+    if not target.cost and table.needs_no_cascade(config.max_stages, target.quality_loss or 0.0, baseline):
+        policy = ONE_MODEL
     curve, cost, quality = table.curve(policy, config.max_stages), table.cost[model], table.quality[model]
     if target.cost:
         blend = table.within_cost(curve, target.cost, 1.0, baseline)
