@@ -127,7 +127,7 @@ class CascadeTable:
         curves = self.curve(ONE_MODEL, 1), self.curve("auto", max_stages)
         one, cascade = (self.within_loss(each, allowed, baseline).of(each.cost, alone) for each in curves)
         # Taking it wherever it looks cheaper would flatter it, as a cascade can do all that it does.
-        return abs(one - cascade) <= LEAST_SAVING * alone
+        return bool(abs(one - cascade) <= LEAST_SAVING * alone)
 
     def within_cost(self, curve: Curve, share: float, correction: float, baseline: str) -> Blend:
         """The baseline alone if that is within the `share`, and no worse. `correction` is for past spend."""
