@@ -141,6 +141,8 @@ async def _examine_model(member: PoolModel, subject: str, listed: Sequence[str])
             errors.append(
                 f"it billed {excess} tokens more than were reserved; set token_margin: {excess} or more"
             )
+        elif member.provider.may_think_past_cap:
+            warnings.append("it kept its cap, which its host is not known to; set `thinks_past_cap: false`")
     else:
         warnings.append("it reports no usage, so every call is billed at its reservation")
     if "claude" in config.model_id.lower() and dialect.hosted and not config.takes_cache_marks:

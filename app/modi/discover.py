@@ -140,6 +140,8 @@ async def _add_abilities(found: Found, api_key: str | None, session: aiohttp.Cli
     if provider.thinks_past_cap:
         entry["thinks_past_cap"] = True
         found.notes.append("It bills thinking beyond its cap, so each call reserves its whole `context`.")
+    elif provider.is_unknown and api_key and "unknown" not in verdicts.values():
+        entry["thinks_past_cap"] = False
     for ability, verdict in verdicts.items():
         if verdict == "unknown":
             found.notes.append(f"The call that tries `{ability}` failed; `modi check` tries again.")
@@ -197,15 +199,15 @@ def suggested_prices(model_id: str, url: str, provider: str) -> dict[str, Any]:
         _, model = snapshot.find_provider_model(model_id, None, seller, None)
     except LookupError:
         return {}
-    contexts, rates = [model.context_window], defaultdict[str, float](float)
+    rates, long_rates, starts = defaultdict[str, float](float), defaultdict[str, float](float), []
     for prices in _still_to_apply(model.prices):
         if any(getattr(prices, fee, None) for fee in _FEES):
             return {}
         for unit, name in _UNITS:
             rate = getattr(prices, name, None)
             if isinstance(rate, TieredPrices):
-                # A longer prompt is billed at another rate, which one price cannot hold.
-                contexts += [tier.start for tier in rate.tiers]
+                starts += [tier.start for tier in rate.tiers]
+                long_rates[unit] = max([long_rates[unit], *(float(tier.price) for tier in rate.tiers)])
                 rate = rate.base
             if rate is not None:
                 rates[unit] = max(rates[unit], float(rate))
@@ -215,8 +217,9 @@ def suggested_prices(model_id: str, url: str, provider: str) -> dict[str, Any]:
         rates["cached_input"] = min(rates["cached_input"], rates["input"])
     if provider in VENDORS and provider != "gemini":
         rates.setdefault("cache_write", rates["input"])  # it has no surcharge, which the default would assume
-    context = min(filter(None, contexts), default=None)
-    return {"usd_per_million": dict(rates)} | ({"context": context} if context else {})
+    long = {unit: max(rates[unit], long_rates[unit]) for unit in ("input", "output")}
+    sold = {**rates, "long_prompt": {"above": min(starts), **long}} if starts else dict(rates)
+    return {"usd_per_million": sold} | ({"context": model.context_window} if model.context_window else {})
 
 
 def _still_to_apply(prices: Any) -> list[Any]:

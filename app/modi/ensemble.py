@@ -71,13 +71,15 @@ class Ensemble:
             cache = self._responses.get(pool) or self._responses.setdefault(
                 pool, ResponseCache(pool.config.cache)
             )
-            if "no-cache" not in request.cache_control and (earlier := await cache.find(key)):
+            if "no-cache" not in request.cache_control and (
+                earlier := await cache.find(request.key_name, key)
+            ):
                 reply = report.repeat(await self._open(request, listener), earlier)
                 self._close(request, reply, listener)
                 return reply
             with cache.answering(key):
                 reply = await self._answer(request, listener)
-                cache.keep(key, reply)
+                cache.keep(request.key_name, key, reply)
                 return reply
 
     async def _answer(self, request: ResolvedRequest, listener: Listener) -> Reply:
@@ -121,7 +123,7 @@ class Ensemble:
             state = await self._open(request, listener, partial(quote_inputs, request, inputs, self.pool))
             reply = None
             try:
-                found, reply = await call_embedder(state, body)
+                found, reply = await call_embedder(state, body, len(inputs))
                 return found, reply
             finally:
                 self._close(request, reply or report.bill(state), listener)

@@ -154,12 +154,14 @@ def cost_model(config: ModelConfig) -> CostModel:
                 layers or shape.layers,
                 hidden_size or shape.hidden_size,
             )
-    return CostModel(
-        params or 0,
-        layers or 0,
-        hidden_size or 0,
-        *((prices.input, prices.output, prices.cached_input, prices.cache_write) if prices else ()),
-    )
+    size = params or 0, layers or 0, hidden_size or 0
+    if not prices:
+        return CostModel(*size)
+    cache, tier = (prices.cached_input, prices.cache_write), None
+    if long := prices.long_prompt:
+        scaled = (each and each * long.input / (prices.input or 1) for each in cache)
+        tier = long.above, CostModel(*size, long.input, long.output, next(scaled), next(scaled))
+    return CostModel(*size, prices.input, prices.output, *cache, tier)
 
 
 def baseline_name(config: PoolConfig, cost_of: Callable[[ModelConfig], CostModel] = cost_model) -> str:

@@ -110,9 +110,14 @@ US                   us
 at most 3                    3
 3 or more                    3
 about 3                      exactly 3
+about 3                      3
+5 dollars                    5 degrees
+5 Mbit per second            5 mbit per second
+Int                          int
+Boolean                      boolean
 20% increase                 20% decrease
 """
-SAME_VALUE = ("6/8", "+44", "$1", "- 5")  # for a scorer, which compares numbers
+SAME_VALUE = ("6/8", "+44", "$1", "- 5", "about 3", "5 dollars")  # for a scorer, which compares numbers
 FRAMES = [
     "{}",
     "The answer is {}",
@@ -143,6 +148,10 @@ def test_case_signs_and_spaces_count_outside_ordinary_words(line):
         (r"It takes at least $\boxed{3}$ moves.", r"It takes at most $\boxed{3}$ moves."),
         (r"So $x > \boxed{3}$.", r"So $x < \boxed{3}$."),
         (r"It is $-\boxed{3}$.", "3"),
+        (r"It is \boxed{5} degrees Celsius.", r"It is \boxed{5} degrees Fahrenheit."),
+        (r"It costs €\boxed{5}.", r"It costs £\boxed{5}."),
+        (r"$\boxed{3} \times 10^8$", r"$\boxed{3} \times 10^{5}$"),
+        (r"$\boxed{2}\pi$", "2"),
         (r"At \boxed{3} pm.", r"At \boxed{3} am."),
         ('{"x": 0.10000000000000000001}', '{"x": 0.1}'),
         ("The answer is **E. coli**.", "The answer is **E. faecalis**."),

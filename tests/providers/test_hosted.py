@@ -9,11 +9,12 @@ import pytest
 from modi.config import ModelConfig
 from modi.discover import discover, suggested_prices
 from modi.providers import refusals
+from modi.providers.dialects import keeps_its_cap
 from tests.support.databases import ask, bearer, key
 from tests.support.messages import user_message
 from tests.support.providers import MODEL, Generic, OpenAi, Xai, entry_for
 from tests.support.service import service
-from tests.support.worker import Say
+from tests.support.worker import Say, Worker
 
 PROSE = (
     "The committee met on Tuesday to review the quarterly figures, and agreed that the delays in shipping "
@@ -263,7 +264,7 @@ def test_a_model_that_thinks_past_its_cap_reserves_its_context_or_is_refused(sta
     for model, usd, why in ((MODEL, 0.002, "must reserve 0.08"), ("open", 100, "no `context`")):
         reply = chat(client, model, budget={"usd": usd})
         assert reply.status_code == 400
-        assert "bills thinking beyond any cap" in reply.text and why in reply.text
+        assert "bill thinking beyond any cap" in reply.text and why in reply.text
     assert not provider.calls
     for reply in (chat(client, budget={"usd": 0.1}), chat(client, "open"), chat(client, "modi")):
         bill = reply.json()["modi"]["budget"]
@@ -319,3 +320,53 @@ def test_init_suggests_the_highest_price_of_the_day():
 
 def test_init_suggests_no_price_for_a_model_with_a_fee_on_each_request():
     assert suggested_prices("sonar", "https://api.perplexity.ai", "generic") == {}
+
+
+def test_a_host_that_is_not_known_to_keep_the_cap_is_not_given_the_chance_to_pass_it(stack, monkeypatch):
+    assert keeps_its_cap("https://api.deepseek.com/v1") and keeps_its_cap("http://gateway.svc/v1")
+    assert not keeps_its_cap("https://llm.example.com/v1")
+    monkeypatch.setattr("modi.providers.remote.keeps_its_cap", lambda url: False)
+    uncapped, capped = (stack.enter_context(kind().running()) for kind in (Xai, Generic))
+    counting = stack.enter_context(Worker().running())
+    [found] = asyncio.run(discover([capped.url], "sk-s3cret", [MODEL]))
+    tried = entry_for(capped, name="tried", model=MODEL, thinks_past_cap=found.entry["thinks_past_cap"])
+    models = [entry_for(uncapped), tried, entry_for(counting, name="own")]
+    client = stack.enter_context(service({"models": models}))
+    replies = [chat(client, each["name"], budget={"usd": 0.002}) for each in models]
+    assert [each.status_code for each in replies] == [400, 200, 200]
+    assert "thinks_past_cap" in replies[0].text and not uncapped.calls
+    assert chat(client).status_code == 200
+
+
+def test_a_long_prompt_is_reserved_and_billed_at_its_dearer_prices(stack):
+    provider = stack.enter_context(OpenAi(Say("word " * 9000)).running())
+    prices = {"input": 2, "output": 10, "cached_input": 1}
+    prices["long_prompt"] = {"above": 1000, "input": 4, "output": 15}
+    client = stack.enter_context(service({"models": [entry_for(provider, usd_per_million=prices)]}))
+    for num_read, reading, writing in ((1000, 2, 10), (1001, 4, 15)):
+        provider.prompt_tokens = lambda body, num_read=num_read: num_read
+        provider.script.usage = {"prompt_tokens_details": {"cached_tokens": 200}}
+        bill = chat(client, messages=user_message("x" * 1001), budget={"usd": 0.01}).json()["modi"]["budget"]
+        billed = (reading * (num_read - 100) + writing * provider.calls[-1].completion_tokens) / 1e6
+        assert bill["spent"] == pytest.approx(billed) and billed <= 0.01
+
+
+def test_init_suggests_the_prices_of_a_long_prompt():
+    suggested = suggested_prices("gpt-5.4", "https://api.openai.com/v1", "openai")
+    assert suggested["usd_per_million"]["long_prompt"] == {"above": 272_000, "input": 5, "output": 22.5}
+
+
+def test_what_one_keys_text_has_refused_is_not_held_against_another_key(stack):
+    def script(call):
+        """Its refusals quote the client, and name no field."""
+        effort, name = call.body.get("reasoning_effort"), call.body["messages"][0].get("refusal", "")
+        problem = f"bad reasoning_effort: {effort}" if effort else "bad message" * (" " in name)
+        return Say(status=400, error={"message": problem}) if problem else Say()
+
+    provider = stack.enter_context(OpenAi(script).running())
+    client = stack.enter_context(service({"models": [entry_for(provider)], "api_keys": [key("a"), key("b")]}))
+    for owner, name, effort in (("a", "A B", None), ("a", "A", "max_tokens at most 100"), ("b", "B", None)):
+        client.headers.update(bearer(owner))
+        messages = [{"role": "user", "content": "Hi", "refusal": name}]
+        assert chat(client, "modi", messages=messages, reasoning_effort=effort).status_code == 200
+    assert (provider.calls[-1].body["messages"], provider.calls[-1].cap > 100) == (messages, True)

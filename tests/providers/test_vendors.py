@@ -281,6 +281,7 @@ def test_a_stream_that_breaks_keeps_its_reservation(behind):
             {"type": "response.failed", "response": {"error": {"code": "insufficient_quota"}}},
             "out of credit",
         ),
+        (Gpt, {"type": "response.completed", "response": {"status": "cancelled"}}, "cancelled"),
         (Claude, {"type": "content_block_delta", "delta": {"signature": "x"}}, "not in the form"),
     ],
 )
@@ -415,3 +416,18 @@ def test_the_address_of_an_azure_deployment_names_its_model():
     url = "https://r.openai.azure.com/openai/deployments/mine/chat/completions?api-version=2025-01-01-preview"
     model = ModelConfig(name="any", url=url)
     assert (model.url, model.model_id) == (["https://r.openai.azure.com/openai/v1"], "mine")
+
+
+def test_a_response_that_a_proxy_calls_completed_is_cut_if_its_status_says_so(behind):
+    response = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    events = [{"type": "response.output_text.delta", "delta": "The answer is"}]
+    _, client = behind(Gpt, Say(raw=[*events, {"type": "response.completed", "response": response}]))
+    assert chat(client, tools=TOOLS)["choices"][0]["finish_reason"] == "length"
+
+
+def test_gemini_is_given_no_video_or_document_as_an_image(behind):
+    vendor, client = behind(Gemini)
+    for address in ("a.test/film.mp4", "a.test/book.pdf?x=.png", "www.youtube.com/watch?v=1", "youtu.be/1"):
+        content = [{"type": "image_url", "image_url": {"url": f"https://{address}"}}]
+        assert chat(client, [QUESTION | {"content": content}])["error"]["param"] == "image_url"
+    assert not vendor.calls

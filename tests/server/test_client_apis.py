@@ -309,11 +309,9 @@ def test_the_stop_string_that_a_worker_names_is_the_stop_reason(client, worker):
 
 
 @pytest.mark.parametrize("models", [None, ["large"]], ids=["held", "live"])
-def test_json_in_a_code_fence_is_the_answer_without_the_fence(client, worker, models):
-    worker.script, fields = (
-        '```json\n{"n": 4}\n```\n',
-        {"response_format": {"type": "json_object"}, "models": models},
-    )
+@pytest.mark.parametrize("text", ["```json\n%s\n```\n", "Here it is:\n~~~ JSONC\n%s\n~~~\nAnything else?"])
+def test_json_in_a_code_fence_is_the_answer_without_the_fence(client, worker, models, text):
+    worker.script, fields = text % '{"n": 4}', {"response_format": {"type": "json_object"}, "models": models}
     assert post(client, CHAT, **fields).json()["choices"][0]["message"]["content"] == '{"n": 4}'
     deltas = [event["choices"][0]["delta"] for event in stream(client, CHAT, **fields)]
     assert "".join(each.get("content", "") for each in deltas) == '{"n": 4}'

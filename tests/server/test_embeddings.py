@@ -14,7 +14,7 @@ USD_A_TOKEN = 1e-6
 class Embedder(Worker):
     """Each character is a token, and a text's embedding is its length."""
 
-    status, reports_usage, wait = 200, True, 0
+    status, reports_usage, wait, max_inputs = 200, True, 0, None
 
     def application(self):
         app = super().application()
@@ -27,7 +27,7 @@ class Embedder(Worker):
         if self.status != 200:
             return web.json_response({"error": {"message": "too long"}}, status=self.status)
         inputs = body["input"] if isinstance(body["input"], list) else [body["input"]]
-        vectors = [[float(len(each))] for each in inputs]
+        vectors = [[float(len(each))] for each in inputs[: self.max_inputs]]
         if body.get("encoding_format") == "base64":
             vectors = [base64.b64encode(struct.pack("<f", *each)).decode() for each in vectors]
         data = [{"object": "embedding", "index": at, "embedding": each} for at, each in enumerate(vectors)]
@@ -95,3 +95,8 @@ def test_bad_input_is_refused_by_name(client):
         reply = embed(client, input=given)
         assert (reply.status_code, reply.json()["error"]["param"]) == (400, "input")
     assert embed(client, model="large").json()["error"]["code"] == "model_not_found"
+
+
+def test_a_reply_that_lacks_an_embedding_is_a_failure(client, embedder):
+    embedder.max_inputs = 1
+    assert embed(client, input=["a", "b"]).json()["error"]["code"] == "no_answer"

@@ -120,3 +120,20 @@ async def test_a_reloaded_pool_begins_with_an_empty_cache(worker):
         assert [(await ensemble.generate(request)).cached for _ in range(2)] == [False, True]
         ensemble.pool = new
         assert not (await ensemble.generate(request)).cached
+
+
+def test_a_key_that_fills_the_cache_crowds_out_only_its_own(serve):
+    client = serve(cache={"max_mb": 0.02}, api_keys=KEYS)
+    ask(client, headers={"x-api-key": "a"})
+    for seed in range(8):
+        ask(client, headers={"x-api-key": "b"}, seed=seed)
+    assert ask(client, headers={"x-api-key": "a"})["cached"]
+    assert not ask(client, headers={"x-api-key": "b"}, seed=0)["cached"]
+
+
+def test_repeats_whose_answer_is_not_kept_do_not_take_turns(serve, worker):
+    client, num_open = serve(cache={}), []
+    worker.script = lambda _: num_open.append(sum(call.open for call in worker.calls)) or Say(wait=0.5)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: ask(client, max_tokens=2, models=["large"]), range(4)))
+    assert max(num_open) > 1

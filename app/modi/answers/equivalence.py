@@ -74,7 +74,9 @@ def _is_its_letter(text: str, spelled: str) -> bool:
 def _quantity(spelled: str) -> Quantity | None:
     if re.fullmatch(r"\$\d", spelled):
         return Quantity(spelled[1], "")
-    return Quantity(spelled, "") if re.fullmatch(r"-?[\d.]+e-\d{2}", spelled) else quantity_in(spelled)
+    return (
+        Quantity(spelled, "") if re.fullmatch(r"-?\d(\.\d+)?e[-+]?\d\d?", spelled) else quantity_in(spelled)
+    )
 
 
 def _may_be_a_variable(quantity: Quantity) -> bool:
@@ -187,7 +189,7 @@ def _value_in(sentence: str) -> str | None:
     last = values[-1]
     if result := _RESULT.search(sentence[: last.end()]):
         return qualified(result[1], "", sentence[last.end() :]) if "," not in sentence[last.end() :] else None
-    if re.search(r"[\\{}\[\]_<>=+/]", words) or not _IS_A_SENTENCE.search(words):
+    if re.search(r"[\\{}\[\]_<>=+]|/(?![hs]\b)", words) or not _IS_A_SENTENCE.search(words):
         return None  # a formula, or a name such as `Apollo 11`
     if len(values) > 1 or _PLANS.search(words):
         values = [value for value in values if _COPULA.search(sentence, 0, value.start())]

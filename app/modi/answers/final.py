@@ -13,6 +13,11 @@ from typing import Any, NamedTuple
 from modi.answers.normalize import MAX_FINAL_CHARS, normalize, qualified, without_markup
 
 MAX_PHRASE_WORDS = 8
+# Words that are another thing in code when they have a capital.
+_TYPE_NAME = re.compile(
+    "Int(eger)?|Long|Short|Float|Double|Number|Bool(ean)?|Char|Bytes?|Str(ing)?|Void|Null|Nil|Any|Self"
+    "|List|Array|Dict|Map|Set|Tuple|Object|Type|Class|Enum|Error|Function|Symbol|Date(time)?|Makefile"
+)
 
 
 class Stated(NamedTuple):
@@ -49,6 +54,8 @@ def spelling(stated: Stated) -> str:
     if stated.may_be_choice and (choice := choice_in(stated.text)):
         return choice
     spelled = normalize(stated.text)
+    if _TYPE_NAME.fullmatch(spelled.title()) and spelled.title() in stated.text:
+        return spelled.title()
     # The choice `B` is spelled `b`, so a small letter needs a spelling of its own.
     if re.fullmatch("[a-z](?:,[a-z])*", spelled):
         return f"'{spelled}'"

@@ -67,9 +67,9 @@ def normalize(answer: str) -> str:
     if pair := _NUMBER_PAIR.fullmatch(text):
         return f"{pair[1]}, {pair[2]}"  # the space sets it apart from a decimal comma
     if quantity := quantity_in(text):
-        number, unit = quantity
-        is_symbol = " " not in unit and not re.fullmatch(_MONTH, unit)  # `Mbit` is not `mbit`
-        return f"{number} {unit if is_symbol else _ordinary_words(unit) or unit}".strip()
+        number, unit = "≈" * quantity.is_rough + quantity.number, quantity.unit
+        # Only a month loses its capital: `Mbit` is not `mbit`.
+        return f"{number} {re.sub(_MONTH, lambda month: month[0].lower(), unit)}".strip()
     is_formula = _OPERATOR.search(bare) and not _NOT_A_FORMULA.search(_FUNCTIONS.sub("f", bare))
     if is_formula or (_LATEX.search(bare) and not re.match(r"\w:\\", bare)):
         return _IMPLIED_PRODUCT.sub("", _SPACE_BY_SYMBOL.sub("", text))
@@ -204,6 +204,7 @@ VERSION = re.compile(r"\d+\.\d*[1-9]0+")  # as an amount it would have no last z
 class Quantity(NamedTuple):
     number: str  # a decimal where that is exact, or else a fraction
     unit: str  # a unit's one name, or whatever else follows the number
+    is_rough: bool = False  # as in `about 3`
 
 
 def quantity_in(text: str) -> Quantity | None:
@@ -227,7 +228,7 @@ def quantity_in(text: str) -> Quantity | None:
     is_name = not is_amount and (VERSION.fullmatch(digits) or (match["fraction"] and digits != str(value)))
     units = filter(None, (match["currency"].strip("$"), written if unit is None else unit))
     number = match["sign"].replace("–", "-") + (digits if is_name else _spelled(value))
-    return Quantity(number, " ".join(dict.fromkeys(units)))
+    return Quantity(number, " ".join(dict.fromkeys(units)), bool(match["about"]))
 
 
 def _spelled(value: Fraction) -> str:
@@ -239,7 +240,8 @@ def _spelled(value: Fraction) -> str:
 # Each common unit has one name. Units are never converted, and symbols keep their case: mW is not MW.
 
 _NAMES = {
-    "": "$|dollar|usd|us dollar|°|degree|deg",  # written or not at will, so they are no part of the spelling
+    "": "$|dollar|usd|us dollar",  # written or not at will, so it is no part of the spelling
+    "°": "degree|deg",
     "%": "percent|per cent",
     "°C": "° C|℃|degree celsius|degree C|degrees C|celsius",
     "°F": "° F|℉|degree fahrenheit|degree F|degrees F|fahrenheit",
@@ -312,9 +314,9 @@ QUALIFIER_AFTER = (
     rf"|{_MONTH}"
 )
 _GAP = r"(?:[ $*}]|\\[(),; ]|\\text\{){0,6}"
-_BEFORE = re.compile(rf"(?:\b(?i:{QUALIFIER_BEFORE})|(?<=[$(])-|(?<=\S )-(?! )|[<>≤≥])(?={_GAP}$)")
+_BEFORE = re.compile(rf"(?:\b(?i:{QUALIFIER_BEFORE})|(?<=[$(])-|(?<=\S )-(?! )|[<>≤≥€£¥])(?={_GAP}$)")
 _UNIT_AFTER = re.compile(rf"{_GAP}(\\?%|°[CF]|[^\W\d]{{1,20}}(?:/\w{{1,8}})?)")
-_AFTER = re.compile(rf"{_GAP}({QUALIFIER_AFTER})\b")
+_AFTER = re.compile(rf"{_GAP}((?:{QUALIFIER_AFTER}|Celsius|Fahrenheit|\\pi)\b|\\times ?10\^{{?-?\d+}}?)")
 
 
 def qualified(value: str, before: str, after: str) -> str:

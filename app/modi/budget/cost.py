@@ -35,6 +35,10 @@ class CostModel:
     usd_per_million_output: float = 0.0
     usd_per_million_cached: float | None = None
     usd_per_million_cache_write: float | None = None
+    long_prompt: "tuple[int, CostModel] | None" = None  # above that many tokens, a whole call has its prices
+
+    def for_prompt(self, num_tokens: float) -> "CostModel":
+        return self.long_prompt[1] if self.long_prompt and num_tokens > self.long_prompt[0] else self
 
     def of(
         self,
@@ -44,6 +48,8 @@ class CostModel:
         cache_write_tokens: float = 0,
     ) -> Cost:
         """Tokens read from the cache or written to it are part of the prompt's, at prices of their own."""
+        if self.long_prompt and prompt_tokens > self.long_prompt[0]:
+            return self.long_prompt[1].of(prompt_tokens, completion_tokens, cached_tokens, cache_write_tokens)
         tokens, reading = prompt_tokens + completion_tokens, prompt_tokens * self.usd_per_million_input
         if cached_tokens and self.usd_per_million_cached is not None:
             reading -= cached_tokens * (self.usd_per_million_input - self.usd_per_million_cached)

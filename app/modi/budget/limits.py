@@ -48,7 +48,7 @@ class Price:
         weights, prompt = limit.weights, model.at_most(prompt_tokens, margin)
         attention = model.layers * model.hidden_size
         flops = (prompt.flops, 2 * model.params + attention * (2 * (prompt_tokens + margin) + 1), attention)
-        usd = (prompt.usd, model.usd_per_million_output / 1e6, 0.0)
+        usd = (prompt.usd, model.for_prompt(prompt_tokens).usd_per_million_output / 1e6, 0.0)
         # Each capped unit gives a curve a + b·n + c·n²; the price is the higher one.
         self.curves = [
             (a * weight, b * weight, c * weight)

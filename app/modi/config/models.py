@@ -63,6 +63,11 @@ class Prices(Strict):
     """Dollars for a million answer tokens."""
 
 
+class LongPromptPrices(Prices):
+    above: Count
+    """A call whose prompt has more tokens is billed wholly at these prices. Cache prices rise as `input`."""
+
+
 class ModelPrices(Prices):
     output: Annotated[Number, Field(ge=0)]
     """Dollars for a million answer tokens."""
@@ -71,9 +76,13 @@ class ModelPrices(Prices):
     cache_write: Annotated[Number, Field(ge=0)] | None = None
     """Dollars for a million prompt tokens written to the cache. A call reserves this where it is above
     `input`. Default: 1.25 times `input` for `anthropic`, `openai` and `azure`, and else `input`."""
+    long_prompt: LongPromptPrices | None = None
+    """The dearer prices that some providers have for long prompts."""
 
     @model_validator(mode="after")
-    def _cached_is_no_dearer(self) -> Self:
+    def _the_dearest_is_reserved(self) -> Self:
+        if (long := self.long_prompt) and (long.input < self.input or long.output < self.output):
+            raise ValueError("long_prompt needs an input and an output that are not below the usual ones")
         if (self.cached_input or 0) > self.input:
             raise ValueError("cached_input must not be above input, which is what a call reserves")
         return self
@@ -109,7 +118,7 @@ class ModelConfig(Strict):
     """Extra tokens reserved on each call, for a worker that runs past its cap."""
     thinks_past_cap: bool | None = None
     """Its provider bills thinking beyond `max_tokens`, so a call reserves the whole context. Default: true
-    for Grok and on Alibaba's API, unless it has a `token_margin`. It turns true once a bill shows it."""
+    for Grok and for hosts not known to be safe, unless it has a `token_margin`. A bill can turn it true."""
     first_token_timeout_s: Annotated[Number, Field(gt=0)] | None = None
     """Seconds with no first token after which a call has stalled. Default: a quarter of `timeout_s`;
     none for a hosted model, which may think in silence."""

@@ -17,14 +17,14 @@ from modi.core.conversation import Conversation, ToolCall
 MAX_CHECK_S = 0.05
 MAX_PROBLEM_LENGTH = 200
 _deadline: ContextVar[float] = ContextVar("deadline")
-_FENCED = re.compile(r"\s*+```(?:json)?+(.*)```\s*", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(r'[^`~{\["]*+(```++|~~~++) ?(?:json\w?)?+(.*)\1[^`~{]*+', re.S | re.I)
 
 
 def unfenced(conversation: Conversation, text: str) -> str:
-    """The text, without a code fence around it where JSON was asked for."""
+    """The text, without a code fence and the words around that where JSON was asked for."""
     wanted = conversation.output_format
     fenced = _FENCED.fullmatch(text) if wanted and wanted.is_json else None
-    return fenced[1].strip() if fenced else text
+    return fenced[2].strip() if fenced else text
 
 
 def misfit(conversation: Conversation, text: str, calls: Sequence[ToolCall]) -> str | None:

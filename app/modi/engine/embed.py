@@ -18,6 +18,7 @@ from modi.engine.state import RequestState
 from modi.errors import InputError, ModiError, NoAnswerError, RateLimitedError, WorkerRefusedError
 from modi.pool import Pool
 from modi.providers.base import Call, ProviderError
+from modi.providers.protocols.base import count_in
 from modi.providers.remote import RemoteProvider
 from modi.providers.transcript import Transcript
 from modi.reply import Baseline, Candidate, Reply, Spend
@@ -63,7 +64,9 @@ def _quote(request: ResolvedRequest, inputs: Sequence[Input], chat_pool: Pool, h
     return Quote(limit, [option], {}, limits.slack(as_chat, [option], limit))
 
 
-async def call_embedder(state: RequestState, body: dict[str, Any]) -> tuple[dict[str, Any], Reply]:
+async def call_embedder(
+    state: RequestState, body: dict[str, Any], num_inputs: int
+) -> tuple[dict[str, Any], Reply]:
     """The worker's reply, and the bill. However it ends, the call is settled and among the candidates."""
     request, [option], [member] = state.request, state.quote.options, state.request.members
     reservation, transcript = state.ledger.reserve("models", option.worst_case(0)), Transcript()
@@ -75,12 +78,12 @@ async def call_embedder(state: RequestState, body: dict[str, Any]) -> tuple[dict
         with state.timing("models"):
             async with asyncio.timeout(request.timeout_s):
                 found = await member.provider.post("/embeddings", body, sent, transcript)
-        if not isinstance(found.get("data"), list):
-            raise ProviderError("the worker's reply has no list of embeddings")
+        if not isinstance(found.get("data"), list) or len(found["data"]) != num_inputs:
+            raise ProviderError("the worker's reply does not have one embedding for each input")
     except (ProviderError, TimeoutError) as error:
         failure = error if isinstance(error, ProviderError) else ProviderError("it did not finish in time")
     finally:
-        count = _reported_tokens(found)
+        count = count_in(found.get("usage"), "prompt_tokens") or count_in(found.get("usage"), "total_tokens")
         usage = Usage(count or option.prompt_tokens) if transcript.sent else NO_USAGE
         used = member.cost.of_usage(usage)
         reservation.settle(used if count else reservation.cost if transcript.sent else FREE, used)
@@ -111,12 +114,6 @@ async def call_embedder(state: RequestState, body: dict[str, Any]) -> tuple[dict
         predictor="priors",
         baseline=Baseline(model=member.name, cost=candidate.used),
     )
-
-
-def _reported_tokens(reply: dict[str, Any]) -> int | None:
-    usage = reply.get("usage")
-    count = (usage.get("prompt_tokens") or usage.get("total_tokens")) if isinstance(usage, dict) else None
-    return count if isinstance(count, int) and count > 0 else None
 
 
 def _error_for(failure: ProviderError, state: RequestState) -> ModiError:

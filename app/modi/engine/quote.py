@@ -20,7 +20,7 @@ from modi.runtime.bulk import off_loop_if_large
 
 _LOADING = "it is still loading"
 _UNSIZED = "it has no `params`, so a budget in FLOPs cannot price it"
-_UNCAPPED = "its provider bills thinking beyond any cap"
+_UNCAPPED = "its provider may bill thinking beyond any cap (see `thinks_past_cap`)"
 MAX_COUNTING_S = 2.0
 # The upper bound serves in place of a count when it could waste no more than these shares.
 NEGLIGIBLE_BUDGET_SHARE = 0.02
@@ -79,7 +79,7 @@ def _obstacle(request: ResolvedRequest, option: ModelOption, limit: Limit | None
         return _UNSIZED
     if not option.cost.params and any(quota.flops for quota in request.quotas):
         return _UNSIZED
-    if member.provider.thinks_past_cap:
+    if member.provider.may_think_past_cap:
         is_capped = limit or any(quota.usd or quota.flops or quota.tokens for quota in request.quotas)
         if is_capped and not member.context:
             return f"{_UNCAPPED}, and it has no `context` to bound that"
@@ -154,7 +154,7 @@ def _options_for(
                 room = max(room, _likely_room(usable, typical, min_tokens))
             max_tokens = min(max_tokens, room)
         # A provider reads and bills up to its own context, whatever the pool file says.
-        most_read = (dialect.hosted and member.provider.context) or context or bound
+        most_read = (member.provider.context if dialect.hosted else context) or bound
         is_run_twice = dialect.num_passes(conversation) > 1
         options.append(
             ModelOption(
@@ -173,7 +173,7 @@ def _options_for(
 
 def uncapped_thinking(member: PoolModel) -> int:
     """Where a provider's cap leaves thinking out, only the context ends it."""
-    return (member.context or tokens.LONGEST_THINKING) if member.provider.thinks_past_cap else 0
+    return (member.context or tokens.LONGEST_THINKING) if member.provider.may_think_past_cap else 0
 
 
 def _wanted_tokens(request: ResolvedRequest, member: PoolModel) -> int:

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import orjson
-from cachetools import TTLCache
 
 from modi.config import CacheConfig
+from modi.core.answer import WHOLE
 from modi.engine.resolve import ResolvedRequest
 from modi.reply import Reply
 from modi.request import Options
 from modi.runtime.bulk import off_loop_if_large
+from modi.runtime.fair_cache import FairCache
 
 # How a reply is delivered makes no difference to what it says.
 _ANSWER_OPTIONS = Options.model_fields.keys() - {"stream", "max_wait_s"}
@@ -22,14 +23,14 @@ _BYTES_A_REPLY = 4096  # beside its texts
 
 class ResponseCache:
     def __init__(self, config: CacheConfig) -> None:
-        self._replies: TTLCache[bytes, Reply] = TTLCache(config.max_mb * 1e6, config.ttl_s, getsizeof=_size)
+        self._replies = FairCache[Reply](config.max_mb * 1e6, config.ttl_s)
         self._in_flight: dict[bytes, asyncio.Event] = {}
 
-    async def find(self, key: bytes) -> Reply | None:
-        """Waits for a repeat that is in flight."""
-        while (reply := self._replies.get(key)) is None and (done := self._in_flight.get(key)):
+    async def find(self, owner: str | None, key: bytes) -> Reply | None:
+        """Waits for a repeat that is in flight; only once, or those that are never kept would take turns."""
+        if self._replies.get(owner, key) is None and (done := self._in_flight.get(key)):
             await done.wait()
-        return reply
+        return self._replies.get(owner, key)
 
     @contextmanager
     def answering(self, key: bytes) -> Iterator[None]:
@@ -41,13 +42,12 @@ class ResponseCache:
                 del self._in_flight[key]
             done.set()
 
-    def keep(self, key: bytes, reply: Reply) -> None:
+    def keep(self, owner: str | None, key: bytes, reply: Reply) -> None:
         """Unless asking again could do better."""
-        is_forced = any(each.code in ("baseline_unavailable", "answer_invalid") for each in reply.notices)
-        is_whole = reply.finish_reason in ("stop", "tool_calls") and not reply.refusal
-        if is_whole and not is_forced and _size(reply) <= self._replies.maxsize:
-            answer = replace(reply.answer, logprobs=())
-            self._replies[key] = reply.model_copy(update={"candidates": [], "answer": answer})
+        is_forced = any(each.code in ("baseline_unavailable", "fusion_failed") for each in reply.notices)
+        if reply.answer.whole and reply.finish_reason in WHOLE and not is_forced:
+            kept = reply.model_copy(update={"candidates": [], "answer": replace(reply.answer, logprobs=())})
+            self._replies.put(owner, key, kept, _size(reply))
 
 
 async def cache_key(request: ResolvedRequest) -> bytes | None:

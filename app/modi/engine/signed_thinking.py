@@ -5,14 +5,15 @@ It is held in memory alone, for the API key and the conversation that it came fr
 """
 
 from dataclasses import replace
+from functools import reduce
 
 import orjson
-from cachetools import TTLCache
 
 from modi.core import opaque
 from modi.core.answer import Answer
 from modi.core.conversation import Image, Opaque, Text, Thinking, ToolCall, Turn
 from modi.engine.resolve import ResolvedRequest
+from modi.runtime.fair_cache import FairCache
 
 MAX_BYTES = 64 * 1024 * 1024
 LIFETIME_S = 3600
@@ -20,33 +21,26 @@ LIFETIME_S = 3600
 
 class SignedThinking:
     def __init__(self) -> None:
-        self._kept: TTLCache[int, tuple[Opaque, int]] = TTLCache(
-            MAX_BYTES, LIFETIME_S, getsizeof=lambda kept: kept[1]
-        )
+        self._kept = FairCache[Opaque](MAX_BYTES, LIFETIME_S)
 
     def keep(self, request: ResolvedRequest, answer: Answer | None) -> None:
         signed = answer and answer.thinking and answer.thinking[0].opaque
         may_keep = request.key is None or request.key.capture is not False
         if answer and signed and request.conversation.tools and may_keep:
-            history = hash(request.key_name)
-            for turn in (
-                *request.conversation.turns,
-                Turn("assistant", (Text(answer.text), *answer.tool_calls)),
-            ):
-                history = _extended(history, turn)
-            if (size := len(orjson.dumps(signed.data))) <= MAX_BYTES:
-                self._kept[history] = signed, size
+            said = Turn("assistant", (Text(answer.text), *answer.tool_calls))
+            history = reduce(_extended, (*request.conversation.turns, said), 0)
+            self._kept.put(request.key_name, history, signed, len(orjson.dumps(signed.data)))
 
     def restored(self, request: ResolvedRequest) -> ResolvedRequest:
         """Before the request is priced, since the model reads that thinking again."""
-        if not (request.conversation.tools and self._kept):
+        if not (request.conversation.tools and request.key_name in self._kept):
             return request
-        turns, history = [], hash(request.key_name)
+        turns, history = [], 0
         for turn in request.conversation.turns:
             history = _extended(history, turn)
-            if (kept := self._kept.get(history)) and not any(each.opaque for each in turn.parts_of(Thinking)):
-                self._kept[history] = kept  # for as long as the conversation goes on
-                turn = opaque.attach(kept[0], turn)
+            is_bare = turn.role == "assistant" and not any(each.opaque for each in turn.parts_of(Thinking))
+            if is_bare and (kept := self._kept.get(request.key_name, history, renew=True)):
+                turn = opaque.attach(kept, turn)
             turns.append(turn)
         return replace(request, conversation=replace(request.conversation, turns=tuple(turns)))
 

@@ -134,6 +134,11 @@ class Provider(ABC):
     thinks_past_cap: bool = False  # its provider bills thinking beyond the cap that it is sent
 
     @property
+    def may_think_past_cap(self) -> bool:
+        """It does, or it is not known not to."""
+        return self.thinks_past_cap
+
+    @property
     def health(self) -> Health:
         """A `loading` model is never asked; a `failing` one only on trial, or when nothing else fits."""
         return "healthy"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from modi.config.models import ProviderName
 from modi.core.conversation import Conversation
@@ -18,6 +19,11 @@ _OPENAI_FIELDS = frozenset(
 )
 # The options that only some servers take.
 EXTENSIONS = _OPEN_MODEL_FIELDS | _OPENAI_FIELDS | {"reasoning_effort"}
+_CAPPED_HOSTS = (
+    *(".openai.com", ".azure.com", ".anthropic.com", ".googleapis.com", ".amazonaws.com", ".api.aws"),
+    *(".deepseek.com", ".mistral.ai", ".moonshot.ai", ".groq.com", ".cerebras.ai", ".fireworks.ai"),
+    *(".together.xyz", ".together.ai", ".deepinfra.com", ".openrouter.ai", ".huggingface.co"),
+)
 _CONTEXT_KEYS = (
     *("max_model_len", "context_length", "context_window", "max_context_length", "max_total_tokens"),
     *("max_input_tokens", "inputTokenLimit"),
@@ -166,6 +172,12 @@ _SELF_HOSTED = (
     ),
 )
 DIALECTS = {dialect.name: dialect for dialect in (*_SELF_HOSTED, *_VENDORS, GENERIC)}
+
+
+def keeps_its_cap(url: str) -> bool:
+    """Whether thinking counts against the cap there. A local address is the operator's own server."""
+    host = urlsplit(url).hostname or ""
+    return transport.is_local(host) or f".{host}".endswith(_CAPPED_HOSTS)
 
 
 def listed_models(body: dict[str, Any]) -> list[dict[str, Any]]:

@@ -18,7 +18,7 @@ from modi.providers import refusals, tokens, transport
 from modi.providers.base import Call, Health, Provider, ProviderError
 from modi.providers.cache_marks import CacheMarks
 from modi.providers.counting import ChatTokenizer
-from modi.providers.dialects import GENERIC, OPENAI, Dialect
+from modi.providers.dialects import GENERIC, OPENAI, Dialect, keeps_its_cap
 from modi.providers.protocols import PROTOCOLS, chat
 from modi.providers.protocols.base import MAX_OVERRUN_TOKENS, Adapter, Feature, Protocol, conclude
 from modi.providers.replica import Reader, Replica, Result
@@ -40,6 +40,9 @@ class RemoteProvider(Provider):
     def __init__(self, config: ModelConfig, session: aiohttp.ClientSession) -> None:
         self.replicas = [Replica(url, config, session) for url in config.url]
         self.thinks_past_cap = config.is_known_to_think_past_cap
+        # The pool file does not say whether its cap holds thinking, and its address does not tell.
+        self.is_unknown = config.thinks_past_cap is None and not config.token_margin
+        self.is_unknown &= not all(map(keeps_its_cap, config.url))
         self._config = config
         self._tokenizer: ChatTokenizer | None = None
         self._watchers: list[asyncio.Task[None]] = []
@@ -57,6 +60,10 @@ class RemoteProvider(Provider):
             if replica.seen and replica.dialect is not GENERIC:
                 return replica.dialect
         return self.replicas[0].dialect
+
+    @property
+    def may_think_past_cap(self) -> bool:
+        return self.thinks_past_cap or (self.is_unknown and self.dialect.hosted)
 
     @property
     def health(self) -> Health:
@@ -85,7 +92,7 @@ class RemoteProvider(Provider):
 
     @property
     def gives_logprobs(self) -> bool:  # type: ignore[override]
-        return hash(("logprobs", None)) not in self._refused
+        return hash(("logprobs", None, None)) not in self._refused
 
     @property
     def is_paused(self) -> bool:
@@ -182,7 +189,8 @@ class RemoteProvider(Provider):
         finally:
             self._note_overrun(sent, transcript)
         transcript.left_out = sorted(adapter.left_out)[:MAX_NAMED_FIELDS]
-        if sent.max_tokens < call.max_tokens and not has_lowered:
+        # Where something else was dropped too, the refusal may have quoted a limit from the client's text.
+        if sent.max_tokens < call.max_tokens and not (has_lowered or dropped):
             self._stated_limit = sent.max_tokens
         if first_choice and first_choice[1].status != 400:
             self._missing_protocol = first_choice[0]

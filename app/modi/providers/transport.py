@@ -71,7 +71,7 @@ def headers_for(api_key: str | None) -> dict[str, str]:
 def proxy_for(url: str) -> str | None:
     """By HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY. A local address never takes one."""
     address = URL(url)
-    if _is_local(address.host or ""):
+    if is_local(address.host or ""):
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(address.scheme) or proxies.get("all")
@@ -81,7 +81,7 @@ def proxy_for(url: str) -> str | None:
 
 
 @functools.cache
-def _is_local(host: str) -> bool:
+def is_local(host: str) -> bool:
     try:
         return not ipaddress.ip_address(host).is_global
     except ValueError:

@@ -22,6 +22,7 @@ from modi.config import PoolConfig
 from modi.errors import ConfigError, InputError
 from modi.live_pool import open_live_pool
 from modi.runtime.bulk import off_loop_if_large
+from modi.runtime.fair_cache import FairCache
 from modi.server.errors import DOCUMENTED_ERRORS, ERROR_HANDLERS, HttpError, invalid_request
 from modi.server.gateway import Gateway
 from modi.server.middleware import RequestMiddleware
@@ -89,7 +90,7 @@ async def open_service(
         app = _build_app(gateway)
         app.state.live, app.state.ensemble, app.state.gateway = live, live.ensemble, gateway
         app.state.metrics, app.state.teams, app.state.unsent = metrics, teams, unsent
-        app.state.items = responses.ItemStore()
+        app.state.items = FairCache[bytes](responses.MAX_STORED_BYTES, responses.ITEM_LIFETIME_S)
         yield app
 
 

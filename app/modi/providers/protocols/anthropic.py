@@ -58,7 +58,7 @@ class Anthropic(Protocol):
         if not messages:  # it wants one, where other APIs take instructions alone
             system, messages = [], [{"role": "user", "content": system}]
         thinks_adaptively = "reasoning_effort" in call.options and adapter.tries(
-            "adaptive thinking", "adaptive", "support the effort"
+            "adaptive thinking", "adaptive", "support the effort", when=str(call.options["reasoning_effort"])
         )
         options = adapter.options(call.options, _OPTIONS)
         thinking, output_config = _thinking(adapter, options, thinks_adaptively)

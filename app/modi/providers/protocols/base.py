@@ -89,7 +89,8 @@ def conclude(transcript: Transcript, max_tokens: int, context: int | None) -> No
     if transcript.finish_reason in WHOLE and transcript.tool_calls:
         usage, last = transcript.usage if transcript.usage_is_final else None, transcript.tool_calls[-1]
         if usage:
-            may_be_cut = usage.completion_tokens >= max_tokens or usage.total_tokens >= (context or math.inf)
+            room = min(max_tokens, (context or math.inf) - usage.prompt_tokens) - usage.completion_tokens
+            may_be_cut = room <= MAX_OVERRUN_TOKENS  # a count may leave out a parser's special tokens
         else:
             may_be_cut = bool(last.pieces) or transcript.tokens_seen >= max_tokens
         if may_be_cut and not last.is_json:
@@ -135,8 +136,10 @@ class Adapter:
         self._marked: list[Json] = []
 
     def tries(self, name: str, *words: str, when: Hashable = None, is_suspect: bool = False) -> bool:
-        """Whether to use a feature: yes, unless the model has refused it with the same `when`."""
-        if (key := hash((name, when))) in self._refused:
+        """Whether to use a feature: yes, unless the model has refused it with the same `when`, and to the
+        same API key, whose own text may have been the cause."""
+        owner = None if name == "logprobs" else self.call.key_name
+        if (key := hash((name, when, owner))) in self._refused:
             return False
         self.features.append(Feature(name, key, words or (name,), is_suspect))
         return True

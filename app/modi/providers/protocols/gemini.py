@@ -1,6 +1,7 @@
 """Google's Gemini API: `streamGenerateContent`."""
 
 import mimetypes
+import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
@@ -15,6 +16,7 @@ from modi.providers.protocols.base import (
     Adapter,
     Json,
     Protocol,
+    cannot_send,
     count_in,
     given,
     inline_image,
@@ -37,6 +39,7 @@ _OPTIONS = {name: f"{name} {own}{' Penalty' * ('penalty' in name)}" for name, ow
     "reasoning_effort": "thinking Thinking Budget thinking_budget",
 }
 _LEVELS = {"none": "MINIMAL", "minimal": "MINIMAL", "low": "LOW", "medium": "MEDIUM"}
+_YOUTUBE = re.compile(r"https?://([^/]*[.@])?youtu(be[\w-]*\.|\.be\b)", re.IGNORECASE)
 _FILTERS = ("BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "IMAGE_SAFETY")
 
 
@@ -118,6 +121,8 @@ def _image(image: Image) -> Json:
     if inline := inline_image(image):
         return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
     media_type = mimetypes.guess_type(image.url.partition("?")[0])[0] or "image/jpeg"
+    if not media_type.startswith("image/") or _YOUTUBE.match(image.url):  # it would read and bill all of it
+        raise cannot_send("image_url", "is the address of a video or a document, which no budget could hold")
     return {"fileData": {"mimeType": media_type, "fileUri": image.url}}
 
 

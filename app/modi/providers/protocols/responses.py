@@ -12,18 +12,9 @@ from modi.providers.transcript import Transcript
 
 MIN_CAP = 16
 _SAME_NAME = (
-    *(
-        "temperature",
-        "top_p",
-        "user",
-        "metadata",
-        "store",
-        "safety_identifier",
-        "service_tier",
-        "verbosity",
-        "reasoning",
-    ),
-    *("parallel_tool_calls", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+    *("temperature", "top_p", "user", "metadata", "store", "safety_identifier", "service_tier"),
+    *("verbosity", "reasoning", "parallel_tool_calls"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
 )
 _OPTIONS = {name: name for name in _SAME_NAME} | {"reasoning_effort": "effort"}
 _CHAT_ONLY = ("stop", "logit_bias", "prediction")
@@ -83,10 +74,11 @@ class Responses(Protocol):
             elif item["type"] == "reasoning" and item.get("encrypted_content"):
                 transcript.add_signed({key: item[key] for key in ("type", "id", "encrypted_content")})
         elif kind in ("completed", "incomplete"):
-            details = event["response"].get("incomplete_details") or {}
-            reason = "stop" if kind == "completed" else str(details.get("reason"))
-            transcript.finish_reason = standard_reason(reason)
-            _read_usage(event["response"].get("usage"), transcript)
+            response = event["response"]
+            status = response.get("status") or kind  # proxies end any stream with `completed`
+            reason = (response.get("incomplete_details") or {}).get("reason") or status
+            transcript.finish_reason = "stop" if reason == "completed" else standard_reason(str(reason))
+            _read_usage(response.get("usage"), transcript)
         elif kind in ("failed", "error") or event.get("error"):
             raise stream_error(event.get("response", event), transcript)
 

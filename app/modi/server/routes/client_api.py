@@ -58,6 +58,7 @@ _REFUSED: dict[str, tuple[str, tuple[Any, ...]]] = {
     **dict.fromkeys(("n_predict", "num_predict", "max_new_tokens", "max_output_tokens"), (_OWN_CAP, ())),
     **dict.fromkeys(("chat_template", "prompt", "input_ids", "session_params"), (_UNPRICED, ())),
     **dict.fromkeys(("generation_config", "sampling_params", "extra_body"), (_UNPRICED, ())),
+    **dict.fromkeys(("mm_processor_kwargs", "media_io_kwargs", "prompt_embeds"), (_UNPRICED, ())),
     **dict.fromkeys(
         ("web_search_options", "search_parameters", "plugins", "container", "mcp_servers"),
         ("a provider's own tools have fees that the cap cannot hold; offer a function in `tools`", ([],)),
@@ -313,7 +314,7 @@ class AnswerWriter(EventStream):
 
     def on_text(self, piece: str) -> None:
         wanted = self._resolved.conversation.output_format
-        if wanted and wanted.is_json and not self._text and piece.lstrip()[:1] in ("`", ""):
+        if wanted and wanted.is_json and not self._text and piece.lstrip()[:1] not in ("{", "[", '"'):
             self._may_stream_text = False  # a code fence is taken off once the answer is whole
         if self._may_stream_text and not self._arguments:
             self._text.append(piece)

@@ -4,18 +4,15 @@ import hashlib
 import itertools
 import json
 import secrets
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import orjson
-from cachetools import TTLCache
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, PrivateAttr
 from pydantic_core import from_json
 
-from modi.config import KeyConfig
 from modi.core.chat_format import read_function, read_image, read_schema, reading, string
 from modi.core.conversation import (
     Conversation,
@@ -70,25 +67,6 @@ _IGNORED = frozenset(
 _SCHEMALESS_TOOLS = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
-
-
-class ItemStore:
-    """Each API key's recent output items, in memory, for `item_reference`."""
-
-    def __init__(self) -> None:
-        self._items: TTLCache[tuple[bytes, str], bytes] = TTLCache(
-            MAX_STORED_BYTES, ITEM_LIFETIME_S, getsizeof=lambda item: _BYTES_AN_ITEM + len(item)
-        )
-        self._lock = threading.Lock()  # large requests and replies are handled on threads
-
-    def keep(self, key: KeyConfig | None, item: Json) -> None:
-        if (key is None or key.capture) and len(stored := orjson.dumps(item)) <= MAX_REFERENCED_BYTES:
-            with self._lock:
-                self._items[key.digest if key else b"", item["id"]] = stored
-
-    def find(self, key: KeyConfig | None, item_id: str) -> bytes | None:
-        with self._lock:
-            return self._items.get((key.digest if key else b"", item_id))
 
 
 class ClientTool(NamedTuple):
@@ -189,12 +167,12 @@ class ResponsesRequest(ClientRequest):
         """The input, with the item in the place of each reference."""
         if isinstance(self.input, str):
             return [{"role": "user", "content": self.input}]
-        items, num_bytes = list(self.input), 0
+        items, num_bytes, key = list(self.input), 0, record_of(request).key
         for index, item in enumerate(items):
             if item.get("type") != "item_reference" and item.keys() - {"type"} != {"id"}:
                 continue
             with reading(f"input[{index}]"):
-                kept = request.app.state.items.find(record_of(request).key, string(item["id"]))
+                kept = request.app.state.items.get(key and key.digest, string(item["id"]))
                 if kept is None and not item["id"].startswith("rs_"):  # an answer can do without thinking
                     raise ValueError(
                         "no item with this id is in memory; set `store` to false and send the item"
@@ -350,8 +328,10 @@ class ResponseWriter(AnswerWriter):
             },
             "modi": bill_of(reply),
         }
-        for item in self._items if self._body.store else ():
-            self.request.app.state.items.keep(self.record.key, item)
+        key, store = self.record.key, self.request.app.state.items
+        for item in self._items if self._body.store and (key is None or key.capture) else ():
+            stored = orjson.dumps(item)
+            store.put(key and key.digest, item["id"], stored, _BYTES_AN_ITEM + len(stored))
         self._event(status, response=response)
         return response
 
