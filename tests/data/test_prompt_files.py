@@ -61,6 +61,7 @@ HUMAN = {"from": "human", "value": ASK["content"]}
 BARE_CALL = {"name": "weather", "arguments": {"city": "Oslo", "days": 1}}
 OLD_CALL = {"name": "weather", "arguments": '{"days": 1, "city": "Oslo"}'}
 CALL = {"id": "call00001", "type": "function", "function": OLD_CALL}
+ARGS_CALL = {"name": "weather", "args": BARE_CALL["arguments"]}
 CALLING = {"from": "function_call", "value": json.dumps(BARE_CALL)}
 
 
@@ -89,6 +90,11 @@ def record_in(tmp_path, line):
         },
         {"prompt": ASK["content"], "reference": BARE_CALL, "tools": [{"type": "function", **WEATHER}]},
         {"input": {"messages": [ASK], "tools": TOOLS}, "preferred_output": [CALLING]},
+        {"conversations": [HUMAN], "chosen": CALLING, "rejected": HUMAN, "tools": [json.dumps(WEATHER)]},
+        {
+            "prompt": [ASK | {"tools": TOOLS}],
+            "completion": [{"role": "assistant", "tool_calls": [ARGS_CALL]}],
+        },
     ],
 )
 def test_a_closing_call_is_the_reference_and_the_same_call_scores_one(tmp_path, line):
@@ -161,6 +167,9 @@ def test_alpacas_history_is_sent(tmp_path, written):
         ({"conversations": [HUMAN, CALLING]}, "has no tools"),
         ({"messages": [ASK], "tools": [{"type": "web_search"}]}, "web_search"),
         ({"messages": [ASK], "functions": '[{"name": '}, "functions is not valid JSON"),
+        ({"messages": [ASK], "tools": '[{"name": '}, "tools is not valid JSON"),
+        ({"messages": [ASK], "tools": "weather(city)"}, "tools is not valid JSON"),
+        ({"messages": [ASK, {"role": "assistant", "text": "Yes."}]}, "turn 2: text is not read"),
         ({"instruction": "Add", "history": [["only a question"]]}, "history must be"),
     ],
 )
@@ -169,9 +178,15 @@ def test_what_is_not_understood_is_named(tmp_path, line, cause):
         record_in(tmp_path, line)
 
 
-@pytest.mark.parametrize("column", ["history", "images"])
+@pytest.mark.parametrize("column", ["history", "images", "chat_history", "instructions"])
 def test_a_column_that_is_not_sent_is_named(tmp_path, column):
     (tmp_path / "p.csv").write_text(f"prompt,{column}\nWhat is wrong?,rash\n")
     warnings = []
     read_prompts(tmp_path / "p.csv", warn=warnings.append)
     assert len(warnings) == 1 and column in warnings[0]
+
+
+@pytest.mark.parametrize("system", [{"system": [{"type": "text", "text": "S"}]}, {"system_prompt": "S"}])
+def test_a_system_prompt_and_a_completion_are_read_in_their_other_forms(tmp_path, system):
+    record = record_in(tmp_path, {"prompt": ASK["content"], "completion": "Yes.", **system})
+    assert (record.chat_messages, record.reference) == ([{"role": "system", "content": "S"}, ASK], "Yes.")

@@ -23,7 +23,8 @@ _SPEAKERS = {
 }
 _ROLES = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
 _NOT_SENT = ("weight", "from", "value", "output", "type", "call_id", "function_call")
-_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+_OTHER_CONTENT_KEYS = ("text", "parts", "message", "result", "response")
+_TAGGED_CALL = re.compile(r"<(?:tool_call|functioncall)>(.*?)(?:</tool_call>|</functioncall>|$)", re.DOTALL)
 
 
 def are_objects(value: Any) -> bool:
@@ -34,14 +35,14 @@ def read_tools(values: Values, place: str) -> None:
     """Rewrites a row's `tools` or `functions`, its choice among them, and a reference that calls them."""
     for key in ("functions", "tools"):
         tools = _decoded(values.get(key))
-        tools = [tools] if isinstance(tools, dict) else tools
+        tools = list(map(_decoded, tools if isinstance(tools, list) else [tools]))
         if are_objects(tools):
             if key == "functions" and _decoded(values.get("tools")):
                 raise InputError(f"{place}: it has both tools and functions; list them all under tools")
             del values[key]
             values["tools"] = [_tool(tool, place) for tool in tools]
-        elif key == "functions" and isinstance(tools, str) and tools.lstrip().startswith(("[", "{")):
-            raise InputError(f"{place}: functions is not valid JSON")
+        elif any(tools) and (key == "tools" or as_text(tools[0]).lstrip().startswith(("[", "{"))):
+            raise InputError(f"{place}: {key} is not valid JSON of functions; mend or rename it")
     if not are_objects(values.get("tools")):
         return
     if choice := _decoded(values.pop("function_call", None) or values.get("tool_choice")):
@@ -69,6 +70,15 @@ def read_conversation(values: Values, place: str) -> None:
     if "candidates" in values:  # A file of records was asked as it stands.
         values["messages"] = turns
         return
+    for key in ("tools", "functions"):  # Phi's and GLM's templates take them in the system message.
+        if key in turns[0] and not values.get(key):
+            values[key] = turns[0].pop(key)
+    for key in ("preferred_output", "chosen", "completion"):  # The answer, in preference files and TRL's.
+        closing = [values[key]] if isinstance(values.get(key), dict) else values.get(key)
+        if are_objects(closing) and isinstance(closing, list):
+            turns = turns + closing[len(turns) if closing[: len(turns)] == turns else 0 :]
+            del values[key]
+            break
     has_tools = bool(_decoded(values.get("tools")) or _decoded(values.get("functions")))
     values["messages"] = messages = _messages(turns, place, has_tools)
     if messages[-1]["role"] == "assistant":
@@ -129,6 +139,8 @@ def _message(turn: Values, place: str, has_tools: bool) -> Message:
     if (role := _ROLES.get(speaker.strip().lower())) is None:
         raise InputError(f"{place}: the role {speaker!r} is none of {', '.join(_SPEAKERS)}")
     content = next((turn[key] for key in ("content", "value", "output") if key in turn), None)
+    if content is None and (others := [key for key in turn if key in _OTHER_CONTENT_KEYS]):
+        raise InputError(f"{place}: {others[0]} is not read; a turn's text goes under content")
     if role == _CALL:
         return {"role": "assistant", "content": None, "tool_calls": _calls(content or turn, place)}
     message = {key: value for key, value in turn.items() if key not in _NOT_SENT} | {"role": role}
@@ -181,7 +193,9 @@ def _calls(written: Any, place: str) -> list[Values]:
         function = call.get("function", call) if isinstance(call, dict) else None
         if not isinstance(function, dict) or not isinstance(function.get("name"), str):
             raise InputError(f"{place}: a tool call must be JSON with a name and arguments")
-        arguments = as_text(function.get("arguments") or function.get("parameters") or {})
+        arguments = as_text(
+            next(filter(None, map(function.get, ("arguments", "parameters", "args", "input"))), {})
+        )
         function = {"name": function["name"], "arguments": arguments}
         calls.append({"id": call.get("call_id") or call.get("id"), "type": "function", "function": function})
     return calls

@@ -19,7 +19,11 @@ from modi.errors import InputError, explain
 from modi.tables import SUBTASK_MARK, Layout, as_text
 
 _CONTEXT_COLUMNS = ("context", "passage", "article", "paragraph", "document", "premise")
-_MEDIA_COLUMNS = ("image", "images", "audio", "audios", "video", "videos")
+# Parts of a request in other formats.
+_UNREAD_COLUMNS = (
+    *("image", "images", "audio", "audios", "video", "videos", "documents"),
+    *("instructions", "chat_history", "conversations", "function", "toolconfig"),
+)
 
 
 def read_prompts(
@@ -65,8 +69,9 @@ def _check(file: QuestionFile) -> None:
         raise InputError(f"{file.blank[0].place}: the prompt is empty; fill it in or remove the row")
     if "context" not in file.table.layout.columns and (column := file.table.find(*_CONTEXT_COLUMNS)):
         file.warnings.append(f"The column {column} is not sent; to send it, add --column context={column}.")
-    if column := file.table.find(*_MEDIA_COLUMNS):
-        file.warnings.append(f"The column {column} is not sent, since only text is read.")
+    for name in _UNREAD_COLUMNS:
+        if (column := file.table.find(name)) and name not in file.columns.values():
+            file.warnings.append(f"The column {column} is not sent: only text, turns and `tools` are.")
     unread = (each for each in file.questions if each.fields.get("history") and not each.earlier_turns)
     if "history" not in file.columns.values() and (
         question := next((each for each in unread if each.fields["history"] != "[]"), None)
@@ -79,17 +84,16 @@ def _check(file: QuestionFile) -> None:
 
 def _record(question: Question, file: QuestionFile) -> Record:
     others = {key: cell for key, cell in question.fields.items() if cell is not None}
-    cells = {
-        role: others.pop(file.columns.get(role, ""), None)
-        for role in ("question", "input", "context", "system")
-    }
+    # A file of records was asked as it stands.
+    roles = ("question", "input", "context", *(() if "candidates" in others else ("system",)))
+    cells = {role: others.pop(file.columns.get(role, ""), None) for role in roles}
     # Stored records have their ids from `id` alone, so another column serves only if the user names it.
     name = others.pop(file.columns.get("id", "") if "id" in file.table.layout.columns else "id", None)
     source = others.pop("source" if file.table.find("source") else "category", question.subtask)
     prompt, messages = _with_options(question) or None, others.pop("messages", None)
     if prompt is None and messages is None:
         raise InputError(f"{question.place}: the prompt is empty; fill it in or remove the row")
-    opening = [] if cells["system"] is None else [{"role": "system", "content": as_text(cells["system"])}]
+    opening = [] if cells.get("system") is None else [{"role": "system", "content": as_text(cells["system"])}]
     if question.earlier_turns and "candidates" not in others:
         opening += question.earlier_turns
         del others["history"]
@@ -99,7 +103,7 @@ def _record(question: Question, file: QuestionFile) -> Record:
         prompt, messages = None, [*opening, *turns]
     fields: dict[str, Any] = {"id": as_text(name).strip(), "prompt": prompt, "messages": messages}
     others["reference"] = question.reference
-    if "candidates" not in others:  # A file of records was asked as it stands.
+    if "candidates" not in others:
         read_tools(others, question.place)
     texts = {"reference": others.pop("reference"), "source": source}
     fields |= {key: text for key, cell in texts.items() if (text := as_text(cell).strip())}

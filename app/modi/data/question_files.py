@@ -12,13 +12,14 @@ from modi.errors import InputError
 from modi.tables import Layout, Row, Spellings, Table, as_text, column_key, read_table
 
 _PLAIN_REFERENCES = ("reference", "answer", "target", "expected", "gold", "label")
+_OTHER_REFERENCES = ("answerkey", "answer_key", "correct_answer", "ideal", "output", "completion")
 # For each role, the columns that can have it; the first that the file has is used.
 _COLUMNS = {
     "id": ("id", "question_id", "doc_id"),
     "question": ("prompt", "question", "query", "instruction", "input", "prompts", "questions", "problem"),
     "context": (),
-    "system": ("system",),
-    "reference": (*_PLAIN_REFERENCES, "answerkey", "answer_key", "correct_answer", "ideal", "output"),
+    "system": ("system", "system_prompt", "system_message"),
+    "reference": (*_PLAIN_REFERENCES, *_OTHER_REFERENCES),
     "subtask": ("subtask", "subject", "category", "subset", "task"),
 }
 ROLES = (*_COLUMNS, "choices")
@@ -116,12 +117,10 @@ def _flat(row: Row, warnings: list[str]) -> Iterator[Values]:
     if isinstance(scores := values.get("target_scores"), dict) and scores:
         values.pop("target", None)
         values |= {"choices": list(scores), "reference": _best_letter(values.pop("target_scores"), row)}
-    if (
-        isinstance(request := values.get("input"), dict) and "messages" in request
-    ):  # OpenAI's preference files
+    if isinstance(values.get("input"), dict) and "messages" in values["input"]:  # OpenAI's preference files
         values |= values.pop("input")
-        if are_objects(values.get("preferred_output")) and isinstance(values["messages"], list):
-            values["messages"] = values["messages"] + values.pop("preferred_output")
+    if are_objects(values.get("system")) and all(isinstance(p.get("text"), str) for p in values["system"]):
+        values["system"] = "\n".join(part["text"] for part in values["system"])
     read_conversation(values, row.place)
     if not are_objects(values.get("instances")):
         yield values
