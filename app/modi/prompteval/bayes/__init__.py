@@ -29,6 +29,7 @@ NUM_ROUGH_SWEEPS = 30
 MIN_DRAWS = 800
 MAX_SCALE_MARKS = 11
 NUM_NEW_PROMPTS = 201
+POOR_LEVEL_STEP = 3  # Poor prompts are drawn on a coarser grid, which saves time.
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,8 @@ class Chains:
         logs = self._log_likelihood(self.questions.curves)
         if self.interactions:
             logs = self.interactions.pooled(logs)
-        likelihood, self._log_peak = exp_relative(logs, 2), logs.max(2)
+        self._log_peak = logs.max(2)
+        likelihood = np.exp(np.maximum(logs - self._log_peak[..., None], -50))
         if self.shifts:
             self.shifts.move(likelihood, self.shape.weights, self.shape.widths, self._noise_variance)
             likelihood = self.shifts.unshifted(likelihood)
@@ -180,9 +182,10 @@ class Chains:
         if isinstance(self.marks, GradedMarks) and (number < 8 or number % 10 == 0):
             self.marks.refit(self.chance.ravel()[slots].reshape(len(logs), -1))
 
-    def _log_likelihood(self, curves: Ints) -> Floats:
+    def _log_likelihood(self, curves: Ints, levels: Ints | None = None) -> Floats:
         """As [chain, row, level]."""
-        return self._counts @ self.marks.log_chance(curves).reshape(len(curves), -1, 2 * NUM_CLASSES).mT
+        table = self.marks.log_chance(curves, levels)
+        return self._counts @ table.reshape(len(curves), -1, 2 * NUM_CLASSES).mT
 
     def draw_levels(self) -> None:
         self._own_levels = draw_index(self._level_weights, self.rng)
@@ -200,11 +203,13 @@ class Chains:
         several, so in a draw all lie at the same quantile of what their own scores allow.
         """
         curves = GUESSING * NUM_STEEPNESSES + self.questions.curves % NUM_STEEPNESSES
-        logs = self._log_likelihood(curves).reshape(*self._log_peak.shape, self.cells.num_subtasks, -1).sum(2)
-        totals = (exp_relative(logs, 2) * self.shape.poor_weights()[:, None]).cumsum(2)
-        levels = (totals >= self.rng.random((len(curves), 1, 1), np.float32) * totals[..., -1:]).argmax(2)
+        grid = np.arange(0, len(self.response.levels), POOR_LEVEL_STEP)
+        logs = self._log_likelihood(curves, grid[None])
+        logs = logs.reshape(*self._log_peak.shape, -1, len(grid)).sum(2)
+        totals = (exp_relative(logs, 2) * self.shape.poor_weights(grid)[:, None]).cumsum(2)
+        points = self.rng.random((len(curves), 1, 1), np.float32) * totals[..., -1:]
         odds = np.exp((logs.max(2) - self._log_peak).clip(-50, 50), dtype=float) * totals[..., -1]
-        rows = levels.repeat(self.cells.num_subtasks, 1)
+        rows = grid[(totals >= points).argmax(2)].repeat(self.cells.num_subtasks, 1)
         return self.response.chance[curves[:, None], rows], odds / self._level_weights.sum(2)
 
     def new_chance(self, num_prompts: int) -> Floats:

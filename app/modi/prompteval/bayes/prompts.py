@@ -85,10 +85,10 @@ class Shape:
     def widths(self) -> Floats:
         return _main_width(self.coordinates)
 
-    def poor_weights(self) -> Floats:
+    def poor_weights(self, grid: Ints) -> Floats:
         """Where a poor prompt lies: it is broken, or else anywhere below the centre."""
-        broken = np.exp(-0.5 * np.square((self.levels - BROKEN_LEVEL) / BROKEN_WIDTH))
-        below = self.levels <= TOP_LEVEL * ndtr(self.coordinates[:, CENTRE, None])
+        broken = np.exp(-0.5 * np.square((self.levels[grid] - BROKEN_LEVEL) / BROKEN_WIDTH))
+        below = self.levels[grid] <= TOP_LEVEL * ndtr(self.coordinates[:, CENTRE, None])
         weights = BROKEN_SHARE * broken / broken.sum() + (1 - BROKEN_SHARE) * below / below.sum(1)[:, None]
         return np.asarray(weights, np.float32)
 
