@@ -136,7 +136,7 @@ def typical_width(request: EstimateRequest, matrix: Matrix, num_cells: int, is_s
     unseen = 1 - per_prompt / num_questions
     common = 1 / num_cells + is_shared * 0.5 / per_prompt
     outermost = max((abs(2 * q - 1) for q in request.quantiles), default=0)
-    ranking = (0.25 + outermost**2) * num_prompts**-0.3 / per_prompt
+    ranking = (0.25 + outermost**2) * num_prompts**-0.45 / per_prompt
     further = 0.6 / num_questions if request.target == "new_questions" else 0
     z = NormalDist().inv_cdf((1 + request.level) / 2)
     return 2 * z * math.sqrt(TYPICAL_VARIANCE * ((common + ranking) * unseen + further))
