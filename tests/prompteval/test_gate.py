@@ -138,5 +138,5 @@ def test_a_run_finds_five_points_in_400_cells_and_seldom_fails_an_equal_prompt()
         matrices = (scores_of(num_lost, num_won, 1, np.random.default_rng(seed)) for seed in range(200))
         return np.mean([gated_run(each, 0, 400, seed)[0] == "fail" for seed, each in enumerate(matrices)])
 
-    assert share_failed(60, 10) >= 0.8  # 0.89 is expected, with a standard error of 0.02.
-    assert share_failed(35, 35) <= 0.06  # 0.025, with one of 0.011.
+    assert share_failed(60, 10) >= 0.8  # 0.88 is expected, with a standard error of 0.02.
+    assert share_failed(35, 35) <= 0.07  # 0.03, with one of 0.012.

@@ -127,7 +127,7 @@ def finished_with(reasons):
         promptfoo_result("Spell", str(n), 0, response={"output": "o", "finishReason": reason})
         for n, reason in enumerate(reasons)
     ]
-    rows = "".join(f"a,{n},0,{reason or ''}\n" for n, reason in enumerate(reasons))
+    rows = "".join(f"a,{n},0,{reason or 'n/a'}\n" for n, reason in enumerate(reasons))
     table = f"prompt,question,score,finish_reason\n{rows}"
     return {"inspect.json": [inspected], "promptfoo.json": [{"results": results}], "table.csv": table}
 

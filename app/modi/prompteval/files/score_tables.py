@@ -134,7 +134,7 @@ class Columns:
         )
 
     def status(self, row: Row, is_scored: bool) -> Status | None:
-        if is_cut(self.text(row, "finish_reason")):
+        if is_cut(reason := self.text(row, "finish_reason")) and not _is_empty(reason):
             return "cut" if is_scored else "failed"
         status = _STATUSES.get(self.text(row, "status").lower())
         return None if status == "failed" and is_scored else status  # Then it was a test that failed.
