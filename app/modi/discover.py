@@ -162,18 +162,13 @@ def _size_of(listed: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
     meta = listed["meta"] if isinstance(listed.get("meta"), dict) else {}
     if meta.get("n_params"):
         embeddings = meta.get("n_vocab", 0) * meta.get("n_embd", 0)
-        return {
-            "params": meta["n_params"] - embeddings
-        }, "the worker; for a mixture of experts, give the active count"
+        told = "the worker; for a mixture of experts, give the active count"
+        return {"params": meta["n_params"] - embeddings}, told
     source = str(listed.get("root") or listed.get("id"))
     if "/" in source and ":" not in source:
         with contextlib.suppress(ConfigError):
-            shape = read_shape(source)
-            return {
-                "params": shape.params,
-                "layers": shape.layers,
-                "hidden_size": shape.hidden_size,
-            }, "its config"
+            params, layers, hidden_size, _ = read_shape(source)
+            return {"params": params, "layers": layers, "hidden_size": hidden_size}, "its config"
     # An "A3B" after the total is the active size of a mixture of experts.
     sizes = sorted(_SIZE_IN_NAME.findall(_short_name(source).replace("_", "-")), key=lambda size: not size[0])
     if sizes:

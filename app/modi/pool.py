@@ -149,11 +149,8 @@ def cost_model(config: ModelConfig) -> CostModel:
                 raise
             logger.warning("%s has no known size, so budgets in FLOPs leave it out.", config.name)
         else:
-            params, layers, hidden_size = (
-                shape.params,
-                layers or shape.layers,
-                hidden_size or shape.hidden_size,
-            )
+            params = shape.params
+            layers, hidden_size = layers or shape.layers, hidden_size or shape.hidden_size
     size = params or 0, layers or 0, hidden_size or 0
     if not prices:
         return CostModel(*size)

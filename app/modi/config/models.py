@@ -4,11 +4,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, field_validator, model_validator
 
 from modi.config.fields import Count, Name, Secret, Url, Urls
 from modi.request import Integer, Number, Strict

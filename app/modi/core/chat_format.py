@@ -186,8 +186,8 @@ def _read_output_format(wanted: Mapping[str, Any] | None) -> OutputFormat | None
     return read_schema(described)
 
 
-def _other_keys(given: Mapping[str, Any], *known: str) -> dict[str, Any]:
-    return {key: value for key, value in given.items() if key not in known}
+def _other_keys(fields: Mapping[str, Any], *known: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in known}
 
 
 def chat_messages(conversation: Conversation) -> list[Message]:
@@ -199,7 +199,7 @@ def chat_fields(conversation: Conversation) -> dict[str, Any]:
     if not conversation.is_structured:
         return {}
     choice, wanted = conversation.tool_choice, conversation.output_format
-    return _given(
+    return given(
         tools=list(map(_tool, conversation.tools)) or None,
         tool_choice=_tool_choice(choice),
         parallel_tool_calls=choice.parallel,
@@ -220,7 +220,7 @@ def _message(turn: Turn) -> Message:
         elif isinstance(part, ToolCall):
             message.setdefault("tool_calls", []).append(chat_tool_call(part))
         elif isinstance(part, ToolResult):
-            message |= _given(content=_content(part.parts) or "", tool_call_id=part.call_id or None)
+            message |= given(content=_content(part.parts) or "", tool_call_id=part.call_id or None)
     return message
 
 
@@ -231,13 +231,13 @@ def _content(parts: Sequence[Part]) -> str | list[dict[str, Any]] | None:
     return [
         {"type": "text", "text": part.text, **part.extra}
         if isinstance(part, Text)
-        else {"type": "image_url", "image_url": _given(url=part.url, detail=part.detail), **part.extra}
+        else {"type": "image_url", "image_url": given(url=part.url, detail=part.detail), **part.extra}
         for part in said
     ] or None
 
 
 def _tool(tool: Tool) -> dict[str, Any]:
-    return {"type": "function", "function": tool.signature | _given(strict=tool.strict), **tool.extra}
+    return {"type": "function", "function": tool.signature | given(strict=tool.strict), **tool.extra}
 
 
 def _tool_choice(choice: ToolChoice) -> Any:
@@ -251,11 +251,11 @@ def _tool_choice(choice: ToolChoice) -> Any:
 def _response_format(wanted: OutputFormat) -> dict[str, Any]:
     if wanted.type != "json_schema" or wanted.extra:
         return {"type": wanted.type, **wanted.extra}
-    described = _given(
+    described = given(
         name=wanted.name, schema=wanted.schema, description=wanted.description, strict=wanted.strict
     )
     return {"type": "json_schema", "json_schema": described}
 
 
-def _given(**fields: Any) -> dict[str, Any]:
+def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}

@@ -52,7 +52,6 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # JSON, unless the model got it wrong
-    opaque: Opaque | None = None
     extra: Extra = field(default_factory=dict)
 
     @property

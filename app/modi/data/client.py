@@ -131,10 +131,8 @@ class BatchClient:
         return transcript
 
     async def _max_tokens(self, call: Call) -> int:
-        wanted, context = (
-            min(call.max_tokens, self.member.max_output_tokens or call.max_tokens),
-            self.member.context,
-        )
+        wanted = min(call.max_tokens, self.member.max_output_tokens or call.max_tokens)
+        context = self.member.context
         num_prompt_tokens = tokens.upper_bound(call.conversation, call.options)
         if context is None or num_prompt_tokens + wanted <= context:
             return wanted

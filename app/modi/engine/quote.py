@@ -141,10 +141,8 @@ def _options_for(
     for member, dialect in zip(members, dialects, strict=True):
         counted = counts.get(member.name)
         typical, bound = tokens.beyond_the_text(conversation, member.config, dialect)
-        typical, bound = (
-            typical + conversation.typical_tokens + TOKENS_PER_TURN,
-            bound + bounds[dialect.bound],
-        )
+        typical = typical + conversation.typical_tokens + TOKENS_PER_TURN
+        bound = bound + bounds[dialect.bound]
         context, margin = member.context, member.config.token_margin
         max_tokens = _wanted_tokens(request, member)
         if context:

@@ -72,9 +72,8 @@ def _opaque(model: ModelConfig, transcript: Transcript) -> Opaque:
 def signed_blocks(turn: Turn, model: ModelConfig) -> tuple[list[SignedBlock], int]:
     """Those that this model made in that turn, and how many tokens it wrote then. They have been through the
     client, so none are given if they are out of shape."""
-    for part in turn.parts:
-        opaque = part.opaque if isinstance(part, Thinking | ToolCall) else None
-        if opaque and opaque.model == model.name:
+    for part in turn.parts_of(Thinking):
+        if (opaque := part.opaque) and opaque.model == model.name:
             try:
                 blocks = [SignedBlock(int(a), int(b), dict(fields)) for a, b, fields in opaque.data["blocks"]]
                 if opaque.data["id"] == model.model_id:

@@ -39,10 +39,8 @@ logger = logging.getLogger(__name__)
 
 class Replica:
     def __init__(self, url: str, config: ModelConfig, session: aiohttp.ClientSession) -> None:
-        dialect, key = (
-            DIALECTS[config.provider or "generic"],
-            config.api_key and config.api_key.get_secret_value(),
-        )
+        dialect = DIALECTS[config.provider or "generic"]
+        key = config.api_key and config.api_key.get_secret_value()
         self.endpoint = transport.Endpoint(url, dialect.headers(key or None), session)
         self.url = self.endpoint.url
         self.breaker = Breaker()

@@ -7,6 +7,7 @@ import orjson
 
 from modi.config import ModelConfig
 from modi.core.answer import NO_USAGE, Usage, standard_reason
+from modi.core.chat_format import given
 from modi.core.conversation import Image, OutputFormat, Text, ToolCall, ToolResult, Turn
 from modi.providers.protocols.base import (
     LARGEST_THINKING_BUDGET,
@@ -16,7 +17,6 @@ from modi.providers.protocols.base import (
     Protocol,
     cannot_send,
     count_in,
-    given,
     inline_image,
     instructions_first,
     short_id,
@@ -218,10 +218,8 @@ def _read_usage(usage: Json, transcript: Transcript) -> None:
         "cache_read_input_tokens": earlier.cached_tokens,
         "cache_creation_input_tokens": earlier.cache_write_tokens,
     } | given(**usage)
-    cached, written = (
-        count_in(counts, "cache_read_input_tokens"),
-        count_in(counts, "cache_creation_input_tokens"),
-    )
+    cached = count_in(counts, "cache_read_input_tokens")
+    written = count_in(counts, "cache_creation_input_tokens")
     if prompt := count_in(counts, "input_tokens") + cached + written:
         thinking = count_in(usage.get("output_tokens_details"), "thinking_tokens")
         transcript.usage = Usage(prompt, count_in(usage, "output_tokens"), cached, thinking, written)

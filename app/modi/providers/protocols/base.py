@@ -288,7 +288,3 @@ def inline_image(image: Image) -> tuple[str, str] | None:
         return None
     head, _, data = image.url.partition(",")
     return head.removeprefix("data:").partition(";")[0], data
-
-
-def given(**fields: Any) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}

@@ -8,7 +8,7 @@ import orjson
 
 from modi.config import ModelConfig
 from modi.core.answer import NO_USAGE, WHOLE, Usage, standard_reason
-from modi.core.chat_format import THINKING_KEYS, chat_fields
+from modi.core.chat_format import THINKING_KEYS, chat_fields, given
 from modi.core.conversation import Conversation, Image, Text, Thinking, ToolCall, ToolResult, Turn
 from modi.providers.dialects import EXTENSIONS
 from modi.providers.protocols.base import (
@@ -18,7 +18,6 @@ from modi.providers.protocols.base import (
     Protocol,
     cannot_send,
     count_in,
-    given,
     instructions_first,
     short_id,
     stream_error,

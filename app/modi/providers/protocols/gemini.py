@@ -9,6 +9,7 @@ import orjson
 
 from modi.config import ModelConfig
 from modi.core.answer import Usage, standard_reason
+from modi.core.chat_format import given
 from modi.core.conversation import Image, Text, ToolCall, ToolResult, Turn
 from modi.providers.protocols.base import (
     LARGEST_THINKING_BUDGET,
@@ -18,7 +19,6 @@ from modi.providers.protocols.base import (
     Protocol,
     cannot_send,
     count_in,
-    given,
     inline_image,
     instructions_first,
     stream_error,
@@ -97,10 +97,8 @@ class Gemini(Protocol):
             transcript.finish_reason = "content_filter"
         usage = event.get("usageMetadata")
         if prompt := count_in(usage, "promptTokenCount"):
-            thinking, cached = (
-                count_in(usage, "thoughtsTokenCount"),
-                count_in(usage, "cachedContentTokenCount"),
-            )
+            thinking = count_in(usage, "thoughtsTokenCount")
+            cached = count_in(usage, "cachedContentTokenCount")
             written = count_in(usage, "candidatesTokenCount") + thinking
             transcript.usage = Usage(prompt, written, min(cached, prompt), thinking)
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from modi.config import ModelConfig
 from modi.core.answer import Usage, standard_reason
+from modi.core.chat_format import given
 from modi.core.conversation import Conversation, Image, Text, ToolCall, ToolResult, Turn
 from modi.providers.base import Call
-from modi.providers.protocols.base import Adapter, Json, Protocol, count_in, given, short_id, stream_error
+from modi.providers.protocols.base import Adapter, Json, Protocol, count_in, short_id, stream_error
 from modi.providers.protocols.chat import at_listed_price, cache_breakpoint, require_priced
 from modi.providers.transcript import Transcript
 

@@ -125,13 +125,8 @@ class ChatWriter(AnswerWriter):
     def finish(self, reply: Reply) -> Json:
         if not self.is_streamed:
             logprobs = _logprobs(reply.logprobs) if reply.logprobs else None
-            message = _message(reply) | self._details
-            choice = {
-                "index": 0,
-                "message": message,
-                "finish_reason": reply.finish_reason,
-                "logprobs": logprobs,
-            }
+            choice = {"index": 0, "message": _message(reply) | self._details}
+            choice |= {"finish_reason": reply.finish_reason, "logprobs": logprobs}
             return self._head | {"choices": [choice], "usage": _usage(reply), "modi": bill_of(reply)}
         if self._include_usage:
             self._delta({}, reply.finish_reason)

@@ -247,11 +247,7 @@ def _model_options(given: Mapping[str, Any], is_named: bool) -> Json:
         elif is_named:
             options[name] = value
         elif name not in _HARMLESS:
-            why = (
-                "token ids differ between models"
-                if name == "logit_bias"
-                else "not every model would honour it"
-            )
+            why = "token ids differ by model" if name == "logit_bias" else "not every model would honour it"
             raise refusal(name, f"{why}; remove it, or name one model in `model`")
     return options
 
@@ -323,7 +319,8 @@ class AnswerWriter(EventStream):
     def on_tool_call(self, index: int, call_id: str, name: str, piece: str) -> None:
         begun = self._arguments
         # Two of the APIs cannot go back to a call, so calls that are written side by side wait for the end.
-        if self._may_stream_calls and index == len(begun) and (not begun or _is_whole("".join(begun[-1]))):
+        is_next = self._may_stream_calls and index == len(begun)
+        if is_next and (not begun or ToolCall("", "", "".join(begun[-1])).parsed_arguments is not None):
             begun.append([])
             self.begin_call(call_id, name)
         if index >= len(begun):
@@ -337,10 +334,8 @@ class AnswerWriter(EventStream):
 
     def whole(self, reply: Reply) -> Json:
         answer, has_begun = reply.answer, bool(self._text or self._arguments)
-        signed, calls = (
-            next((each.opaque for each in answer.thinking if each.opaque), None),
-            answer.tool_calls,
-        )
+        signed = next((each.opaque for each in answer.thinking if each.opaque), None)
+        calls = answer.tool_calls
         if not has_begun and (rest := _rest(reply.reasoning or "", self._thinking)):
             self.write_thinking(rest)
         if signed and not has_begun:
@@ -367,7 +362,3 @@ def bill_of(reply: Reply) -> orjson.Fragment:
 def _rest(whole: str, pieces: list[str]) -> str:
     sent = "".join(pieces)
     return whole[len(sent) :] if whole.startswith(sent) else ""
-
-
-def _is_whole(arguments: str) -> bool:
-    return ToolCall("", "", arguments).parsed_arguments is not None
