@@ -64,11 +64,7 @@ def equivalent(answer: Stated, reference: Stated, may_be_version: bool = True) -
 
 def _is_its_letter(text: str, spelled: str) -> bool:
     """Beside a lone `B`, the `B.` in `B. Paris` is no initial."""
-    return (
-        len(spelled) == 1
-        and spelled.isalpha()
-        and bool(re.match(rf"{re.escape(spelled.upper())}\. \w\w", text))
-    )
+    return len(spelled) == 1 and spelled.isalpha() and bool(re.match(rf"{spelled.upper()}\. \w\w", text))
 
 
 def _quantity(spelled: str) -> Quantity | None:

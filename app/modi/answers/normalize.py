@@ -221,9 +221,8 @@ def quantity_in(text: str) -> Quantity | None:
         return None
     digits = (match["fraction"] or match["decimal"] or f"0.{match['tenths']}").replace(" ", "")
     value = (int(match["whole"] or 0) + Fraction(digits.replace(",", ""))) * SCALES.get(match["scale"], 1)
-    is_amount = any(match.group("about", "currency", "whole", "tenths", "scale")) or (
-        written and unit is not None
-    )
+    has_unit = written and unit is not None
+    is_amount = has_unit or any(match.group("about", "currency", "whole", "tenths", "scale"))
     # The version 3.10 is not 3.1, and the date or time signature 6/8 is not 3/4.
     is_name = not is_amount and (VERSION.fullmatch(digits) or (match["fraction"] and digits != str(value)))
     units = filter(None, (match["currency"].strip("$"), written if unit is None else unit))

@@ -45,16 +45,10 @@ def _quote(request: ResolvedRequest, inputs: Sequence[Input], chat_pool: Pool, h
     option = ModelOption(member.name, member.cost, forecast, num_given + typical_tokens(text), bound, 0, 0)
 
     caps = [*filter(None, (request.budget, request.max_budget))]
-    if not member.cost.params and (
-        any(not each.usd for each in caps) or any(q.flops for q in request.quotas)
-    ):
+    if not member.cost.params and any([*(not c.usd for c in caps), *(q.flops for q in request.quotas)]):
         raise InputError(f"model: {member.name} has no `params`, so FLOPs cannot cap it", param="model")
-    if not member.config.usd_per_million and (
-        any(each.usd for each in caps) or any(q.usd for q in request.quotas)
-    ):
-        raise InputError(
-            f"model: {member.name} has no `usd_per_million`, so money cannot cap it", param="model"
-        )
+    if not member.config.usd_per_million and any([*(c.usd for c in caps), *(q.usd for q in request.quotas)]):
+        raise InputError(f"model: {member.name} has no price, so money cannot cap it", param="model")
     as_chat = replace(request, pool=chat_pool, conversation=Conversation.of_prompt(text))
     limit = held or limits.named_limit(as_chat)
     if request.budget is None and held is None:

@@ -231,15 +231,11 @@ async def count_prompt(
 
 
 def _is_ample(options: Sequence[ModelOption], limit: Limit) -> bool:
-    if (
-        limit.weigh(total([each.worst_case(each.min_tokens) for each in options]))
-        <= NEGLIGIBLE_BUDGET_SHARE * limit.amount
-    ):
+    least = total([each.worst_case(each.min_tokens) for each in options])
+    if limit.weigh(least) <= NEGLIGIBLE_BUDGET_SHARE * limit.amount:
         return True
-    return (
-        limit.weigh(total([each.worst_case(max(each.max_tokens, each.min_tokens)) for each in options]))
-        < limit.amount
-    )
+    most = total([each.worst_case(max(each.max_tokens, each.min_tokens)) for each in options])
+    return limit.weigh(most) < limit.amount
 
 
 def _has_room(request: ResolvedRequest, bounded: ModelOption) -> bool:

@@ -102,9 +102,8 @@ def redact(error: ProviderError, secrets: list[str]) -> None:
     message = str(error)
     for secret in secrets:
         message = message.replace(secret, "[hidden]")
-        error.param, error.code = (
-            None if secret in (each or "") else each for each in (error.param, error.code)
-        )
+        error.param = None if secret in (error.param or "") else error.param
+        error.code = None if secret in (error.code or "") else error.code
     error.args = (message[:MAX_ERROR_LENGTH],)
 
 

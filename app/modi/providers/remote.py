@@ -239,11 +239,8 @@ class RemoteProvider(Provider):
         return sorted(self.replicas[self._turn :] + self.replicas[: self._turn], key=rank)
 
     def _protocol_for(self, call: Call) -> Protocol:
-        served = [
-            PROTOCOLS[name]
-            for name in self.dialect.protocols
-            if PROTOCOLS[name] is not self._missing_protocol
-        ]
+        known = (PROTOCOLS[name] for name in self.dialect.protocols)
+        served = [each for each in known if each is not self._missing_protocol]
         return next((each for each in served[:-1] if each.suits(call, self._config)), served[-1])
 
     def _other_protocol(self, tried: Protocol, error: ProviderError) -> Protocol | None:

@@ -60,11 +60,8 @@ def upper_bound(
     bound += TEMPLATE_TOKENS + TOOL_PREAMBLE_TOKENS * bool(conversation.tools)
     bound += HOSTED_PREAMBLE_TOKENS * (kind == "hosted" and conversation.is_structured)
     calls = [call for turn in with_keys for call in turn.parts_of(ToolCall)]
-    return (
-        bound
-        + sum(map(_most_rendered_bytes, structures))
-        + sum(_most_parsed_bytes(c.arguments) for c in calls)
-    )
+    bound += sum(map(_most_rendered_bytes, structures))
+    return bound + sum(_most_parsed_bytes(call.arguments) for call in calls)
 
 
 def beyond_the_text(conversation: Conversation, model: ModelConfig, dialect: Dialect) -> tuple[int, int]:

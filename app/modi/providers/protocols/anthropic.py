@@ -79,11 +79,8 @@ class Anthropic(Protocol):
             **{name: options.get(name) for name in _SAMPLING},
         )
         body |= {"model": adapter.config.model_id, "messages": messages, "max_tokens": call.max_tokens}
-        return (
-            adapter.standard_tier
-            | adapter.over_extra_body(body | tools)
-            | given(thinking=thinking, stream=True)
-        )
+        controls = given(thinking=thinking, stream=True)
+        return adapter.standard_tier | adapter.over_extra_body(body | tools) | controls
 
     def read_event(self, event: Json, transcript: Transcript, adapter: Adapter) -> None:
         kind, delta = event.get("type"), event.get("delta") or {}
@@ -189,10 +186,8 @@ def _thinking(adapter: Adapter, options: Json, is_adaptive: bool) -> tuple[Json 
         thinking = thinking or {"type": "adaptive", "display": "summarized"}
         output_config["effort"] = "low" if effort == "minimal" else effort
     elif effort and not thinking:
-        thinking = {
-            "type": "enabled",
-            "budget_tokens": THINKING_BUDGETS.get(str(effort), LARGEST_THINKING_BUDGET),
-        }
+        budget = THINKING_BUDGETS.get(str(effort), LARGEST_THINKING_BUDGET)
+        thinking = {"type": "enabled", "budget_tokens": budget}
     thinking = thinking or adapter.config.extra_body.get("thinking")
     if thinking and (budget := count_in(thinking, "budget_tokens")):
         budget = min(budget, adapter.call.max_tokens * 3 // 4)

@@ -8,7 +8,7 @@ import orjson
 
 from modi.config import ModelConfig
 from modi.core.answer import NO_USAGE, WHOLE, Usage, standard_reason
-from modi.core.chat_format import THINKING_KEYS, chat_fields, given
+from modi.core.chat_format import THINKING_KEYS, chat_fields, chat_tool_call, given
 from modi.core.conversation import Conversation, Image, Text, Thinking, ToolCall, ToolResult, Turn
 from modi.providers.dialects import EXTENSIONS
 from modi.providers.protocols.base import (
@@ -33,12 +33,7 @@ _LEAST_TOP_P = 1e-6
 _MAX_OPENAI_CALL_ID = 40
 # The client's own keys of a message that go on. Others may be billed, and no count is known to cover them.
 _PASSED_KEYS = ("name", "refusal", "prefix", "partial")
-_CACHE_HIT_NAMES = (
-    "cached_tokens",
-    "cache_read_input_tokens",
-    "prompt_cache_hit_tokens",
-    "num_cached_tokens",
-)
+_CACHE_HITS = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens", "num_cached_tokens")
 
 # All that a hosted model is sent: what is known to be billed as plain tokens, at the listed price.
 _PRICED_FIELDS = EXTENSIONS | {
@@ -71,12 +66,8 @@ class Chat(Protocol):
             stream_options["continuous_usage_stats"] = True
         if dialect.hosted:
             require_priced(adapter)
-        controls = {
-            dialect.cap_field: adapter.call.max_tokens,
-            "stream": True,
-            "stream_options": stream_options,
-        }
-        return prompt_body(adapter) | controls
+        controls = {"stream": True, "stream_options": stream_options}
+        return prompt_body(adapter) | {dialect.cap_field: adapter.call.max_tokens} | controls
 
     def read_event(self, event: Json, transcript: Transcript, adapter: Adapter) -> None:
         if event.get("error") or event.get("object") == "error":
@@ -190,10 +181,8 @@ def _messages(adapter: Adapter) -> list[Json]:
         if turn.role == "developer" and not has_role:
             messages[-1]["role"] = "system"  # a template that lacks the role may drop the message
         elif turn.role == "tool" and (images := list(turn.parts_of(Image))):
-            shown += [
-                Text(f"From the result of tool call {messages[-1].get('tool_call_id', '')[:64]}:"),
-                *images,
-            ]
+            call_id = messages[-1].get("tool_call_id", "")[:64]
+            shown += [Text(f"From the result of tool call {call_id}:"), *images]
     if shown:
         messages.append(_message(adapter, Turn("user", tuple(shown))))
     if adapter.call.conversation.tools:
@@ -241,12 +230,8 @@ def _call_id(adapter: Adapter, call_id: str) -> str:
 
 
 def _add_calls_and_thinking(adapter: Adapter, turn: Turn, message: Json) -> None:
-    calls: list[Json] = [
-        {
-            "id": _call_id(adapter, call.id),
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments},
-        }
+    calls = [
+        chat_tool_call(ToolCall(_call_id(adapter, call.id), call.name, call.arguments))
         for call in turn.parts_of(ToolCall)
     ]
     if calls:
@@ -315,7 +300,7 @@ def _read_usage(usage: Json, transcript: Transcript) -> None:
         prompt += cache
     # Some providers count thinking in the total alone, or beside the answer's tokens.
     completion = max(total - prompt, completion + thinking if thinking > completion else completion)
-    hits = [count_in(details, "cached_tokens"), *(count_in(usage, name) for name in _CACHE_HIT_NAMES)]
+    hits = [count_in(details, "cached_tokens"), *(count_in(usage, name) for name in _CACHE_HITS)]
     cached = next((each for each in hits if 0 < each <= prompt), earlier.cached_tokens)
     written = written or count_in(details, "cache_write_tokens") or earlier.cache_write_tokens
     thinking = thinking or earlier.reasoning_tokens
@@ -371,9 +356,7 @@ def _read_tool_call(call: Json, position: int, transcript: Transcript) -> None:
         arguments = "" if arguments is None else orjson.dumps(arguments).decode()
     call_id, name = str(call.get("id") or ""), str(function.get("name") or "")
     transcript.add_tool_call(position if index is None else int(index), call_id, name, arguments)
-    if (extra := call.get("extra_content")) and (
-        signature := extra.get("google", {}).get("thought_signature")
-    ):
+    if signature := (call.get("extra_content") or {}).get("google", {}).get("thought_signature"):
         transcript.add_signed({"type": "signature", "signature": signature})
 
 

@@ -26,11 +26,8 @@ class Responses(Protocol):
     def suits(self, call: Call, config: ModelConfig) -> bool:
         """Only tools need it, and Chat Completions takes more options."""
         needs_chat = any(name in call.options or name in config.extra_body for name in _CHAT_ONLY)
-        return (
-            bool(call.conversation.tools)
-            and call.max_tokens >= MIN_CAP
-            and not (needs_chat or call.needs_logprobs)
-        )
+        needs_chat = needs_chat or call.needs_logprobs or call.max_tokens < MIN_CAP
+        return bool(call.conversation.tools) and not needs_chat
 
     def path(self, config: ModelConfig) -> str:
         return "/responses"

@@ -37,13 +37,8 @@ class EmbeddingsRequest(Strict):
     @classmethod
     def _is_texts_or_tokens(cls, given: str | list[Any]) -> str | list[Any]:
         inputs = _inputs(given)
-        if not (
-            0 < len(inputs) <= MAX_INPUTS
-            and all(isinstance(each, str) or _is_tokens(each) for each in inputs)
-        ):
-            raise ValueError(
-                f"must be a text or a list of token ids, or a list of 1 to {MAX_INPUTS} of those"
-            )
+        if not 0 < len(inputs) <= MAX_INPUTS or not all(isinstance(x, str) or _is_tokens(x) for x in inputs):
+            raise ValueError(f"must be a text or a list of token ids, or a list of 1 to {MAX_INPUTS} such")
         return given
 
 
@@ -69,11 +64,5 @@ async def embeddings(body: EmbeddingsRequest, request: Request) -> Response:
     fields = {name: value for name, value in body if name in _FOR_THE_WORKER and value is not None}
     found, reply = await ensemble.embed(resolved, _inputs(body.input), fields, record_of(request))
     usage = dict.fromkeys(("prompt_tokens", "total_tokens"), reply.prompt_tokens)
-    whole = {
-        "object": "list",
-        "data": found["data"],
-        "model": body.model,
-        "usage": usage,
-        "modi": bill_of(reply),
-    }
-    return Response(orjson.dumps(whole), media_type="application/json")
+    whole = {"object": "list", "data": found["data"], "model": body.model, "usage": usage}
+    return Response(orjson.dumps(whole | {"modi": bill_of(reply)}), media_type="application/json")
