@@ -74,6 +74,7 @@ SECRET = "hunter2Xyz"
         "api_keys: [S]",
         "api_keys: {S: k}",
         "    api_key:S: 1",
+        "    S: true",
         "    api_key: *S",
         "fuser: {url: 'http://me:S/@host'}",
         "presets: {key:S}",

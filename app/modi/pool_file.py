@@ -146,9 +146,12 @@ def _fault_at(path: Path, text: bytes, location: Location, fault: str) -> str:
 
 
 def _is_plain_name(name: str, may_be_any_word: bool) -> bool:
-    if not re.fullmatch(r"[\w.-]{1,30}", name):
-        return False
-    return may_be_any_word or bool(difflib.get_close_matches(name.lower(), _setting_names(), 1, 0.75))
+    if may_be_any_word and re.fullmatch(r"[A-Za-z_-]{1,30}", name):
+        return True
+    return bool(
+        re.fullmatch(r"[\w.-]{1,30}", name)
+        and difflib.get_close_matches(name.lower(), _setting_names(), 1, 0.75)
+    )
 
 
 @cache

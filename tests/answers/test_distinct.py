@@ -106,6 +106,7 @@ US                   us
 4 metres below sea level     4 metres
 4 metres below sea level     4 metres above sea level
 5 degrees below zero         5
+\boxed{5} more               \boxed{5} fewer
 3 days ago                   3
 at most 3                    3
 3 or more                    3

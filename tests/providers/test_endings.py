@@ -63,6 +63,7 @@ def test_a_recorded_answer_is_whole_only_if_known_to_be():
 def test_other_servers_words_for_an_ending_are_understood(client, worker):
     meanings = {
         "eos_token": "stop",
+        "COMPLETE": "stop",
         "STOP": "stop",
         "MAX_TOKENS": "length",
         "model_length": "length",

@@ -309,7 +309,7 @@ QUALIFIER_BEFORE = (
 QUALIFIER_AFTER = (
     r"below|above|under(?:ground|water)|or (?:more|less|\w+er)|at (?:least|most)|ago|[ap]\.?m|BCE?|AD"
     r"|(?:north|south|east|west)\w*|(?:in|de)crease|loss|squared|cubed"
-    r"|dozen|hundred|thousand|(?:m|b|tr)illion"
+    r"|more|fewer|less|higher|lower|earlier|later|dozen|hundred|thousand|(?:m|b|tr)illion"
     rf"|{_MONTH}"
 )
 _GAP = r"(?:[ $*}]|\\[(),; ]|\\text\{){0,6}"
