@@ -20,7 +20,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from modi.config import ModelConfig
 from modi.core.conversation import Conversation
 from modi.data.score import load_scorer
-from modi.data.scorers import Sample
+from modi.data.scorers import AnswerToScore
 from modi.fusion.gen_fuser.model import FuserModel
 from modi.fusion.gen_fuser.protocol import FLAN_T5_XL, FuseRequest
 from modi.providers.base import Call
@@ -128,7 +128,7 @@ async def bartscore(folder: str) -> None:
 
     async def run(index: int) -> int:
         (score,) = await scorer.score(
-            [Sample(Conversation.of_prompt(""), words(128, index), words(64 + index % 8, index))]
+            [AnswerToScore(Conversation.of_prompt(""), words(128, index), words(64 + index % 8, index))]
         )
         assert score is not None and -math.inf < score < 0, score
         return 64 + index % 8

@@ -1,9 +1,9 @@
-"""Can likeness to the baseline's answer stand in for a judge, on prose?
+"""Can likeness to the baseline's answer replace a judge, on prose?
 
 python benchmarks/prose_agreement.py JUDGED_RECORDS BASELINE MODEL...
 
 Each likeness is asked to tell the answers that the judge finds as good as the baseline's from the rest,
-one model at a time, and to pick the half of the prompts on which that model may stand in.
+one model at a time, and to pick the half of the prompts on which that model may answer.
 """
 
 import sys

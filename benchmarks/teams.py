@@ -18,7 +18,7 @@ from benchmarks.load.wrk import KEY, load
 from modi.record_ids import first_id_at
 from modi.server.store import records
 from modi.server.store.database import Database
-from modi.server.store.views import Entry, Line
+from modi.server.store.views import Line, RequestEntry
 
 CHAT = {"model": "modi", "messages": [{"role": "user", "content": "What is NUMBER plus two?"}]}
 QUOTAS = [{"usd": 1e6, "per": "month"}, {"requests": 10**9, "per": "minute"}]
@@ -48,7 +48,7 @@ def throughput(url: str, database: str, seconds: int, rounds: int, loads: list[i
                 print(f"| {name} | {connections} | {figures} |")
 
 
-def entry(number: int, started: float, chance: random.Random) -> Entry:
+def entry(number: int, started: float, chance: random.Random) -> RequestEntry:
     user, model = chance.randrange(NUM_USERS), chance.choice(MODELS)
     group = time.strftime("%Y-%m-%d", time.gmtime(started)), f"team-{user % NUM_KEYS}", f"user-{user}"
     row = dict.fromkeys(
@@ -58,7 +58,7 @@ def entry(number: int, started: float, chance: random.Random) -> Entry:
         **{"record_id": f"{first_id_at(started)}{number:020x}", "time": started, "status": 200, "bill": "{}"},
         **{"key": group[1], "user": group[2], "model": model},
     }
-    return Entry(row, [Line(*group, "", model, 1, 1, 100, 50, 1e12, 1e-4, 1e12, 1e-4)])
+    return RequestEntry(row, [Line(*group, "", model, 1, 1, 100, 50, 1e12, 1e-4, 1e12, 1e-4)])
 
 
 def reports(url: str, database: str, num_records: int) -> None:

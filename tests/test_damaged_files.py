@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from modi.data.question_files import read_questions
-from modi.data.questions import Options, Question
+from modi.data.questions import Question, QuestionOptions
 from modi.errors import InputError
 from modi.prompteval import EstimateRequest, estimate
 from modi.prompteval.files.scores import read_scores
@@ -150,7 +150,7 @@ PIECES = [
     st.sampled_from(["{}", "{{{{ question|trim {} }}}}"]),
 )
 def test_any_template_is_filled_or_refused(text, frame):
-    options = Options(["sky", "rose"])
+    options = QuestionOptions(["sky", "rose"])
     question = Question(
         "row 1", {"question": "Which?", "choices": options, "meta": {"a": 1}}, options=options
     )

@@ -1,4 +1,4 @@
-"""`make paper`, on a few made-up records in MixInstruct's format, with small stand-in models."""
+"""`make paper`, on a few made-up records in MixInstruct's format, with small substitute models."""
 
 import json
 import os

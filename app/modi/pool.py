@@ -192,7 +192,7 @@ async def open_pool(
 
     With `load_in_background`, models marked `background` finish loading after this returns.
     In-process models named in `unloaded` never load, but still count in a fraction budget.
-    `providers` stand in for those of the models that they name.
+    `providers` replace those of the models that they name.
     Pools that are given the same `parts` share whatever has the same settings.
     """
     parts, unstarted = parts or SharedParts(), []

@@ -17,11 +17,13 @@ _Logprobs = Annotated[
 ]
 
 
-class _Documented(BaseModel):
+class Documented(BaseModel):
+    """A model whose fields' docstrings go into its JSON schema."""
+
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Spend(_Documented):
+class Spend(Documented):
     model_config = ConfigDict(frozen=True)
 
     flops: float
@@ -36,14 +38,14 @@ class Spend(_Documented):
 NOTHING = Spend(flops=0, usd=0)
 
 
-class Notice(_Documented):
+class Notice(Documented):
     """A warning, with a code that programs can rely on."""
 
     code: str
     message: str
 
 
-class BudgetReport(_Documented):
+class BudgetReport(Documented):
     unit: Unit
     limit: float
     spent: float
@@ -54,13 +56,13 @@ class BudgetReport(_Documented):
     """Above 0 only if a worker ran past the cap that it was given."""
 
 
-class CostReport(_Documented):
+class CostReport(Documented):
     predictor: Spend
     models: Spend
     fuser: Spend
 
 
-class Baseline(_Documented):
+class Baseline(Documented):
     """What the pool's baseline model would have cost, with the prompt cache that it would have had."""
 
     model: str
@@ -70,7 +72,7 @@ class Baseline(_Documented):
     answer."""
 
 
-class Candidate(_Documented):
+class Candidate(Documented):
     """One call to a model."""
 
     model: str
@@ -114,7 +116,7 @@ class Candidate(_Documented):
         self.mean_logprob, self.self_check = map(answer.signals.get, ("mean_logprob", "self_check"))
 
 
-class Bill(_Documented):
+class Bill(Documented):
     id: str
     record_id: str = ""
     """Made by the service and unique, whereas `id` may be the client's. For `/requests` and `/feedback`."""
@@ -170,21 +172,21 @@ class Reply(Bill):
     """What the front doors write: the answer that was returned, with its own usage."""
 
 
-class PlannedCall(_Documented):
+class PlannedCall(Documented):
     model: str
     max_tokens: int
     expected_cost: Spend
     max_cost: Spend
 
 
-class Stage(_Documented):
+class Stage(Documented):
     stage: int
     calls: list[PlannedCall]
     conditional: bool = False
     """Runs only if the earlier answers leave doubt, and may then differ."""
 
 
-class ModelForecast(_Documented):
+class ModelForecast(Documented):
     model: str
     predicted_quality: float
     prompt_tokens: int
@@ -194,12 +196,12 @@ class ModelForecast(_Documented):
     """Why it cannot be asked, if so."""
 
 
-class Opening(_Documented):
+class Opening(Documented):
     share: float
     models: list[str]
 
 
-class Route(_Documented):
+class Route(Documented):
     id: str
     record_id: str = ""
     policy: str

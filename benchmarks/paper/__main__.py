@@ -71,8 +71,8 @@ def paper(
             done.touch()
 
     table = results_table(list(read_records(results)), names)
-    if stand_ins := [each for each in dict.fromkeys(models.values()) if each not in DOWNLOAD_GB]:
-        table += f"\nNot comparable with the published figures: this run used {', '.join(stand_ins)}.\n"
+    if substitutes := [each for each in dict.fromkeys(models.values()) if each not in DOWNLOAD_GB]:
+        table += f"\nNot comparable with the published figures: this run used {', '.join(substitutes)}.\n"
     (out / "table.md").write_text(table, encoding="utf-8")
     typer.echo(f"\n{table}\nWrote {out / 'table.md'}.")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from modi.core.conversation import Conversation
-from modi.data.scorers import FinalAnswerMatch, JsonFieldF1, Sample
+from modi.data.scorers import AnswerToScore, FinalAnswerMatch, JsonFieldF1
 
 MATRIX = r"\begin{pmatrix} 2 & 0 \\ 1 & 5 \end{pmatrix}"
 WORKING = "Each of the 7 rows holds 8 plants, so we multiply 7 by 8.\n"
@@ -86,7 +86,7 @@ def test_a_wrong_or_hedged_answer_scores_zero(text, reference):
 async def test_the_prompt_tells_a_version_from_an_amount():
     prompts = "Which version added it?", "What does it cost?"
     assert await FinalAnswerMatch().score(
-        [Sample(Conversation.of_prompt(each), "3.1", "3.10") for each in prompts]
+        [AnswerToScore(Conversation.of_prompt(each), "3.1", "3.10") for each in prompts]
     ) == [0, 1]
 
 

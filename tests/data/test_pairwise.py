@@ -3,7 +3,7 @@ import re
 import pytest
 
 from modi.core.conversation import Image
-from modi.data.pairwise import Pairwise, judge_prompt, read_verdict
+from modi.data.pairwise import PairwiseScorer, judge_prompt, read_verdict
 from modi.data.records import Record
 
 GOOD, OTHER = (
@@ -29,7 +29,7 @@ async def label(small, large, judge=lambda prompt: "Tie", **fields):
         return judge(conversation.text)
 
     record = Record(id="", **({"prompt": "?"} | fields), candidates=answers)
-    answer, baseline = (await Pairwise("large", ask).scored(record)).candidates
+    answer, baseline = (await PairwiseScorer("large", ask).scored(record)).candidates
     assert baseline.score == 1
     return answer.score, answer.settled_by, prompts
 

@@ -6,7 +6,7 @@ from transformers import AutoTokenizer, BartConfig, BartForConditionalGeneration
 
 from modi.core.conversation import Conversation
 from modi.data.score import is_built_in, load_scorer
-from modi.data.scorers import Sample
+from modi.data.scorers import AnswerToScore
 from modi.errors import InputError
 from modi.starter import key_facts
 
@@ -14,7 +14,7 @@ QUESTION = Conversation.of_prompt("What is it?")
 
 
 async def score_of(scorer, text, reference=None):
-    (score,) = await scorer.score([Sample(QUESTION, text, reference)])
+    (score,) = await scorer.score([AnswerToScore(QUESTION, text, reference)])
     return score
 
 
@@ -115,7 +115,9 @@ async def test_bartscore_is_the_references_mean_log_probability_whatever_the_bat
 
     pairs = [("Paris.", "The capital is Paris."), ("word " * 2000, "No."), ("", "Yes, it is.")]
     expected = [-model(input_ids=ids(text), labels=ids(reference)).loss.item() for text, reference in pairs]
-    scores = await load_scorer(f"bartscore:{tmp_path}").score([Sample(QUESTION, *pair) for pair in pairs])
+    scores = await load_scorer(f"bartscore:{tmp_path}").score(
+        [AnswerToScore(QUESTION, *pair) for pair in pairs]
+    )
     assert scores == pytest.approx(expected, abs=1e-4)
 
 

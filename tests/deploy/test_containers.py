@@ -24,13 +24,13 @@ DOCKERFILE = (ROOT / "Dockerfile.gpu").read_text()
 DOCKERFILES = [DOCKERFILE, (ROOT / "Dockerfile").read_text()]
 HEALTH_CHECK, SERVE = map(json.loads, re.findall(r"CMD (\[.*\])", DOCKERFILE))
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-STAND_INS = {"0.0.0.0": "127.0.0.1", "llm-blender/gen_fuser_3b": "google/flan-t5-small"}
+SUBSTITUTES = {"0.0.0.0": "127.0.0.1", "llm-blender/gen_fuser_3b": "google/flan-t5-small"}
 PROSE = "Paris lies on the Seine, and it is known for its museums and for its food."
 
 
 def here(command, port):
-    for real, stand_in in (STAND_INS | {"8000": str(port)}).items():
-        command = [word.replace(real, stand_in) for word in command]
+    for real, substitute in (SUBSTITUTES | {"8000": str(port)}).items():
+        command = [word.replace(real, substitute) for word in command]
     return command
 
 

@@ -37,7 +37,7 @@ def test_another_model_stands_in_for_a_lone_call_that_fails(serve, worker, budge
 
 
 @each_budget
-def test_a_stream_is_handed_to_the_stand_in(serve, worker, budget):
+def test_a_stream_is_handed_to_the_fallback(serve, worker, budget):
     worker.script = {"large": Say(wait=60)}
     events = events_of(serve(IMPATIENT).post("/generate", json={"prompt": "Hi", "stream": True, **budget}))
     assert "".join(data["text"] for name, data in events if name == "delta") == "The answer is 4."
@@ -49,7 +49,7 @@ def test_the_last_model_is_reached_when_all_the_others_hang(serve, worker):
 
 
 @each_budget
-def test_a_stand_ins_answer_does_not_wait_for_the_deadline(client, worker, budget):
+def test_a_fallbacks_answer_does_not_wait_for_the_deadline(client, worker, budget):
     worker.script = {"large": Say(wait=60)}
     reply = generate(client, timeout_s=2, policy="single", **budget)
     seconds = {each["model"]: each["seconds"] for each in reply["candidates"]}

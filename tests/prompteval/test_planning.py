@@ -12,8 +12,8 @@ from modi.prompteval.planning import MAX_FEW_PROMPTS, search_round_size
 from modi.prompteval.stopping import widest
 
 
-def unevenness(cells, side, size):
-    return np.ptp(np.bincount([cell[side] for cell in cells], minlength=size))
+def unevenness(cells, axis, size):
+    return np.ptp(np.bincount([cell[axis] for cell in cells], minlength=size))
 
 
 @settings(max_examples=60)

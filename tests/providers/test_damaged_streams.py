@@ -39,10 +39,10 @@ def served():
         yield worker, client
 
 
-@pytest.mark.parametrize("rivals", [5, "4", [5], {"4": -0.1}])
-def test_an_answer_outlives_its_damaged_logprobs(served, rivals):
+@pytest.mark.parametrize("alternatives", [5, "4", [5], {"4": -0.1}])
+def test_an_answer_outlives_its_damaged_logprobs(served, alternatives):
     worker, client = served
-    choice = {"delta": {"content": "4"}, "logprobs": {"content": [TOKEN | {"top_logprobs": rivals}]}}
+    choice = {"delta": {"content": "4"}, "logprobs": {"content": [TOKEN | {"top_logprobs": alternatives}]}}
     worker.script = Say(raw=[json.dumps({"choices": [choice | {"finish_reason": "stop"}]}), "[DONE]"])
     (part,) = client.post("/v1/responses", json=WITH_LOGPROBS).json()["output"][0]["content"]
     assert (part["text"], part["logprobs"]) == ("4", [])

@@ -81,8 +81,8 @@ async def test_each_token_of_the_text_has_a_log_probability_if_asked(provider):
     ends, logprobs = zip(*transcript.logprobs, strict=True)
     assert ends == (3, 11, 14, 20, 23, 29, 30)  # The capital of Japan is Tokyo.
     assert -2 < min(logprobs) <= max(logprobs) <= 0
-    rivals = transcript.first_token_logprobs
-    assert (len(rivals), max(rivals.values()), rivals["The"]) == (5, logprobs[0], logprobs[0])
+    likeliest = transcript.first_token_logprobs
+    assert (len(likeliest), max(likeliest.values()), likeliest["The"]) == (5, logprobs[0], logprobs[0])
     assert transcript.min_tokens_seen == transcript.usage.completion_tokens
 
 

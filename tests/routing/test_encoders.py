@@ -6,7 +6,7 @@ import pytest
 from modi.core.chat_format import read_chat
 from modi.errors import ConfigError
 from modi.routing.recipe import SENTENCE_ENCODER
-from modi.routing.transformer import Transformer, Window, embed_texts
+from modi.routing.transformer import TokenWindow, Transformer, embed_texts
 
 
 @pytest.fixture(scope="module", params=["deberta", "minilm"])
@@ -74,7 +74,7 @@ def chat(*turns):
 
 
 def test_a_long_conversation_is_read_as_its_last_turn_after_a_little_history(model):
-    window = Window(model.tokenizer, 32, history_share=1 / 8)
+    window = TokenWindow(model.tokenizer, 32, history_share=1 / 8)
     ids = window(chat("write a poem", "numbers " * 5000 + "king", "name the year"))
     assert ids == window("numbers numbers king name the year")
     ids = window(chat("write a poem", "king " * 9, "name " + "numbers " * 5000 + "year"))
@@ -85,7 +85,7 @@ def test_a_long_conversation_is_read_as_its_last_turn_after_a_little_history(mod
     "text", [chat("a poem", "king", "the year"), chat("write " + "numbers " * 99 + "\n\nuser: year"), ""]
 )
 def test_a_short_conversation_and_a_lone_prompt_are_read_as_ever(model, text):
-    assert Window(model.tokenizer, 32, history_share=1 / 8)(text) == model.tokenize(text)
+    assert TokenWindow(model.tokenizer, 32, history_share=1 / 8)(text) == model.tokenize(text)
 
 
 def test_texts_of_like_meaning_lie_close():

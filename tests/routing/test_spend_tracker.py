@@ -6,7 +6,7 @@ from modi.routing.targets import MAX_TRACKERS, SpendTracker, SpendTrackers
 
 
 def mean_spent(tracker, hardness, count=2000, target=0.3):
-    """Each request goes on to a model that costs 1, with a chance that follows the aim."""
+    """Each request goes on to a model that costs 1, with a chance that follows the operating point."""
     chance, total = random.Random(0), 0.0
     for _ in range(count):
         used = float(chance.random() < hardness * target * tracker.correction)

@@ -30,7 +30,7 @@ async def test_a_cost_target_holds_when_traffic_is_twice_as_hard(quiz_router):
     assert row.baseline_share.value == pytest.approx(0.35, rel=0.1)
 
 
-async def test_the_rivals_keep_to_a_target_and_gain_nothing_from_confidence(quiz_router):
+async def test_the_baseline_policies_keep_to_a_target_and_gain_nothing_from_confidence(quiz_router):
     settings = [Setting(policy=policy, cost=0.5) for policy in ("auto", "frugalgpt", "hybrid-llm")]
     auto, frugal, hybrid = await replayed(read_router(quiz_router), make_quiz(150, seed=1), *settings)
     assert all(row.baseline_share.value == pytest.approx(0.5, abs=0.08) for row in (frugal, hybrid))

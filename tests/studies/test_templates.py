@@ -2,14 +2,14 @@ import sys
 
 import pytest
 
-from modi.data.questions import Options, Question
+from modi.data.questions import Question, QuestionOptions
 from modi.errors import InputError
 from modi.prompteval.files.templates import read_templates
 from modi.studies import sandbox
 from modi.studies.marking import chosen_option
 from modi.studies.templates import Template
 
-OPTIONS = Options(["yes", "no"])
+OPTIONS = QuestionOptions(["yes", "no"])
 FIELDS = {"question": "Is {choices} odd?", "choices": OPTIONS, "hints": ["x", "y"], "meta": {"topic": "sums"}}
 QUESTION = Question("line 2", FIELDS, options=OPTIONS)
 

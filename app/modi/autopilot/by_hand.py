@@ -23,7 +23,7 @@ from modi.server.store.database import Database
 from modi.server.store.workloads import OTHER, Workload
 
 
-class Lesson(NamedTuple):
+class LearningResult(NamedTuple):
     workload: Workload
     trained: learn.Trained | None  # None with too few samples
     number: int | None = None  # of the router, if it was promoted
@@ -36,7 +36,7 @@ class Learner:
     on_bill: Callable[[OwnCall], None]
     reporter: Reporter
 
-    async def learn(self, recipe: Recipe, dry_run: bool) -> list[Lesson]:
+    async def learn(self, recipe: Recipe, dry_run: bool) -> list[LearningResult]:
         async with learn.training_lease(self.database) as may_train:
             if not may_train:
                 raise ModiError("Another process is training on this database; try again in a minute.")
@@ -53,7 +53,7 @@ class Learner:
                     )
                 if trained and not dry_run:
                     number = await self.database.run(learn.promote, workload, trained, at, by_autopilot=False)
-                lessons.append(Lesson(workload, trained, number))
+                lessons.append(LearningResult(workload, trained, number))
                 advance(1)
             return lessons
 

@@ -22,7 +22,7 @@ from modi.request import GenerateRequest
 
 
 class OwnCall(Listener):
-    """One call, for the books."""
+    """One call that autopilot made, for its record and its metrics."""
 
     state: RequestState
     bill: Bill | None = None

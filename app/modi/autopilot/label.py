@@ -12,7 +12,7 @@ from modi.autopilot.calls import Calls
 from modi.config.keys import JUDGE
 from modi.core.conversation import Conversation
 from modi.core.workload import workload_of
-from modi.data.pairwise import AS_GOOD, BETTER, PREFIX, WORSE, Pairwise
+from modi.data.pairwise import AS_GOOD, BETTER, PREFIX, WORSE, PairwiseScorer
 from modi.data.records import Record, RecordedAnswer, record_line
 from modi.data.scorers import JUDGE_MAX_TOKENS
 from modi.errors import ModiError
@@ -82,7 +82,7 @@ async def label(sample: Sample, calls: Calls, judge: str | None) -> tuple[dict[s
 
     if record.answer_of(baseline) is None:  # it was sampled under another baseline
         return {"is_labelled": True}, None
-    scorer = Pairwise(baseline, partial(ask, judge) if judge else None, pool.config.answer_pattern)
+    scorer = PairwiseScorer(baseline, partial(ask, judge) if judge else None, pool.config.answer_pattern)
     record = await scorer.scored(record)
     same = next((each for each in record.candidates if each.content == sample.served.content), None)
     score, settled_by = (same.score, same.settled_by) if same else await scorer.label(record, sample.served)

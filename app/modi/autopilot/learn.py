@@ -167,8 +167,8 @@ def _train(config: PoolConfig, workload: Workload, has_judge: bool, recipe: Reci
             best_cost=_best_cost(router, config, loss or 0.0, share),
             unsettled=fmean(not all(each.settled_by for each in record.candidates) for record in records),
         )
-        rival = expected_saving(shared, config, target) if shared else None
-        if fit.cost >= min(1.0, rival.cost if rival else 1.0):
+        of_shared = expected_saving(shared, config, target) if shared else None
+        if fit.cost >= min(1.0, of_shared.cost if of_shared else 1.0):
             return Trained(fit)
         return Trained(fit, Path(shutil.make_archive(f"{scratch}/archive", "zip", folder)).read_bytes())
 

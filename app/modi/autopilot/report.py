@@ -18,13 +18,13 @@ from modi.budget.quotas import DAY_S
 from modi.record_ids import first_id_at
 from modi.reply import Spend
 from modi.server.store import captures, routers, workloads
-from modi.server.store.views import FeedbackSummary, Quality, Usage
+from modi.server.store.views import FeedbackSummary, Quality, UsageReport
 from modi.server.store.workloads import Audit, Workload
 
 QUALITY_DAYS = 7
 
 
-def status(pilot: Autopilot, key: str | None, usage: Usage) -> AutopilotStatus:
+def status(pilot: Autopilot, key: str | None, usage: UsageReport) -> AutopilotStatus:
     """`usage` is by key and workload."""
     settings, shown = pilot.config.autopilot, []
     sums: dict[Any, Any] = {(row["key"], row["workload"]): row for row in usage.rows}

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from modi.bench.report import Row, Table
+from modi.bench.report import BenchRow, BenchTable
 from modi.bench.settings import DEFAULT, EVERYONE
 
 _BLUE, _INK = "#0b62d6", "#333333"
@@ -19,7 +19,7 @@ _CAPPED = {"auto": _BLUE, "knapsack": "#d9730d"}
 MAX_PANELS_ACROSS = 3
 
 
-def save_plot(tables: Mapping[str, Table], path: Path) -> None:
+def save_plot(tables: Mapping[str, BenchTable], path: Path) -> None:
     """One panel for each titled table."""
     across, down = min(len(tables), MAX_PANELS_ACROSS), math.ceil(len(tables) / MAX_PANELS_ACROSS)
     figure = Figure(figsize=(max(7.5, 4.4 * across), 1 + 3.9 * down), layout="constrained")
@@ -36,15 +36,15 @@ def save_plot(tables: Mapping[str, Table], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _points(rows: Sequence[Row]) -> tuple[list[float], list[float]]:
+def _points(rows: Sequence[BenchRow]) -> tuple[list[float], list[float]]:
     # A free model has no place on a logarithmic axis, so it stands at the left edge.
     return [max(100 * row.baseline_share.value, 0.1) for row in rows], [
         100 * row.quality.value for row in rows
     ]
 
 
-def _draw(axes: Axes, table: Table) -> None:
-    def rows_of(policy: str, term: str = "policy") -> list[Row]:
+def _draw(axes: Axes, table: BenchTable) -> None:
+    def rows_of(policy: str, term: str = "policy") -> list[BenchRow]:
         rows = [row for row in table.rows if row.setting.policy == policy and getattr(row.setting, term)]
         return [
             row for row in rows if row.failed_share < 1 and not (row.setting.fuser or row.setting.min_gain)
@@ -86,7 +86,7 @@ def _draw(axes: Axes, table: Table) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _draw_models(axes: Axes, table: Table, models: Sequence[Row]) -> None:
+def _draw_models(axes: Axes, table: BenchTable, models: Sequence[BenchRow]) -> None:
     """Single models and their best mix. Those far below the rest are left out, to keep the scale readable."""
     costs, qualities = _points([table.row_of(name) for name in table.mix])
     along = np.union1d(np.geomspace(costs[0], costs[-1], 100), costs)

@@ -15,7 +15,7 @@ from modi.config import PoolConfig
 from modi.core.chat_format import chat_fields
 from modi.data.client import run_all
 from modi.data.records import Record
-from modi.data.scorers import Sample, Scorer
+from modi.data.scorers import AnswerToScore, TextScorer
 from modi.engine.caller import Caller
 from modi.engine.listener import Listener
 from modi.ensemble import Ensemble
@@ -28,7 +28,7 @@ from modi.routing.folder import TrainedRouter
 from modi.routing.router import Router
 
 
-class Outcome(NamedTuple):
+class ReplayOutcome(NamedTuple):
     score: float  # in the records' metric; NaN for no answer, or a cut one
     flops: float
     usd: float
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
 def column(outcomes: np.ndarray, field: str) -> np.ndarray:
     """Of an array with a row for each record."""
-    return outcomes[:, Outcome._fields.index(field)]
+    return outcomes[:, ReplayOutcome._fields.index(field)]
 
 
 def seconds_of(calls: Sequence[Candidate], record: Record) -> float:
@@ -72,7 +72,7 @@ class Replayer:
     picking: Ensemble  # its fusers only pick an answer, which recorded scores can judge
     writing: Ensemble
     models: list[str]
-    scorer: Scorer | None
+    scorer: TextScorer | None
 
     @property
     def unit(self) -> Unit:
@@ -83,10 +83,10 @@ class Replayer:
     async def replay(
         self, records: Sequence[Record], settings: Sequence[Setting], advance: Callable[[int], None]
     ) -> dict[Setting, np.ndarray]:
-        """For each setting, single model and the oracle: the fields of `Outcome`, a row for each record."""
+        """For each setting, single model and the oracle: a row of `ReplayOutcome` for each record."""
         slots = asyncio.Semaphore(MAX_RECORDS_AT_ONCE)
 
-        async def play(index: int, record: Record) -> dict[Setting, Outcome]:
+        async def play(index: int, record: Record) -> dict[Setting, ReplayOutcome]:
             async with slots:
                 playing.set(recording_of(record))
                 outcomes = {setting: await self._request(record, setting, seed=index) for setting in settings}
@@ -96,12 +96,12 @@ class Replayer:
         played = await run_all(play(index, record) for index, record in enumerate(records))
         return {setting: np.array([each[setting] for each in played]) for setting in played[0]}
 
-    def _without_routing(self, record: Record) -> dict[Setting, Outcome]:
+    def _without_routing(self, record: Record) -> dict[Setting, ReplayOutcome]:
         members, answers = self.picking.pool.members, playing.get().answers
         scores = {answer.model: answer.score or 0.0 for answer in record.candidates}
         seconds = {each.model: np.nan if each.seconds is None else each.seconds for each in record.candidates}
         alone = {
-            Setting(policy="model", model=name): Outcome(
+            Setting(policy="model", model=name): ReplayOutcome(
                 scores[name], *members[name].cost.of_usage(answers[name].usage), seconds=seconds[name]
             )
             for name in self.models
@@ -113,7 +113,7 @@ class Replayer:
             ),
         }
 
-    async def _request(self, record: Record, setting: Setting, seed: int) -> Outcome:
+    async def _request(self, record: Record, setting: Setting, seed: int) -> ReplayOutcome:
         options = {
             **dict(setting.options(self.unit)),
             "models": self.models,
@@ -125,15 +125,19 @@ class Replayer:
         try:
             reply = await (self.writing if setting.fuser else self.picking).generate(request, caller, bill)
         except (BudgetTooSmallError, PromptTooLongError, NoAnswerError):
-            return Outcome(np.nan, *bill.cost, num_stages=0)
+            return ReplayOutcome(np.nan, *bill.cost, num_stages=0)
         num_stages = max(candidate.stage for candidate in reply.candidates)
         seconds = np.nan if setting.fuser else seconds_of(reply.candidates, record)
-        return Outcome(await self._score(record, reply), *bill.cost, num_stages, reply.model is None, seconds)
+        return ReplayOutcome(
+            await self._score(record, reply), *bill.cost, num_stages, reply.model is None, seconds
+        )
 
     async def _score(self, record: Record, reply: Reply) -> float:
         if reply.model is None:
             assert self.scorer, "only live fusion writes text"
-            [score] = await self.scorer.score([Sample(record.conversation, reply.text, record.reference)])
+            [score] = await self.scorer.score(
+                [AnswerToScore(record.conversation, reply.text, record.reference)]
+            )
             return np.nan if score is None else score
         call = next(
             each for each in reply.candidates if each.model == reply.model and each.purpose == "answer"
@@ -147,7 +151,7 @@ class Replayer:
 
 @asynccontextmanager
 async def open_replayer(
-    config: PoolConfig, trained: TrainedRouter | None, cases: Cases, scorer: Scorer | None = None
+    config: PoolConfig, trained: TrainedRouter | None, cases: Cases, scorer: TextScorer | None = None
 ) -> AsyncIterator[Replayer]:
     """With no `scorer` for the text that fusers write, none of those is started and no worker is called."""
     # A model that has a recorded answer could be sent that prompt's tools and response format.

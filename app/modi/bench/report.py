@@ -22,21 +22,21 @@ class Basis(NamedTuple):
     scale: Scale
 
 
-class Interval(BaseModel):
+class BootstrapInterval(BaseModel):
     value: float
     low: float
     high: float
 
 
-class Row(BaseModel):
+class BenchRow(BaseModel):
     label: str
     setting: Setting
-    quality: Interval  # from 0 to 1; no answer, or a cut one, counts as 0
-    gain: Interval  # over the best model, record by record
-    baseline_gain: Interval  # the same, over the baseline
+    quality: BootstrapInterval  # from 0 to 1; no answer, or a cut one, counts as 0
+    gain: BootstrapInterval  # over the best model, record by record
+    baseline_gain: BootstrapInterval  # the same, over the baseline
     over_mix: float  # over the best random mix of single models that costs the same
-    cost_share: Interval  # of policy `all`
-    baseline_share: Interval  # of the baseline's cost
+    cost_share: BootstrapInterval  # of policy `all`
+    baseline_share: BootstrapInterval  # of the baseline's cost
     saving: float  # of the baseline's cost; a record with no answer, or a cut one, saves nothing
     flops: float  # a request
     usd: float
@@ -47,33 +47,33 @@ class Row(BaseModel):
     written_share: float  # the text is a fuser's own
 
 
-class Table(BaseModel):
+class BenchTable(BaseModel):
     num_records: int
     unit: Unit
     best_model: str
     baseline: str
     mix: list[str]  # the single models worth mixing, cheapest first
-    rows: list[Row]
+    rows: list[BenchRow]
 
-    def row(self, setting: Setting) -> Row:
+    def row(self, setting: Setting) -> BenchRow:
         return next(row for row in self.rows if row.setting == setting)
 
-    def row_of(self, model: str) -> Row:
+    def row_of(self, model: str) -> BenchRow:
         return self.row(Setting(policy="model", model=model))
 
 
 class _Resampler(NamedTuple):
     weights: np.ndarray  # how often each record is drawn, in each resample
 
-    def ratio(self, values: np.ndarray, bases: np.ndarray | None = None) -> Interval:
+    def ratio(self, values: np.ndarray, bases: np.ndarray | None = None) -> BootstrapInterval:
         """The sum of `values` over that of `bases`; with none, their mean."""
         bases = np.ones(len(values)) if bases is None else bases.clip(1e-12)
         ratios = self.weights @ values / (self.weights @ bases)
         low, high = np.quantile(ratios, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-        return Interval(value=values.sum() / bases.sum(), low=low, high=high)
+        return BootstrapInterval(value=values.sum() / bases.sum(), low=low, high=high)
 
 
-def make_table(outcomes: Mapping[Setting, np.ndarray], basis: Basis) -> Table:
+def make_table(outcomes: Mapping[Setting, np.ndarray], basis: Basis) -> BenchTable:
     quality = {each: np.nan_to_num(basis.scale.quality(column(outcomes[each], "score"))) for each in outcomes}
     cost = {each: column(outcomes[each], basis.unit) for each in outcomes}
     singles = {each.model: Single(cost[each].mean(), quality[each].mean()) for each in outcomes if each.model}
@@ -86,7 +86,7 @@ def make_table(outcomes: Mapping[Setting, np.ndarray], basis: Basis) -> Table:
         score, flops, usd, num_stages, written, seconds = values.T
         saved, is_timed = alone - cost[setting], not np.isnan(seconds).all()
         mixed = np.interp(cost[setting].mean(), *np.transpose([singles[name] for name in mix]))
-        row = Row(
+        row = BenchRow(
             label=setting.label,
             setting=setting,
             quality=resampler.ratio(quality[setting]),
@@ -107,7 +107,7 @@ def make_table(outcomes: Mapping[Setting, np.ndarray], basis: Basis) -> Table:
             written_share=written.mean(),
         )
         rows.append(row)
-    return Table(
+    return BenchTable(
         num_records=size, unit=basis.unit, best_model=mix[-1], baseline=basis.baseline, mix=mix, rows=rows
     )
 
@@ -116,7 +116,7 @@ NEAR = 0.01  # in quality
 LEAST_SAVING = 0.005
 
 
-def verdict(table: Table) -> list[str]:
+def verdict(table: BenchTable) -> list[str]:
     everyone, default, baseline = table.row(EVERYONE), table.row(DEFAULT), table.row_of(table.baseline)
     autos = [row for row in table.rows if row.setting.policy == "auto"]
     sentences = [
@@ -131,7 +131,7 @@ def verdict(table: Table) -> list[str]:
         )
 
     role = "your best model" if table.baseline == table.best_model else "your baseline"
-    rival = f"{role}, {baseline.label} ({100 * baseline.quality.value:.1f})"
+    against = f"{role}, {baseline.label} ({100 * baseline.quality.value:.1f})"
     saving = [row for row in autos if row.saving >= LEAST_SAVING]
     level = [row for row in saving if row.baseline_gain.value >= -1e-9]
     near = [row for row in saving if row.baseline_gain.value >= -NEAR]
@@ -141,15 +141,15 @@ def verdict(table: Table) -> list[str]:
             f"{_how(default)} is at {_points(default)} against {role}, and {_spending(default, table)}."
         )
     if chosen is None:
-        return [*sentences, f"No setting tried costs less than {rival}, and stays within a point of it."]
+        return [*sentences, f"No setting tried costs less than {against}, and stays within a point of it."]
     relation = "matches" if level else "comes within a point of"
     return [
         *sentences,
-        f"{_how(chosen)} {relation} {rival}, at {_points(chosen)}, and {_spending(chosen, table)}.",
+        f"{_how(chosen)} {relation} {against}, at {_points(chosen)}, and {_spending(chosen, table)}.",
     ]
 
 
-def _spending(row: Row, table: Table) -> str:
+def _spending(row: BenchRow, table: BenchTable) -> str:
     unit = "cost" if table.unit == "usd" else "FLOPs"
     if abs(row.saving) < LEAST_SAVING:
         text = "saves nothing"
@@ -160,23 +160,23 @@ def _spending(row: Row, table: Table) -> str:
     return text
 
 
-def dollars(row: Row) -> str:
+def dollars(row: BenchRow) -> str:
     """For a thousand requests."""
     amount = 1000 * row.usd
     return f"${amount:,.2f}" if amount >= 1 else f"${amount:.3g}"
 
 
-def _on_fusing(fused: Row, picked: Row) -> str:
+def _on_fusing(fused: BenchRow, picked: BenchRow) -> str:
     difference = 100 * (fused.quality.value - picked.quality.value)
     name = fused.label if fused.setting.ranker else fused.setting.fuser
     return f"On all the answers, {name} scores {difference:+.1f} points against picking one."
 
 
-def _how(row: Row) -> str:
+def _how(row: BenchRow) -> str:
     return f"With {row.setting.terms}, auto" if row.setting.terms else "By default, auto"
 
 
-def _points(row: Row) -> str:
+def _points(row: BenchRow) -> str:
     gain = row.baseline_gain
     return f"{100 * gain.value:+.1f} points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
 
@@ -184,19 +184,19 @@ def _points(row: Row) -> str:
 FEW_RECORDS = 100
 
 
-class Report(BaseModel):
+class BenchReport(BaseModel):
     format: int = 1
     level: float = LEVEL
     scale: Scale
-    overall: Table
-    by_source: dict[str, Table]
+    overall: BenchTable
+    by_source: dict[str, BenchTable]
     notes: list[str]
     verdict: list[str]
 
 
 def make_report(
     outcomes: Mapping[Setting, np.ndarray], sources: Sequence[str | None], basis: Basis, notes: list[str]
-) -> Report:
+) -> BenchReport:
     overall, by_source = make_table(outcomes, basis), {}
     for source in sorted(set(filter(None, sources))) if len(set(sources)) > 1 else ():
         rows = [index for index, each in enumerate(sources) if each == source]
@@ -213,6 +213,6 @@ def make_report(
         for row in overall.rows
         if row.setting.fuser and not row.written_share
     ]
-    return Report(
+    return BenchReport(
         scale=basis.scale, overall=overall, by_source=by_source, notes=notes, verdict=verdict(overall)
     )

@@ -9,13 +9,13 @@ from pathlib import Path
 from modi.bench.cases import Cases, choose_cases
 from modi.bench.neighbours import nearest_neighbour_outcomes, neighbours_scores
 from modi.bench.replay import open_replayer
-from modi.bench.report import Basis, Report, make_report
+from modi.bench.report import Basis, BenchReport, make_report
 from modi.bench.settings import settings_for
 from modi.config import PoolConfig
 from modi.data.client import AskSettings, open_clients
 from modi.data.records import read_records
 from modi.data.score import ask_judge, is_built_in, load_scorer
-from modi.data.scorers import Scorer
+from modi.data.scorers import TextScorer
 from modi.errors import InputError
 from modi.routing.folder import read_router
 from modi.routing.training.dataset import scale_of
@@ -36,7 +36,7 @@ async def run_bench(
     max_records: int,
     reporter: Reporter,
     live: LiveFusion | None = None,
-) -> Report:
+) -> BenchReport:
     if not all(1e-6 <= fraction <= 1e6 for fraction in fractions):
         raise InputError("--fraction must be above zero, such as 0.2")
     if not all(1e-6 <= cost <= 1e6 for cost in costs):
@@ -73,7 +73,7 @@ async def run_bench(
 @asynccontextmanager
 async def _open_scorer(
     live: LiveFusion | None, cases: Cases, metric: str | None, config: PoolConfig
-) -> AsyncIterator[Scorer | None]:
+) -> AsyncIterator[TextScorer | None]:
     if live is None:
         yield None
     elif live.judge:
@@ -85,7 +85,7 @@ async def _open_scorer(
         raise InputError("--live-fusion must score new text as the records were scored; name that --scorer")
 
 
-def _checked(scorer: Scorer, cases: Cases, metric: str | None) -> Scorer:
+def _checked(scorer: TextScorer, cases: Cases, metric: str | None) -> TextScorer:
     if metric and scorer.metric != metric:
         raise InputError(
             f"the records were scored by {metric}, which cannot be compared with {scorer.metric}"

@@ -10,7 +10,7 @@ from modi.cli.progress import print_rows, progress_bars
 from modi.cli.train import BarReporter
 
 if TYPE_CHECKING:
-    from modi.bench.report import Report, Table
+    from modi.bench.report import BenchReport, BenchTable
 
 FRACTIONS = (0.05, 0.1, 0.2, 0.35, 0.5, 1.0)
 _FRACTION_HELP = f"A budget to try; repeat for more. Default: {', '.join(f'{each:g}' for each in FRACTIONS)}."
@@ -81,7 +81,7 @@ def bench(
         save_plot({records.name: report.overall}, plot)
 
 
-def _print_table(table: "Table") -> None:
+def _print_table(table: "BenchTable") -> None:
     from modi.bench.report import dollars
 
     is_priced, is_timed = table.unit == "usd", any(row.seconds is not None for row in table.rows)
@@ -105,7 +105,7 @@ def _print_table(table: "Table") -> None:
     print_rows((f"{table.num_records:,} records", *header), rows)
 
 
-def _print_sources(report: "Report", max_sources: int = 20) -> None:
+def _print_sources(report: "BenchReport", max_sources: int = 20) -> None:
     """`auto` by default and at each target, beside the baseline; the JSON has every row."""
     shown = [
         row.setting

@@ -9,8 +9,8 @@ from modi.cli.common import printable
 from modi.cli.progress import cost_text, print_rows, progress_bars
 from modi.config import PoolConfig
 from modi.data.client import AskSettings, open_clients, run_all
-from modi.data.collect import Work, collect_from
-from modi.data.estimate import Estimate, Lengths, answers_estimate, self_checks_estimate, summed
+from modi.data.collect import PendingWork, collect_from
+from modi.data.estimate import CostEstimate, Lengths, answers_estimate, self_checks_estimate, summed
 from modi.data.store import RecordStore
 from modi.errors import ModiError
 
@@ -20,7 +20,10 @@ def answer_lengths(pool: PoolConfig, max_tokens: int) -> Lengths:
 
 
 def print_estimate(
-    pool: PoolConfig, works: Sequence[Work], answer: Lengths, others: Mapping[str, Estimate] | None = None
+    pool: PoolConfig,
+    works: Sequence[PendingWork],
+    answer: Lengths,
+    others: Mapping[str, CostEstimate] | None = None,
 ) -> None:
     estimates = {}
     for work in works:
@@ -41,7 +44,11 @@ def print_estimate(
 
 
 async def run_collection(
-    pool: PoolConfig, works: Sequence[Work], store: RecordStore, settings: AskSettings, max_failures: int = 0
+    pool: PoolConfig,
+    works: Sequence[PendingWork],
+    store: RecordStore,
+    settings: AskSettings,
+    max_failures: int = 0,
 ) -> None:
     """Raises ModiError, with the answers saved, if some model fails more than `max_failures` prompts."""
     if not (pending := {work.model.name: work for work in works if work.records}):

@@ -12,7 +12,7 @@ from modi.cli.progress import print_rows
 
 if TYPE_CHECKING:
     from modi.prompteval import Comparison
-    from modi.prompteval.replies import Forecast
+    from modi.prompteval.replies import CellsForecast
     from modi.prompteval.report import ResultTable
 
 EXIT_STATUSES = {"pass": 0, "fail": 3, "inconclusive": 4}
@@ -98,7 +98,7 @@ def exit_by_verdict(comparison: "Comparison") -> None:
         raise typer.Exit(EXIT_STATUSES[worst(gate.verdict for gate in gates.values())])
 
 
-def forecast_text(forecast: "Forecast", price: str | None) -> str:
+def forecast_text(forecast: "CellsForecast", price: str | None) -> str:
     return (
         f"A width of {forecast.width:g} should take about {forecast.cells:,} more cells "
         f"({forecast.cells_low:,} to {forecast.cells_high:,}){f', for {price}' if price else ''}."

@@ -14,7 +14,7 @@ from modi.cli.train import BarReporter, FrozenEncoderOption
 from modi.routing.recipe import Recipe
 
 if TYPE_CHECKING:
-    from modi.autopilot.by_hand import Learner, Lesson
+    from modi.autopilot.by_hand import Learner, LearningResult
     from modi.config import PoolConfig
     from modi.server.store.database import Database
 
@@ -112,7 +112,7 @@ async def _learner(config: "PoolConfig", database: "Database") -> AsyncIterator[
             await keeper.flush()
 
 
-def _print_lessons(lessons: list["Lesson"]) -> None:
+def _print_lessons(lessons: list["LearningResult"]) -> None:
     from modi.autopilot.learn import MIN_SAMPLES
 
     rows = []

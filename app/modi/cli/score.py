@@ -72,7 +72,7 @@ async def run_scorer(
     from functools import partial
 
     from modi.data.client import AskSettings, open_clients
-    from modi.data.pairwise import Pairwise, pairwise_baseline
+    from modi.data.pairwise import PairwiseScorer, pairwise_baseline
     from modi.data.score import ask_judge, load_scorer
 
     baseline = pairwise_baseline(name)
@@ -82,7 +82,7 @@ async def run_scorer(
         pool, [judge], AskSettings(max_tokens, concurrency, options={"temperature": 0})
     ) as (client,):
         ask = partial(ask_judge, client)
-        scorer = Pairwise(baseline, ask, pool.answer_pattern) if baseline else load_scorer(name, ask)
+        scorer = PairwiseScorer(baseline, ask, pool.answer_pattern) if baseline else load_scorer(name, ask)
         await _score(scorer, store, copies, concurrency)
     failure = f" Some calls failed: {client.last_error}" if client.last_error else ""
     return typer.echo(printable(f"The judge cost {cost_text(client.spent)}.{failure}"))

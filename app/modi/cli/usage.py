@@ -11,7 +11,7 @@ from modi.cli.progress import print_rows
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from modi.server.store.views import Usage
+    from modi.server.store.views import UsageReport
 
 _DAY = ["%Y-%m-%d"]
 
@@ -58,7 +58,7 @@ def usage(
         typer.echo(found.as_csv(), nl=False)
 
 
-def _print_table(found: "Usage") -> None:
+def _print_table(found: "UsageReport") -> None:
     def cells(sums: "Mapping[str, Any]") -> list[str]:
         in_money = sums["usd"] or (found.total["usd"] and not sums["flops"])  # a model may have no price
         num_tokens = sums["prompt_tokens"] + sums["completion_tokens"]

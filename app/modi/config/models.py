@@ -211,7 +211,7 @@ class ModelConfig(Strict):
         return self
 
     @model_validator(mode="after")
-    def _keys_suit_the_backend(self) -> Self:
+    def _keys_suit_the_url(self) -> Self:
         for key in ("background",) if self.url else _REMOTE_KEYS:
             if getattr(self, key):
                 raise ValueError(f"{key} is for a model {'without' if self.url else 'with'} a url; remove it")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from modi.data.scorers import Sample, Scorer
+from modi.data.scorers import AnswerToScore, TextScorer
 from modi.runtime.batching import Batcher
 from modi.runtime.checkpoints import best_device, download_weights, loading
 
@@ -14,7 +14,7 @@ MAX_TOKENS = 1024
 _IGNORED = -100
 
 
-class BartScore(Scorer):
+class BartScore(TextScorer):
     bounded = False
 
     def __init__(self, checkpoint: str, metric: str) -> None:
@@ -26,7 +26,7 @@ class BartScore(Scorer):
             self._model = AutoModelForSeq2SeqLM.from_pretrained(checkpoint, dtype=torch.float32).to(device)
         self._batcher = Batcher(self._score_batch, 16 if device.type == "cuda" else 4)
 
-    async def score(self, samples: Sequence[Sample]) -> list[float | None]:
+    async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         pairs = [(sample.text, self.check_reference(sample.reference)) for sample in samples]
         # Pairs of like length share a batch, so that little of it is padding.
         distinct = sorted(set(pairs), key=lambda pair: (len(pair[0]) + len(pair[1]), pair))

@@ -42,7 +42,7 @@ class SelfChecker:
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class PendingWork:
     """What one model has left to do."""
 
     model: ModelConfig
@@ -84,7 +84,7 @@ def merged(prompts: Sequence[Record], stored: Mapping[str, Record]) -> list[Reco
 
 def work_left(
     records: Sequence[Record], models: Sequence[ModelConfig], self_checking: Collection[str] = ()
-) -> list[Work]:
+) -> list[PendingWork]:
     """As when serving, a prompt with tools or a response format goes only to models that declare them."""
     needs = [abilities_for(record.conversation_to_send()) for record in records]
     for record, names in zip(records, needs, strict=True):
@@ -100,7 +100,7 @@ def work_left(
             for record in able
             if (answer := record.answer_of(model.name)) is None or (checks and _lacks_check(answer))
         ]
-        works.append(Work(model, left, checks, len(records) - len(able)))
+        works.append(PendingWork(model, left, checks, len(records) - len(able)))
     return works
 
 
@@ -114,7 +114,7 @@ def _lacks_check(answer: RecordedAnswer) -> bool:
 
 
 async def collect_from(
-    client: BatchClient, work: Work, store: RecordStore, concurrency: int, on_done: Callable[[], None]
+    client: BatchClient, work: PendingWork, store: RecordStore, concurrency: int, on_done: Callable[[], None]
 ) -> Tally:
     """Store each answer as it arrives. A call that fails leaves a gap, which the next run fills."""
     tally, queue, checker = Tally(), iter(work.records), SelfChecker(client)

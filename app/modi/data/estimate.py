@@ -7,9 +7,9 @@ from modi.budget.cost import Cost, total
 from modi.config import ModelConfig
 from modi.core.conversation import Conversation
 from modi.data import pairwise
-from modi.data.collect import Work
+from modi.data.collect import PendingWork
 from modi.data.records import Record
-from modi.data.scorers import JUDGE_MAX_TOKENS, Sample, judge_prompt
+from modi.data.scorers import JUDGE_MAX_TOKENS, AnswerToScore, judge_prompt
 from modi.pool import cost_model
 from modi.providers import tokens
 from modi.signals.self_check import SELF_CHECK
@@ -22,7 +22,7 @@ class Lengths(NamedTuple):
     most: int
 
 
-class Estimate(NamedTuple):
+class CostEstimate(NamedTuple):
     num_calls: int
     typical: Cost
     most: Cost  # without retries
@@ -34,15 +34,15 @@ class _Call(NamedTuple):
     reply: Lengths
 
 
-def prompts_estimate(model: ModelConfig, records: Sequence[Record], answer: Lengths) -> Estimate:
+def prompts_estimate(model: ModelConfig, records: Sequence[Record], answer: Lengths) -> CostEstimate:
     return _estimate(model, [_Call(each.conversation, Lengths(0, 0), answer) for each in records])
 
 
-def answers_estimate(work: Work, answer: Lengths) -> Estimate:
+def answers_estimate(work: PendingWork, answer: Lengths) -> CostEstimate:
     return prompts_estimate(work.model, work.unanswered, answer)
 
 
-def self_checks_estimate(work: Work, answer: Lengths) -> Estimate:
+def self_checks_estimate(work: PendingWork, answer: Lengths) -> CostEstimate:
     verdict, calls = Lengths(SELF_CHECK.max_tokens, SELF_CHECK.max_tokens), []
     for record in work.records if work.self_check else ():
         text, unwritten = _answer(record, work.model.name, answer)
@@ -52,20 +52,20 @@ def self_checks_estimate(work: Work, answer: Lengths) -> Estimate:
 
 def verdicts_estimate(
     judge: ModelConfig, records: Sequence[Record], models: Sequence[str], answer: Lengths
-) -> Estimate:
+) -> CostEstimate:
     verdict, calls = Lengths(_TYPICAL_VERDICT_TOKENS, JUDGE_MAX_TOKENS), []
     for record in records:
         for model in models:
             if (known := record.answer_of(model)) is None or known.score is None:
                 text, unwritten = _answer(record, model, answer)
-                prompt = judge_prompt(Sample(record.conversation, text, record.reference))
+                prompt = judge_prompt(AnswerToScore(record.conversation, text, record.reference))
                 calls.append(_Call(prompt, unwritten, verdict))
     return _estimate(judge, calls)
 
 
 def comparisons_estimate(
     judge: ModelConfig, records: Sequence[Record], models: Sequence[str], baseline: str, answer: Lengths
-) -> Estimate:
+) -> CostEstimate:
     """For scorer `pairwise`, as if no answer agreed with the baseline's."""
     calls = []
     for record in records:
@@ -81,9 +81,9 @@ def comparisons_estimate(
     return once._replace(most=total([once.most] * pairwise.MAX_CALLS_A_VERDICT))
 
 
-def summed(estimates: Iterable[Estimate]) -> Estimate:
+def summed(estimates: Iterable[CostEstimate]) -> CostEstimate:
     counts, typical, most = zip(*estimates, strict=True)
-    return Estimate(sum(counts), total(typical), total(most))
+    return CostEstimate(sum(counts), total(typical), total(most))
 
 
 def _answer(record: Record, model: str, lengths: Lengths) -> tuple[str, Lengths]:
@@ -92,10 +92,10 @@ def _answer(record: Record, model: str, lengths: Lengths) -> tuple[str, Lengths]
     return known.content.encode(errors="replace").decode(), Lengths(0, 0)
 
 
-def _estimate(model: ModelConfig, calls: Sequence[_Call]) -> Estimate:
+def _estimate(model: ModelConfig, calls: Sequence[_Call]) -> CostEstimate:
     cost, typical, most = cost_model(model), [], []
     for prompt, unwritten, reply in calls:
         typical.append(cost.of(prompt.typical_tokens + unwritten.typical, reply.typical))
         longest_prompt = tokens.upper_bound(prompt) + unwritten.most
         most.append(cost.at_most(longest_prompt, reply.most + model.token_margin))
-    return Estimate(len(calls), total(typical), total(most))
+    return CostEstimate(len(calls), total(typical), total(most))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from string import ascii_lowercase
 from typing import Any
 
-from modi.data.questions import MAX_OPTIONS, Options, Question, QuestionFile, label
+from modi.data.questions import MAX_OPTIONS, Question, QuestionFile, QuestionOptions, label
 from modi.errors import InputError
 from modi.tables import Table, as_text, column_key
 
@@ -21,20 +21,20 @@ def _number(text: str, first: int) -> int | None:
     return int(text) - first if re.fullmatch(r"[0-9]{1,2}", text) else None
 
 
-def _letter(text: str, options: Options) -> int | None:
+def _letter(text: str, options: QuestionOptions) -> int | None:
     match = re.fullmatch(r"(?:option[ _]?)?\(?([a-z])(?:[.):] ?(.*))?", text, re.I | re.S)
     at = ascii_lowercase.index(match[1].lower()) if match and match[1].isascii() else None
     return at if not match or not match[2] or at == _text(match[2], options) else None
 
 
-def _text(text: str, options: Options) -> int | None:
+def _text(text: str, options: QuestionOptions) -> int | None:
     for spell in (str.strip, lambda option: option.strip().casefold()):
         if spell(text) in (spelled := list(map(spell, options))):
             return spelled.index(spell(text))
     return None
 
 
-ANSWER_FORMS: dict[str, Callable[[str, Options], int | None]] = {
+ANSWER_FORMS: dict[str, Callable[[str, QuestionOptions], int | None]] = {
     "letter": _letter,
     "text": _text,
     "index": lambda text, _: _number(text, 0),
@@ -82,13 +82,15 @@ def add_options(file: QuestionFile, form: str | None) -> None:
             question.answer, question.reference = at, label(options.style, at or 0).strip("().:")
 
 
-def _read(form: str, answered: list[tuple[Question, Options]]) -> list[int | None]:
+def _read(form: str, answered: list[tuple[Question, QuestionOptions]]) -> list[int | None]:
     places = [(ANSWER_FORMS[form](each.reference or "", options), options) for each, options in answered]
     return [at if at is not None and 0 <= at < len(options) else None for at, options in places]
 
 
 def _settled(
-    file: QuestionFile, readings: dict[str, list[int | None]], answered: list[tuple[Question, Options]]
+    file: QuestionFile,
+    readings: dict[str, list[int | None]],
+    answered: list[tuple[Question, QuestionOptions]],
 ) -> str:
     """The form that fits every reference. Where several do and they disagree, the user must say."""
     forms = [name for name, places in readings.items() if None not in places]
@@ -126,7 +128,7 @@ def _option_columns(table: Table) -> tuple[list[str], bool]:
     return [], False
 
 
-def _options(question: Question, columns: list[str]) -> Options | None:
+def _options(question: Question, columns: list[str]) -> QuestionOptions | None:
     if not columns:
         return None
     cells: Any = [question.fields.get(column) for column in columns]
@@ -135,7 +137,7 @@ def _options(question: Question, columns: list[str]) -> Options | None:
         cells = _as_list(cells[0])
     while cells and cells[-1] is None:
         cells = cells[:-1]
-    return Options([as_text(cell) for cell in cells], own) if 1 < len(cells) <= MAX_OPTIONS else None
+    return QuestionOptions([as_text(cell) for cell in cells], own) if 1 < len(cells) <= MAX_OPTIONS else None
 
 
 def _as_list(cell: Any) -> list[Any]:

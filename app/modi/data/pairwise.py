@@ -49,7 +49,7 @@ def pairwise_baseline(metric: str | None) -> str | None:
     return metric.removeprefix(PREFIX) if metric and metric.startswith(PREFIX) else None
 
 
-class Pairwise(RecordScorer):
+class PairwiseScorer(RecordScorer):
     def __init__(self, baseline: str, judge: Judge | None, pattern: re.Pattern[str] | None = None) -> None:
         self.metric, self._baseline, self._judge, self._pattern = PREFIX + baseline, baseline, judge, pattern
 

@@ -29,7 +29,7 @@ def labelled(options: Iterable[object], style: str = "A.", separator: str = "\n"
     return separator.join(f"{label(style, at)} {option}" for at, option in enumerate(options))
 
 
-class Options(list[str]):
+class QuestionOptions(list[str]):
     """Each option's text. Labels that the file put in front are taken off, and kept in `style`."""
 
     def __init__(self, texts: Sequence[str], columns: Sequence[str] = ()) -> None:
@@ -54,7 +54,7 @@ class Question:
     text: str = ""  # Without the options.
     messages: Any = None
     subtask: str = ""
-    options: Options | None = None
+    options: QuestionOptions | None = None
     answer: int | None = None  # The right option.
     is_answered_by_text: bool = False
     system: str = ""  # Only from a column that the user named.

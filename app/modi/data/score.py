@@ -21,7 +21,7 @@ from modi.data.scorers import (
     Judge,
     JudgeScorer,
     RecordScorer,
-    Scorer,
+    TextScorer,
     TokenF1,
     agreement_baseline,
 )
@@ -42,7 +42,7 @@ def is_built_in(metric: str | None) -> bool:
 
 def load_scorer(
     name: str, judge: Judge | None = None, answer_pattern: re.Pattern[str] | None = None
-) -> Scorer:
+) -> TextScorer:
     """Blocks while a model loads."""
     if model := agreement_baseline(name):
         return Agreement(model, answer_pattern)
@@ -174,13 +174,13 @@ async def ask_judge(judge: BatchClient, prompt: Conversation) -> str:
         return ""
 
 
-class ModelScores(NamedTuple):
+class ScoreSummary(NamedTuple):
     num_scored: int
     num_unscored: int
     mean: float | None
 
 
-def scores_by_model(records: Collection[Record]) -> dict[str, ModelScores]:
+def scores_by_model(records: Collection[Record]) -> dict[str, ScoreSummary]:
     by_model = defaultdict(list)
     for record in records:
         for answer in record.candidates:
@@ -188,7 +188,7 @@ def scores_by_model(records: Collection[Record]) -> dict[str, ModelScores]:
     summary = {}
     for model, entries in by_model.items():
         scores = [entry for entry in entries if entry is not None]
-        summary[model] = ModelScores(
+        summary[model] = ScoreSummary(
             len(scores), len(entries) - len(scores), fmean(scores) if scores else None
         )
     return summary

@@ -49,7 +49,7 @@ _RATING = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class AnswerToScore:
     conversation: Conversation
     text: str
     reference: str | None = None
@@ -75,19 +75,21 @@ class RecordScorer(ABC):
         """Raise InputError if this scorer does not suit the records as a whole."""
 
 
-class Scorer(RecordScorer):
+class TextScorer(RecordScorer):
     """Scores each answer by itself, so it also serves outside records."""
 
     needs_reference: bool = True
     bounded: bool = True  # every score lies in [0, 1]
 
     @abstractmethod
-    async def score(self, samples: Sequence[Sample]) -> list[float | None]:
+    async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         """A score for each sample, higher for better; None where the scorer has no verdict."""
 
     async def scored(self, record: Record) -> Record:
         answers, reference = self.unscored(record), self.reference_in(record)
-        found = await self.score([Sample(record.conversation, each.content, reference) for each in answers])
+        found = await self.score(
+            [AnswerToScore(record.conversation, each.content, reference) for each in answers]
+        )
         scores = {each.model: {"score": score} for each, score in zip(answers, found, strict=True)}
         scored = [each.model_copy(update=scores.get(each.model)) for each in record.candidates]
         return record.model_copy(update={"candidates": scored, "metric": self.metric})
@@ -105,15 +107,15 @@ class Scorer(RecordScorer):
         return reference or ""
 
 
-class _Matcher(Scorer):
+class _Matcher(TextScorer):
     @abstractmethod
     def match(self, text: str, reference: str) -> float: ...
 
-    async def score(self, samples: Sequence[Sample]) -> list[float | None]:
+    async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         return [self.match(sample.text, self.check_reference(sample.reference)) for sample in samples]
 
 
-class FinalAnswerMatch(Scorer):
+class FinalAnswerMatch(TextScorer):
     metric = "final-answer"
 
     def __init__(self, pattern: re.Pattern[str] | None = None) -> None:
@@ -122,7 +124,7 @@ class FinalAnswerMatch(Scorer):
     def match(self, text: str, reference: str, prompt: str = "") -> float:
         return float(matches_reference(text, reference, self._pattern, prompt))
 
-    async def score(self, samples: Sequence[Sample]) -> list[float | None]:
+    async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         return [
             self.match(each.text, self.check_reference(each.reference), each.conversation.turns[-1].text)
             for each in samples
@@ -195,7 +197,7 @@ def agreement_baseline(metric: str | None) -> str | None:
     return metric.removeprefix(_PREFIX) if metric and metric.startswith(_PREFIX) else None
 
 
-class Agreement(Scorer):
+class Agreement(TextScorer):
     """1 where an answer's final answer is the baseline's.
 
     Where the baseline wrote prose, only the same text scores 1, so a router leaves such prompts to it.
@@ -219,7 +221,7 @@ class Agreement(Scorer):
                 "agree with. Prose needs a judge: use --scorer pairwise, or name one with --judge"
             )
 
-    async def score(self, samples: Sequence[Sample]) -> list[float | None]:
+    async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         return [float(await agree(each.text, each.reference or "", self._pattern)) for each in samples]
 
 
@@ -249,7 +251,7 @@ async def agree(text: str, other: str, pattern: re.Pattern[str] | None) -> bool:
     return equivalent(one, two)
 
 
-def judge_prompt(sample: Sample) -> Conversation:
+def judge_prompt(sample: AnswerToScore) -> Conversation:
     material = {"prompt": sample.conversation.full_text, "answer": sample.text}
     if sample.reference:
         material["reference"] = sample.reference
@@ -258,24 +260,24 @@ def judge_prompt(sample: Sample) -> Conversation:
     )
 
 
-class JudgeScorer(Scorer):
+class JudgeScorer(TextScorer):
     metric = "judge"
     needs_reference = False
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
 
-    async def score(self, samples: Sequence[Sample]) -> list[float | None]:
+    async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         return list(await asyncio.gather(*map(self._rate, samples)))
 
-    async def _rate(self, sample: Sample) -> float | None:
+    async def _rate(self, sample: AnswerToScore) -> float | None:
         if not sample.text.strip():
             return 0.0
         ratings = _RATING.findall(await self._judge(judge_prompt(sample)))
         return (float("".join(ratings[-1])) - 1) / 9 if ratings else None
 
 
-class FunctionScorer(Scorer):
+class FunctionScorer(TextScorer):
     """Calls `function(answer, reference, prompt)`, which may be async."""
 
     needs_reference = False
@@ -296,10 +298,10 @@ class FunctionScorer(Scorer):
         # The function need not be thread-safe, and a slow one must not hold up the event loop.
         self._turn = asyncio.Lock()
 
-    async def score(self, samples: Sequence[Sample]) -> list[float | None]:
+    async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         return [await self._call(sample) for sample in samples]
 
-    async def _call(self, sample: Sample) -> float | None:
+    async def _call(self, sample: AnswerToScore) -> float | None:
         arguments = sample.text, sample.reference, sample.conversation.text
         try:
             async with self._turn:

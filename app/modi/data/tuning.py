@@ -11,8 +11,8 @@ from modi.answers.normalize import normalize
 from modi.config import PoolConfig
 from modi.core.workload import workload_of
 from modi.data.client import chosen_models
-from modi.data.collect import Work, merged, work_left
-from modi.data.estimate import Estimate, Lengths, comparisons_estimate, verdicts_estimate
+from modi.data.collect import PendingWork, merged, work_left
+from modi.data.estimate import CostEstimate, Lengths, comparisons_estimate, verdicts_estimate
 from modi.data.pairwise import PREFIX
 from modi.data.records import Record
 from modi.data.score import compared_with, load_scorer, named_scorer, own_scorer, refuse_other_metrics
@@ -65,12 +65,12 @@ class Tuning:
             metric = loaded.metric
         refuse_other_metrics(everything, metric)
 
-    def work_left(self, self_check: bool) -> list[Work]:
+    def work_left(self, self_check: bool) -> list[PendingWork]:
         """Nothing would be saved by doubting the baseline, so it gets no self-check."""
         checked = [each.name for each in self._pool.models if self_check and each.name != self.baseline]
         return work_left(self.records, self._pool.models, checked)
 
-    def judging_estimate(self, answer: Lengths) -> dict[str, Estimate]:
+    def judging_estimate(self, answer: Lengths) -> dict[str, CostEstimate]:
         if not self.judge:
             return {}
         [judge], models = chosen_models(self._pool, [self.judge]), [each.name for each in self._pool.models]

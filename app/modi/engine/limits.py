@@ -40,7 +40,7 @@ def default_limit(request: ResolvedRequest, options: Sequence[ModelOption], ceil
 
 
 def ample_cost(request: ResolvedRequest, options: Sequence[ModelOption]) -> Cost:
-    """A whole answer from every model and a second from the dearest, so that any can stand in."""
+    """A whole answer from every model and a second from the dearest, so that any can be a fallback."""
     costs = [option.worst_case(option.max_tokens) for option in options]
     fusion = request.fuser.worst_case(request.conversation, len(costs)) if len(costs) > 1 else FREE
     flops, usd = total([*costs, Cost(*map(max, zip(*costs, strict=True))), fusion])

@@ -46,12 +46,12 @@ def _mix(state: RequestState) -> list[Opening]:
     if state.targeting is None:
         return []
     (dear, cheap, share), point = state.targeting.mix()
-    sides = [
-        Opening(share=own, models=[each.model for each in plan_next(replace(state, point=point(side))).caps])
-        for side, own in ((dear, share), (cheap, 1 - share))
+    openings = [
+        Opening(share=own, models=[each.model for each in plan_next(replace(state, point=point(end))).caps])
+        for end, own in ((dear, share), (cheap, 1 - share))
         if own > 0
     ]
-    return sides if sides[0].models != sides[-1].models else []
+    return openings if openings[0].models != openings[-1].models else []
 
 
 def _stages(state: RequestState) -> list[Stage]:

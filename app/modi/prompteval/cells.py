@@ -16,7 +16,7 @@ from modi.prompteval.requests import (
     MAX_TEXT_CHARACTERS,
     UNNAMED,
     Id,
-    Scores,
+    ObservedScores,
     Status,
 )
 
@@ -145,7 +145,7 @@ class Observed:
     warnings: list[str]
 
 
-def observe(request: Scores) -> Observed:
+def observe(request: ObservedScores) -> Observed:
     prompt_ids, question_ids = _ids(request)
     num_prompts, num_questions = len(prompt_ids), len(question_ids)
     if request.scores is not None:
@@ -179,7 +179,7 @@ def observe(request: Scores) -> Observed:
     return Observed(prompt_ids, question_ids, texts, cells, Mishaps.of(cells, statuses, *tried), warnings)
 
 
-def _ids(request: Scores) -> tuple[Sequence[Id], Sequence[Id]]:
+def _ids(request: ObservedScores) -> tuple[Sequence[Id], Sequence[Id]]:
     prompts, questions, scores = request.prompts, request.questions, request.scores
     if scores is not None:
         if request.observations is not None:

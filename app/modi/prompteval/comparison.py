@@ -10,7 +10,7 @@ from modi.errors import InputError
 from modi.prompteval.arrays import Floats, Ints
 from modi.prompteval.cells import Mishaps
 from modi.prompteval.draws import FOR_MEANS, TIE, Samples
-from modi.prompteval.estimates import Fit, fit_request, mean_over_prompts, summarize
+from modi.prompteval.estimates import FittedMatrix, fit_request, mean_over_prompts, summarize
 from modi.prompteval.features import Borrowed
 from modi.prompteval.matrix import Embed, Matrix
 from modi.prompteval.replies import Comparison, Difference, Lead, PromptLead
@@ -37,8 +37,8 @@ def compare(requests: Mapping[str, EstimateRequest], embed: Embed | None = None)
     }
     chances: dict[str, dict[str, float]] = {name: {} for name in medians}
     for name, other in permutations(medians, 2):
-        own, rival = medians[name], medians[other]
-        least, most = _chance_above(own.least[0], rival.most[0]), _chance_above(own.most[0], rival.least[0])
+        own, theirs = medians[name], medians[other]
+        least, most = _chance_above(own.least[0], theirs.most[0]), _chance_above(own.most[0], theirs.least[0])
         chances[name][other] = min(max(0.5, least), most)
     pairs = list(combinations(fits, 2))[: None if len(fits) <= MAX_MODELS_IN_ALL_PAIRS else len(fits) - 1]
     differences = [
@@ -60,16 +60,16 @@ def _chance_above(draws: Floats, others: Floats) -> float:
     return float(np.mean([np.sort(others).searchsorted(draws + tie) for tie in (-TIE, TIE)])) / len(others)
 
 
-def _settings(fit: Fit) -> tuple[str, str, float]:
+def _settings(fit: FittedMatrix) -> tuple[str, str, float]:
     return fit.request.method, fit.request.target, fit.request.level
 
 
-def _difference(model: str, other: str, a: Fit, b: Fit) -> Difference:
+def _difference(model: str, other: str, a: FittedMatrix, b: FittedMatrix) -> Difference:
     if paired := paired_difference(model, other, a.request, a.matrix, b.matrix):
         return paired
     rng = np.random.default_rng(a.request.seed)
 
-    def resampled(fit: Fit) -> Samples:
+    def resampled(fit: FittedMatrix) -> Samples:
         means = mean_over_prompts(fit.draws.accuracies)
         return means.select(rng.integers(len(means.values), size=NUM_UNPAIRED_DRAWS).tolist(), -2)
 
@@ -86,7 +86,7 @@ def paired_difference(
     sign = 1 if spreads[0] >= spreads[1] else -1
     if (matrix := _paired(*(a, b)[::sign])) is None:
         return None
-    fit = Fit.of(request, matrix, with_poor=False)
+    fit = FittedMatrix.of(request, matrix, with_poor=False)
 
     def leads(scores: Samples) -> list[Lead]:
         differences = scores.map(lambda each: 2 * each - 1)

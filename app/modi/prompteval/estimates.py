@@ -49,7 +49,7 @@ _MISHAP_ADVICE: dict[Status, tuple[str, str]] = {
 
 
 @dataclass(frozen=True)
-class Fit:
+class FittedMatrix:
     """A matrix, and the draws that were made for it."""
 
     request: EstimateRequest
@@ -58,7 +58,7 @@ class Fit:
     draws: Draws  # Of the prompts that the target is about.
 
     @classmethod
-    def of(cls, request: EstimateRequest, matrix: Matrix, with_poor: bool = True) -> "Fit":
+    def of(cls, request: EstimateRequest, matrix: Matrix, with_poor: bool = True) -> "FittedMatrix":
         if request.target != "new_prompts":
             own = draw(request, matrix, request.target, with_poor)
             return cls(request, matrix, own, own)
@@ -71,14 +71,14 @@ def estimate(request: EstimateRequest, embed: Embed | None = None) -> Estimate:
     return summarize(fit_request(request, embed))
 
 
-def fit_request(request: EstimateRequest, embed: Embed | None = None) -> Fit:
+def fit_request(request: EstimateRequest, embed: Embed | None = None) -> FittedMatrix:
     matrix = to_matrix(request, embed)
     if not matrix.cells:
         if num_failed := len(matrix.mishaps.tried):
             raise InputError(f"every call failed ({num_failed:,}), so there is no score to estimate from")
         raise InputError("no cell is evaluated: an estimate needs at least one score")
     check_options(request, matrix)
-    return Fit.of(request, check_sample(matrix, has_intervals=request.method == "bayes"))
+    return FittedMatrix.of(request, check_sample(matrix, has_intervals=request.method == "bayes"))
 
 
 def check_options(request: EstimateRequest, matrix: Matrix) -> None:
@@ -105,7 +105,7 @@ def baseline_row(request: EstimateRequest, matrix: Matrix) -> int | None:
     return names.index(str(request.baseline))
 
 
-def summarize(fit: Fit) -> Estimate:
+def summarize(fit: FittedMatrix) -> Estimate:
     request, matrix, draws = fit.request, fit.matrix, fit.draws
     baseline = baseline_row(request, matrix)
     # Sorting each prompt's estimate would understate the spread, so each draw is sorted first.
@@ -149,7 +149,7 @@ def mean_over_prompts(accuracies: Samples) -> Samples:
     return accuracies.map(lambda each: each.mean(-1, keepdims=True), FOR_MEANS)
 
 
-def quantile_figures(fit: Fit, accuracies: Samples) -> list[Quantile]:
+def quantile_figures(fit: FittedMatrix, accuracies: Samples) -> list[Quantile]:
     shares, ranked = fit.request.quantiles, accuracies.map(np.sort, FOR_QUANTILES)
     values = np.quantile(np.median(ranked.values, axis=0), shares)
     samples = ranked.map(lambda each: np.moveaxis(np.quantile(each, shares, axis=-1), 0, -1))
@@ -157,7 +157,7 @@ def quantile_figures(fit: Fit, accuracies: Samples) -> list[Quantile]:
     return [Quantile(q=q, **figure.model_dump()) for q, figure in zip(shares, figures, strict=True)]
 
 
-def _summary(fit: Fit, accuracies: Samples) -> dict[str, Any]:
+def _summary(fit: FittedMatrix, accuracies: Samples) -> dict[str, Any]:
     return {
         "mean": mean_over_prompts(accuracies).figures(fit.draws.level)[0],
         "spread": _spread(accuracies, fit.draws.level),
@@ -195,7 +195,7 @@ def _interval(figure: Figure) -> Interval | None:
     return None if figure.low is None else Interval(low=figure.low, high=figure.high)
 
 
-def _prompts(fit: Fit, baseline: int | None) -> list[PromptEstimate]:
+def _prompts(fit: FittedMatrix, baseline: int | None) -> list[PromptEstimate]:
     matrix, accuracies, level = fit.matrix, fit.own.accuracies, fit.own.level
     p_best = chance_of_best(accuracies.either_end(fit.request.seed)) if level else None
     leads = None
@@ -216,7 +216,7 @@ def _prompts(fit: Fit, baseline: int | None) -> list[PromptEstimate]:
     ]
 
 
-def _subtasks(fit: Fit) -> list[SubtaskEstimate]:
+def _subtasks(fit: FittedMatrix) -> list[SubtaskEstimate]:
     cells = fit.matrix.cells
     observed = np.bincount(cells.subtasks[cells.questions], minlength=cells.num_subtasks)
     return [
@@ -253,7 +253,7 @@ def _bounds(matrix: Matrix, draws: Draws) -> tuple[Bounds | None, list[str]]:
     return bounds, [f"{text}. To settle it, {'; '.join(advice for *_, advice in found)}."]
 
 
-def _effects(factors: Factors, fit: Fit, baseline: int) -> list[FactorEffect] | None:
+def _effects(factors: Factors, fit: FittedMatrix, baseline: int) -> list[FactorEffect] | None:
     """An additive fit to each draw, against the baseline's choices. None if the prompts are too few."""
     is_other = factors.indicators[baseline] == 0
     columns = [column for column, keep in zip(factors.columns, is_other, strict=True) if keep]

@@ -12,7 +12,7 @@ import numpy as np
 from modi.errors import InputError
 from modi.prompteval.arrays import Floats
 from modi.prompteval.cells import Cells, Observed, observe
-from modi.prompteval.requests import MAX_FEATURES, Scores
+from modi.prompteval.requests import MAX_FEATURES, ObservedScores
 
 MAX_COMPONENTS = 32
 EMBEDDING_DIMENSIONS = 25  # As in the paper.
@@ -145,7 +145,7 @@ class Lesson(NamedTuple):
     effect: float
 
 
-def observe_earlier(results: Sequence[Scores]) -> list[Observed]:
+def observe_earlier(results: Sequence[ObservedScores]) -> list[Observed]:
     observed = []
     for number, result in enumerate(results):
         try:

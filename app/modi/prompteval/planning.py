@@ -11,7 +11,7 @@ from modi.prompteval.cells import Cells, has_unnamed
 from modi.prompteval.draws import chance_of_best
 from modi.prompteval.estimates import check_options
 from modi.prompteval.matrix import Embed, Matrix, to_matrix
-from modi.prompteval.replies import Plan, PlannedCell
+from modi.prompteval.replies import EvaluationPlan, PlannedCell
 from modi.prompteval.requests import MAX_PLANNED_CELLS, MAX_PLANNED_CHARACTERS, PlanRequest
 from modi.prompteval.stopping import forecast
 
@@ -21,7 +21,7 @@ BALANCED_SHARE = 0.25  # Of a search round: without it, the intervals of the qua
 NUM_PROBES = 4  # Prompts that try a question before it is known whether it tells them apart.
 
 
-def plan(request: PlanRequest, embed: Embed | None = None) -> Plan:
+def plan(request: PlanRequest, embed: Embed | None = None) -> EvaluationPlan:
     if request.cells is None and request.width is None:
         raise InputError("say how much to plan, with cells, width or both")
     if request.goal == "best" and (request.width or request.max_regression is not None):
@@ -49,7 +49,9 @@ def plan(request: PlanRequest, embed: Embed | None = None) -> Plan:
         PlannedCell(prompt=matrix.prompt_ids[i], question=matrix.question_ids[j])
         for i, j in zip(prompts.tolist(), questions.tolist(), strict=True)
     ]
-    return Plan.model_construct(goal=request.goal, cells=planned, forecast=needed, warnings=warnings)
+    return EvaluationPlan.model_construct(
+        goal=request.goal, cells=planned, forecast=needed, warnings=warnings
+    )
 
 
 def _shares_questions(request: PlanRequest, matrix: Matrix) -> bool:
@@ -102,17 +104,17 @@ def _search_round(matrix: Matrix, num_cells: int, rng: np.random.Generator) -> t
     num_balanced = int(BALANCED_SHARE * num_cells)
     quotas = _fill_up(cells.per_prompt, weights, cells.num_questions, num_cells - num_balanced, rng)
     is_untried = cells.per_question < NUM_PROBES - 1
-    aimed = _assign(cells, quotas, lambda uses: is_untried * (uses // NUM_PROBES) - promise, rng)
-    prompts, questions = np.hstack([(cells.prompts, cells.questions), aimed])
+    targeted = _assign(cells, quotas, lambda uses: is_untried * (uses // NUM_PROBES) - promise, rng)
+    prompts, questions = np.hstack([(cells.prompts, cells.questions), targeted])
     taken = Cells.averaging(
         cells.num_prompts, cells.num_questions, prompts, questions, np.zeros(len(prompts))
     )
-    prompts, questions = np.hstack([aimed, _balanced(taken, num_balanced, rng)])
+    prompts, questions = np.hstack([targeted, _balanced(taken, num_balanced, rng)])
     return prompts, questions
 
 
 def _contention(draws: Floats) -> Floats:
-    """Each prompt's claim on cells. A likely winner needs no more than its rivals together.
+    """Each prompt's claim on cells. A likely winner needs no more than the others together.
 
     Once the winner is sure, it and the runner-up get what is left.
     """

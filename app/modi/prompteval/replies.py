@@ -191,7 +191,7 @@ class PlannedCell(TypedDict):
     question: int | str
 
 
-class Forecast(_Reply):
+class CellsForecast(_Reply):
     """How many more cells it takes until no quantile's interval is wider than `width`."""
 
     width: float
@@ -203,8 +203,8 @@ class Forecast(_Reply):
     """The price of `cells`, if the request has `usd_per_cell`."""
 
 
-class Plan(_Reply):
+class EvaluationPlan(_Reply):
     goal: Goal
     cells: list[PlannedCell]
-    forecast: Forecast | None = None
+    forecast: CellsForecast | None = None
     warnings: list[str]

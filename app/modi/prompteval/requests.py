@@ -94,7 +94,7 @@ class Observation(TypedDict):
     status: NotRequired[Status | None]
 
 
-class Scores(BaseModel):
+class ObservedScores(BaseModel):
     """A prompts x questions matrix, and the cells of it that have been evaluated."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
@@ -113,10 +113,10 @@ class Scores(BaseModel):
     """Each prompt's template."""
 
 
-class Evaluation(Scores):
+class Evaluation(ObservedScores):
     """The scores, and what else is known of the prompts and the questions."""
 
-    earlier: list[Scores] = Field(default=[], max_length=MAX_MODELS, fail_fast=True)
+    earlier: list[ObservedScores] = Field(default=[], max_length=MAX_MODELS, fail_fast=True)
     """Other models' scores on this benchmark, which show the hard questions and the poor prompts."""
     text_features: TextFeatures = "formatting"
     """What to take from `prompt_texts`: their formatting, their embeddings, or those tuned on `earlier`."""

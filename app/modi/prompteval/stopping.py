@@ -7,10 +7,10 @@ from statistics import NormalDist
 import numpy as np
 
 from modi.prompteval.draws import Samples
-from modi.prompteval.estimates import Fit, baseline_row, fit_request, quantile_figures
+from modi.prompteval.estimates import FittedMatrix, baseline_row, fit_request, quantile_figures
 from modi.prompteval.gate import EARLY_SHARE, Pairs, is_enough, pairs_of, upper_bound, verdict_of
 from modi.prompteval.matrix import Matrix, to_matrix
-from modi.prompteval.replies import Forecast, Quantile
+from modi.prompteval.replies import CellsForecast, Quantile
 from modi.prompteval.requests import EstimateRequest, PlanRequest, Verdict
 
 MIN_ROUND_CELLS = 40
@@ -51,7 +51,7 @@ def _min_cells(num_prompts: int) -> int:
     return max(MIN_ROUND_CELLS, MIN_CELLS_PER_PROMPT * num_prompts)
 
 
-def _reducible_width(fit: Fit, wanted: float) -> float:
+def _reducible_width(fit: FittedMatrix, wanted: float) -> float:
     """The widest interval. No cells take away what mishaps add, so if that is much, it is left out."""
     accuracies = fit.draws.accuracies
     whole = widest(quantile_figures(fit, accuracies))
@@ -101,12 +101,12 @@ def _is_settled(request: EstimateRequest, matrix: Matrix, baseline: int, allowed
     return "fail" in verdicts or "inconclusive" not in verdicts
 
 
-def forecast(request: PlanRequest, matrix: Matrix, width: float, is_shared: bool) -> Forecast:
+def forecast(request: PlanRequest, matrix: Matrix, width: float, is_shared: bool) -> CellsForecast:
     """From a formula for the width, scaled to the width so far once there are cells enough to trust that."""
     cells = matrix.cells
     size, scale, reach = cells.num_prompts * cells.num_questions, 1.0, FORECAST_RANGE
     if _min_cells(cells.num_prompts) <= len(cells) < size:
-        fit = Fit.of(request.model_copy(update={"method": "bayes"}), matrix)
+        fit = FittedMatrix.of(request.model_copy(update={"method": "bayes"}), matrix)
         scale = _reducible_width(fit, width) / typical_width(request, matrix, len(cells), is_shared)
         reach = INFORMED_FORECAST_RANGE
 
@@ -124,7 +124,7 @@ def forecast(request: PlanRequest, matrix: Matrix, width: float, is_shared: bool
 
     likely = num_more(1)
     usd = None if request.usd_per_cell is None else likely * request.usd_per_cell
-    return Forecast(
+    return CellsForecast(
         width=width, cells=likely, cells_low=num_more(1 / reach), cells_high=num_more(reach), usd=usd
     )
 

@@ -82,7 +82,7 @@ class Transcript:
         self.tool_calls: list[PartialCall] = []
         self.signed: list[SignedBlock] = []
         self.logprobs: list[tuple[int, float]] = []  # for each token of `pieces`, with where it ends
-        self.first_token_logprobs: dict[str, float] = {}  # of the first token and its rivals
+        self.first_token_logprobs: dict[str, float] = {}  # of the first token and its alternatives
         self.raw_logprobs: PackedLogprobs | None = None  # as the worker sent them; set it to keep them
         self.left_out: Collection[str] = ()  # fields that the worker does not take
         self.signals: Mapping[str, float] = {}  # from a recording, which has no `logprobs`

@@ -160,8 +160,8 @@ def network_inputs(given: AnswerFeatures) -> np.ndarray:
     votes = seen & (given.cluster != NO_CLUSTER)
     same = (given.cluster[:, :, None] == given.cluster[:, None]) & votes[:, :, None] & votes[:, None]
     others = seen[:, None] & ~np.eye(size, dtype=bool)
-    allies, rivals = same & others, votes[:, None] & ~same
-    groups = np.array([allies, rivals, others], dtype=np.float32)
+    agreeing, disagreeing = same & others, votes[:, None] & ~same
+    groups = np.array([agreeing, disagreeing, others], dtype=np.float32)
 
     residual, evidence = given.residual * seen[..., None], given.evidence * seen
     length_z, overall, relative = clip(given.length_z, 4) * seen, residual[..., 0], residual[..., 1]

@@ -95,7 +95,7 @@ class Router:
             for name, now in changed.items()
         ]
         if new := [name for name in priors if name not in manifest.models]:
-            self.warnings.append(f"The router was not trained on {', '.join(new)}; priors stand in for it.")
+            self.warnings.append(f"The router was not trained on {', '.join(new)}; priors are used instead.")
         self._unknown = frozenset([*changed, *new])
         self._indices = {name: manifest.models.index(name) for name in priors if name not in self._unknown}
         calibration = trained.answer_scorer.calibration

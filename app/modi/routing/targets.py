@@ -25,7 +25,7 @@ from modi.routing.table import (
     cost_scale,
 )
 
-# Overspending by this many requests' allowance divides the cost that is aimed at by e.
+# Overspending by this many requests' allowance divides the target cost by e.
 HORIZON = 80
 # Debt and credit beyond these factors are forgotten, so that a long spell of either is not repaid for ever.
 MAX_THRIFT, MAX_GENEROSITY = 30.0, 2.0
@@ -97,7 +97,7 @@ class Mix(NamedTuple):
     """How a target shares the requests between two operating points."""
 
     blend: Blend
-    point: Callable[[int], OperatingPoint]  # for either side of the blend
+    point: Callable[[int], OperatingPoint]  # for either end of the blend
 
 
 @dataclass(slots=True)

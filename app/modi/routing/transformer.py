@@ -20,7 +20,7 @@ _FIRST_TURNS = ("system: ", "developer: ", "user: ", "assistant: ", "tool: {", "
 _USER_TURN = "\n\nuser: "
 
 
-class Window:
+class TokenWindow:
     """Turns a text into at most `size` tokens, the special ones included.
 
     With a `history_share`, a long conversation is read as that share of history, then the user's last turn.
@@ -106,7 +106,7 @@ class Transformer(torch.nn.Module):
         positions = getattr(config, "max_position_embeddings", MAX_WINDOW + 2)
         self.window: int = min(window, self.tokenizer.model_max_length, positions - 2 * (positions % 8 == 2))
         self.cost_model = CostModel(count_params(self.model), config.num_hidden_layers, self.width)
-        self._window = Window(self.tokenizer, self.window, history_share)
+        self._window = TokenWindow(self.tokenizer, self.window, history_share)
         self.head: torch.nn.Module | None = None
         self._onnx: OnnxBert | None = None
         self.to(best_device()).eval()

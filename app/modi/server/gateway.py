@@ -35,7 +35,7 @@ logger = logging.getLogger("modi.access")
 
 
 class Gateway:
-    """The `Gate` of `modi serve`. With `local_only` and no keys, it answers only to this machine's names."""
+    """The `Admission` of `modi serve`. With `local_only` and no keys, it answers only to local names."""
 
     def __init__(self, live: LivePool, metrics: Metrics, local_only: bool) -> None:
         # Each is called when a request ends, with its scope, route, status and seconds.

@@ -1,6 +1,6 @@
 """What happens to every HTTP request around its route: an id, admission, the body, hang-ups and errors.
 
-`modi serve` and `modi-fuser` share it, and each supplies a `Gate` with its own rules.
+`modi serve` and `modi-fuser` share it, and each supplies a `Admission` with its own rules.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
 logger = logging.getLogger("modi.access")
 
 
-class Gate(Protocol):
+class Admission(Protocol):
     """A service's rules for letting requests in. A ModiError from any of them refuses the request."""
 
     def is_open(self, scope: Scope) -> bool:
@@ -51,7 +51,7 @@ class Gate(Protocol):
 @dataclass(frozen=True, slots=True)
 class RequestMiddleware:
     app: ASGIApp
-    gate: Gate
+    admission: Admission
     _large_bytes: Counter[str] = field(default_factory=Counter)  # by key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -72,9 +72,9 @@ class RequestMiddleware:
             await send(message)
 
         try:
-            if is_open := self.gate.is_open(scope):
+            if is_open := self.admission.is_open(scope):
                 return await self.app(scope, receive, send_with_ids)
-            with self.gate.admit(scope) as max_bytes, self._room(record.key_name, max_bytes) as hold:
+            with self.admission.admit(scope) as max_bytes, self._room(record.key_name, max_bytes) as hold:
                 body = await _read_body(scope, receive, max_bytes, hold)
                 await self._run_until_hang_up(scope, body, receive, send_with_ids)
         except ClientDisconnect:
@@ -93,7 +93,7 @@ class RequestMiddleware:
         finally:
             if not is_open:
                 status = CLIENT_HUNG_UP if record.hung_up or record.status is None else record.status
-                self.gate.report(scope, status, time.perf_counter() - started)
+                self.admission.report(scope, status, time.perf_counter() - started)
 
     @contextlib.contextmanager
     def _room(self, key_name: str, max_bytes: int) -> Iterator[Callable[[int], None]]:

@@ -111,5 +111,5 @@ class EventStream(Listener, ABC):
 def size_of(reply: Reply) -> int:
     """How much JSON a reply makes, roughly, known before it is written."""
     tokens = reply.logprobs or []
-    num_rivals = len(tokens[0]["top_logprobs"]) if tokens else 0
-    return len(reply.text) + BYTES_PER_LOGPROB * len(tokens) * (1 + num_rivals)
+    num_alternatives = len(tokens[0]["top_logprobs"]) if tokens else 0
+    return len(reply.text) + BYTES_PER_LOGPROB * len(tokens) * (1 + num_alternatives)

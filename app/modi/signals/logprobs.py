@@ -7,7 +7,7 @@ from modi.answers.final import stated_answer
 from modi.core.answer import Answer
 
 NAMES = ("mean_logprob", "min_logprob", "final_logprob")
-# What a call asks for. llama.cpp sends twenty rivals of each token by default, and nothing at all for zero.
+# What a call asks for. llama.cpp sends twenty alternatives for each token by default, and none for zero.
 OPTIONS = {"logprobs": True, "top_logprobs": 1}
 _TAIL_CHARS = 2000
 

@@ -9,16 +9,16 @@ from modi.answers.final import Stated, stated_answer
 from modi.answers.normalize import MAX_FINAL_CHARS, without_markup
 from modi.core.chat_format import read_chat
 from modi.data.questions import label
-from modi.data.scorers import Sample, Scorer
+from modi.data.scorers import AnswerToScore, TextScorer
 from modi.errors import InputError
 from modi.prompteval.files.reading import is_cut
-from modi.prompteval.files.run_log import Answer
+from modi.prompteval.files.run_log import LoggedAnswer
 from modi.studies.study import Study
 
 
 @dataclass(frozen=True)
 class Marker:
-    scorer: Scorer
+    scorer: TextScorer
     answer_pattern: re.Pattern[str] | None
 
     def check_references(self, study: Study) -> None:
@@ -34,7 +34,7 @@ class Marker:
             except InputError as error:
                 raise InputError(f"{question.place}: {error.message}") from None
 
-    async def mark(self, answer: Answer, study: Study) -> None:
+    async def mark(self, answer: LoggedAnswer, study: Study) -> None:
         """Its score stays None if the scorer has no verdict."""
         question, is_final = study.material.questions[answer.question], self.scorer.metric == "final-answer"
         reference = question.reference
@@ -51,7 +51,7 @@ class Marker:
                 question.options[question.answer] if question.is_answered_by_text else labels[question.answer]
             )
         conversation = read_chat(study.messages((answer.prompt, answer.question)))
-        [score] = await self.scorer.score([Sample(conversation, answer.answer, reference)])
+        [score] = await self.scorer.score([AnswerToScore(conversation, answer.answer, reference)])
         if score is not None and not 0 <= score <= 1:
             raise InputError(f"scorer {self.scorer.metric} gave {score:g}; scores must lie from 0 to 1")
         answer.score = score

@@ -18,7 +18,7 @@ from modi.data.score import ask_judge, load_scorer
 from modi.errors import InputError, NoAnswerError
 from modi.prompteval import Comparison, compare
 from modi.prompteval.estimates import check_options
-from modi.prompteval.files.run_log import Answer, Failure, RunLog
+from modi.prompteval.files.run_log import Failure, LoggedAnswer, RunLog
 from modi.prompteval.matrix import to_matrix
 from modi.prompteval.planning import search_round_size
 from modi.prompteval.stopping import cells_to_verdict, cells_to_width, widest
@@ -184,12 +184,12 @@ class Runner:
                 f"what was done is in {log.path}, so run this again to go on"
             )
 
-    async def _ask(self, client: BatchClient, cell: Cell) -> Answer:
+    async def _ask(self, client: BatchClient, cell: Cell) -> LoggedAnswer:
         said = await client.ask(read_chat(self.study.messages(cell)))
         facts = said.model_dump(include={"finish_reason", "prompt_tokens", "completion_tokens"})
-        return Answer(prompt=cell[0], question=cell[1], answer=said.text, **facts)
+        return LoggedAnswer(prompt=cell[0], question=cell[1], answer=said.text, **facts)
 
-    async def _score(self, model: str, cell: Cell, answer: Answer) -> None:
+    async def _score(self, model: str, cell: Cell, answer: LoggedAnswer) -> None:
         log = self.study.logs[model]
         try:
             await self.setup.marker.mark(answer, self.study)

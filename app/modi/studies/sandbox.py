@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from modi.data.questions import Options, labelled
+from modi.data.questions import QuestionOptions, labelled
 from modi.errors import InputError
 from modi.tables import as_text
 
@@ -85,7 +85,7 @@ def check_length(num_characters: int) -> None:
 
 
 def shown(cell: Any) -> str:
-    if isinstance(cell, Options):
+    if isinstance(cell, QuestionOptions):
         return str(cell)
     return "\n".join(map(as_text, cell)) if isinstance(cell, list) else as_text(cell)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from modi.data.questions import LABEL_STYLE, Options, Question, labelled
+from modi.data.questions import LABEL_STYLE, Question, QuestionOptions, labelled
 from modi.errors import InputError
 from modi.studies.sandbox import check_length, render, shown, variables
 from modi.tables import as_text, column_key
@@ -72,7 +72,7 @@ def _fill_placeholders(template: str, fields: Mapping[str, Any]) -> str:
     return PLACEHOLDER.sub(counted, template)
 
 
-_FIRST_STAND_IN = 0xE000  # Characters for private use, which no text has and no filter changes.
+_FIRST_PLACEHOLDER = 0xE000  # Characters for private use, which no text has and no filter changes.
 _LABEL = r"(?<![^\s(\[;,|*])([A-Za-z]|\d\d?|[IVX]+|[ivx]+)(?:[.):\]]|\s?[-=])\**\s*[\"']?"
 
 STATEMENT = re.compile(r"\{%[-+]?\s*(?:for|if|set|raw|filter|macro|with)\b")
@@ -103,7 +103,7 @@ class Template:
         options = question.options
         if not options:
             return None
-        marks = Options([chr(_FIRST_STAND_IN + at) for at in range(len(options))])
+        marks = QuestionOptions([chr(_FIRST_PLACEHOLDER + at) for at in range(len(options))])
         marks.style = options.style
         fields = {key: marks if cell is options else cell for key, cell in question.fields.items()}
         fields |= dict(zip(options.columns, marks, strict=False))

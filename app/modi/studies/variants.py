@@ -26,7 +26,7 @@ _GAP = re.compile(
 
 
 @dataclass(frozen=True)
-class Part:
+class TemplatePart:
     """A piece of a template that a variant may restyle or move. Joined as they are, they give it back."""
 
     gap: str  # The space before it.
@@ -46,7 +46,7 @@ class Part:
     def has_options(self) -> bool:
         return bool(self.options or _LIST.fullmatch(self.body))
 
-    def with_options(self, style: str | None, separator: str | None) -> "Part":
+    def with_options(self, style: str | None, separator: str | None) -> "TemplatePart":
         if not (style or separator):
             return self
         if match := _LIST.fullmatch(self.body):
@@ -61,15 +61,17 @@ class Part:
         return replace(self, body=body)
 
 
-def parse(template: str) -> tuple[list[Part], str]:
+def parse(template: str) -> tuple[list[TemplatePart], str]:
     """The parts, and the space after the last."""
     text = template.strip()
     pieces = [template[: len(template) - len(template.lstrip())], *_GAP.split(text)]
-    parts: list[Part] = []
+    parts: list[TemplatePart] = []
     for gap, line in zip(pieces[::2], pieces[1::2], strict=True):
         match = _LABELLED.fullmatch(line)
         part = (
-            Part(gap, match["body"] or "", match["label"], match["separator"]) if match else Part(gap, line)
+            TemplatePart(gap, match["body"] or "", match["label"], match["separator"])
+            if match
+            else TemplatePart(gap, line)
         )
         parts.append(part)
         _join_options(parts)
@@ -81,14 +83,14 @@ def parse(template: str) -> tuple[list[Part], str]:
                 replace(second, gap=first.gap, label=first.label, separator=first.separator + second.gap)
             ]
         elif not first.body:
-            parts[at] = Part(first.gap, first.label + first.separator)
+            parts[at] = TemplatePart(first.gap, first.label + first.separator)
     for at in reversed(range(len(parts) - 1)):
         if parts[at].is_prose and parts[at + 1].is_prose:
-            parts[at : at + 2] = [Part(parts[at].gap, parts[at].body + str(parts[at + 1]))]
+            parts[at : at + 2] = [TemplatePart(parts[at].gap, parts[at].body + str(parts[at + 1]))]
     return parts, template[len(template.rstrip()) :]
 
 
-def _join_options(parts: list[Part]) -> None:
+def _join_options(parts: list[TemplatePart]) -> None:
     """If the last parts are `A. {x}` and `B. {y}`, or one more such line, make them one."""
     if len(parts) < 2:
         return
@@ -98,7 +100,7 @@ def _join_options(parts: list[Part]) -> None:
     if line and first and re.fullmatch(LABEL_STYLE, first["label"]):
         options = before.options or (first["body"],)
         if line["label"] == label(first["label"], len(options)):
-            parts[-2:] = [Part(before.gap, opening + str(last), options=(*options, line["body"]))]
+            parts[-2:] = [TemplatePart(before.gap, opening + str(last), options=(*options, line["body"]))]
 
 
 AS_WRITTEN = "as written"
@@ -153,7 +155,7 @@ def varied(template: str, choices: Mapping[str, str]) -> str:
     return "".join(str(replace(part, gap=gap)) for part, gap in zip(parts, gaps, strict=True)) + ending
 
 
-def _styled(part: Part, chosen: Mapping[str, str], has_labels: bool) -> Part:
+def _styled(part: TemplatePart, chosen: Mapping[str, str], has_labels: bool) -> TemplatePart:
     part = part.with_options(
         chosen.get("option_labels"), _OPTION_SEPARATORS.get(chosen.get("option_separator", ""))
     )
@@ -169,7 +171,7 @@ def _styled(part: Part, chosen: Mapping[str, str], has_labels: bool) -> Part:
     return part
 
 
-def _ordered(parts: list[Part], order: str | None) -> list[Part]:
+def _ordered(parts: list[TemplatePart], order: str | None) -> list[TemplatePart]:
     """A closing cue stays last, and nothing moves if a sentence says where something stands."""
     movable, cue = (parts, []) if parts[-1].body else (parts[:-1], parts[-1:])
     fields = [at for at, part in enumerate(movable) if not part.is_prose]

@@ -8,13 +8,13 @@ from modi.record_ids import new_record_id
 from modi.server.store import records
 from modi.server.store.database import Database
 from modi.server.store.schema import requests
-from modi.server.store.views import Entry, Line, UsageQuery
+from modi.server.store.views import Line, RequestEntry, UsageQuery
 from modi.server.teams.recorder import Recorder, Spool
 
 
 def entry(**fields):
     row = {each.name: each.type.python_type(1) for each in requests.c} | {"record_id": new_record_id()}
-    return Entry(row | fields, [Line("2027-01-01", "search", "", "", "small", requests=1)])
+    return RequestEntry(row | fields, [Line("2027-01-01", "search", "", "", "small", requests=1)])
 
 
 def num_counted(database):

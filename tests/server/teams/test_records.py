@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from modi.cli.main import app
 from modi.server.store import records
-from modi.server.store.views import Usage
+from modi.server.store.views import UsageReport
 from modi.server.telemetry.logs import JsonFormatter
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
@@ -103,8 +103,10 @@ def test_a_key_reads_and_scores_only_its_own(serve, database):
     stored = get(client, f"/requests/{record_id}", "search").json()
     wanted = {"key": "search", "user": "ada", "asked_for": "small", "outcome": "answered", "score": 0.5}
     assert wanted.items() <= stored.items()
-    aimed = ask(client, "ops", target={"cost": 0.5}, user="bo").json()["record_id"]
-    assert {"target": {"cost": 0.5}, "user": "bo"}.items() <= get(client, f"/requests/{aimed}").json().items()
+    targeted = ask(client, "ops", target={"cost": 0.5}, user="bo").json()["record_id"]
+    assert {"target": {"cost": 0.5}, "user": "bo"}.items() <= get(
+        client, f"/requests/{targeted}"
+    ).json().items()
     assert stored["bill"]["budget"] == reply.json()["modi"]["budget"]
     for path, rows in (("/usage", "rows"), ("/requests", "requests")):
         assert [row["key"] for row in get(client, path, "ads").json()[rows]] == ["ads"]
@@ -161,7 +163,9 @@ def test_a_download_has_its_period_and_exact_amounts():
     row = {"day": "2027-01-02", "usd": 2.8330559999999996, "saved_usd": -4.11e-7, "flops": 1.5e18}
     row |= {"sampling_usd": -1e-20}
     days = {"since": "2027-01-01", "until": "2027-01-31"}
-    report = Usage(by=["day"], rows=[row], total=dict.fromkeys(list(row)[1:], 0), truncated=False, **days)
+    report = UsageReport(
+        by=["day"], rows=[row], total=dict.fromkeys(list(row)[1:], 0), truncated=False, **days
+    )
     assert report.as_csv().decode("utf-8-sig").splitlines() == [
         "day,usd,saved_usd,flops,sampling_usd,since,until",
         "2027-01-02,2.833056,-0.000000411,1500000000000000000,0,2027-01-01,2027-01-31",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modi.prompteval.arrays import Floats, Ints, draw_index, exp_relative
-from modi.prompteval.bayes.prompts import Interactions, Shape, Shifts
+from modi.prompteval.bayes.prompts import Interactions, LevelShape, Shifts
 from modi.prompteval.bayes.questions import Questions
 from modi.prompteval.bayes.response import (
     CLASS_WEIGHTS,
@@ -139,7 +139,7 @@ class Chains:
             if cells.is_binary
             else GradedMarks(cells.scores, self.response, num_chains, rng)
         )
-        self.shape = Shape(level_of(centres), grid, len(cells), prompt_basis is not None, rng)
+        self.shape = LevelShape(level_of(centres), grid, len(cells), prompt_basis is not None, rng)
         self.shifts = None if prompt_basis is None else Shifts(prompt_basis, self.shape.widths, grid, rng)
         has_subtasks = cells.num_subtasks > 1
         self.interactions = Interactions(cells.num_subtasks, grid, num_chains, rng) if has_subtasks else None

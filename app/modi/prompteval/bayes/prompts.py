@@ -60,7 +60,7 @@ def _centre_coordinate(level: Floats) -> Floats:
     return np.asarray(ndtri(np.clip(level / TOP_LEVEL, 1e-4, 1 - 1e-4)))
 
 
-class Shape:
+class LevelShape:
     """The distribution of prompt levels in each chain, sampled with the prompts' own levels summed out.
 
     It is a mixture of a main group, which may be skewed; a second group of any size, anywhere; and strays,

@@ -27,7 +27,7 @@ class Description(BaseModel):
     subtasks: list[str] = []  # Each question's.
 
 
-class Answer(BaseModel):
+class LoggedAnswer(BaseModel):
     prompt: Id
     question: Id
     score: Share | None = None  # None until the scorer gives a verdict.
@@ -55,14 +55,14 @@ class Failure(BaseModel):
     error: str
 
 
-_LINE: TypeAdapter[Answer | Failure] = TypeAdapter(Answer | Failure)
+_LINE: TypeAdapter[LoggedAnswer | Failure] = TypeAdapter(LoggedAnswer | Failure)
 
 
 class RunLog:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.descriptions: list[Description] = []
-        self.answers: dict[tuple[Id, Id], Answer] = {}
+        self.answers: dict[tuple[Id, Id], LoggedAnswer] = {}
         self.failures: dict[tuple[Id, Id], Failure] = {}  # Until the cell has an answer.
         self._file: BinaryIO | None = None
         self._torn_line = b""  # The last one, if it was cut off while it was written.
@@ -103,10 +103,10 @@ class RunLog:
         for key, value in description.settings.items():
             if (before := self.descriptions[-1].settings.get(key)) != value:
                 raise InputError(f"{self.path} was run with {key} {before!r}, not {value!r}; {fix}")
-        for side, kind in enumerate(("template", "question")):
-            known = dict(pair for old in self.descriptions for pair in (old.templates, old.questions)[side])
-            answered = {cell[side] for cell in self.answers}
-            for name, content in (description.templates, description.questions)[side]:
+        for axis, kind in enumerate(("template", "question")):
+            known = dict(pair for old in self.descriptions for pair in (old.templates, old.questions)[axis])
+            answered = {cell[axis] for cell in self.answers}
+            for name, content in (description.templates, description.questions)[axis]:
                 if name in answered and known.get(name) != content:
                     raise InputError(f"{kind} {name!r} was edited after {self.path} got answers to it; {fix}")
 
@@ -125,7 +125,7 @@ class RunLog:
                 self._write(description)
             yield
 
-    def add(self, line: Answer | Failure) -> None:
+    def add(self, line: LoggedAnswer | Failure) -> None:
         self._note(line)
         self._write(line)
 
@@ -138,9 +138,9 @@ class RunLog:
             if prompt in prompts and question in questions
         ]
 
-    def _note(self, line: Answer | Failure) -> None:
+    def _note(self, line: LoggedAnswer | Failure) -> None:
         cell = line.prompt, line.question
-        if isinstance(line, Answer):
+        if isinstance(line, LoggedAnswer):
             self.answers[cell] = line
             self.failures.pop(cell, None)
         else:

@@ -18,9 +18,9 @@ from modi.prompteval.requests import (
     UNNAMED,
     Id,
     Observation,
+    ObservedScores,
     PlanRequest,
     Request,
-    Scores,
     validated,
 )
 from modi.tables import SUBTASK_MARK, Spellings
@@ -78,7 +78,7 @@ def read_earlier(paths: Sequence[Path], reading: Reading) -> list[dict[str, Any]
     )
     whole = replace(whole, is_shared=True)  # The other choices were made for the scores themselves.
     return [
-        {key: value for key, value in scores.fields.items() if key in Scores.model_fields}
+        {key: value for key, value in scores.fields.items() if key in ObservedScores.model_fields}
         for path in paths
         for scores in read_scores([path], whole).values()
     ]

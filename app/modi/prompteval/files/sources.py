@@ -18,7 +18,7 @@ from modi.prompteval.files.score_tables import (
 )
 from modi.prompteval.files.task_logs import TaskLog, joined
 from modi.prompteval.matrix import to_matrix
-from modi.prompteval.requests import Evaluation, Scores, validated
+from modi.prompteval.requests import Evaluation, ObservedScores, validated
 from modi.tables import (
     JSON_SUFFIXES,
     Table,
@@ -34,7 +34,7 @@ _SCORE_SUFFIXES = (*JSON_SUFFIXES, ".eval", ".csv", ".tsv", ".xlsx", ".parquet")
 
 Lines = list[tuple[int, Any]]
 
-_MATRIX_FIELDS = (*Scores.model_fields, "prompt_factors", "subtasks")
+_MATRIX_FIELDS = (*ObservedScores.model_fields, "prompt_factors", "subtasks")
 
 
 class _Logs:

@@ -44,7 +44,7 @@ class Generation:
         self._max_tokens, self._end_tokens, self._tokenizer = max_tokens, end_tokens, tokenizer
         self._decoder, self._text = DecodeStream(skip_special_tokens=True), ""
         self._logprobs: list[float] | None = [] if options.get("logprobs") else None  # of text not yet taken
-        self._num_rivals = max(0, int(options.get("top_logprobs", 0)))
+        self._num_alternatives = max(0, int(options.get("top_logprobs", 0)))
         self.first_token_logprobs: dict[str, float] = {}
         stop = options.get("stop") or []
         self.stop_filter = StopFilter([stop] if isinstance(stop, str) else stop)
@@ -91,8 +91,8 @@ class Generation:
         """Under the model's own distribution, before any penalty, temperature or filter."""
         logprobs = logits.float().log_softmax(0)
         if not self.num_new_tokens:
-            rivals = logprobs.topk(min(self._num_rivals, len(logprobs))).indices.tolist()
-            for each in (*rivals, token):  # of tokens that read alike, the likeliest stands
+            alternatives = logprobs.topk(min(self._num_alternatives, len(logprobs))).indices.tolist()
+            for each in (*alternatives, token):  # of tokens that read alike, the likeliest stands
                 spelling = self._tokenizer.decode([each], skip_special_tokens=False)
                 self.first_token_logprobs.setdefault(spelling, float(logprobs[each]))
         return [] if token in self._end_tokens else [float(logprobs[token])]

@@ -364,7 +364,7 @@ def _tokens_of(reported: Any) -> list[Json]:
     """With the keys that OpenAI's clients require. Anything in another shape is left out."""
     try:
         return [
-            {"bytes": None, **each, "top_logprobs": [{**rival} for rival in each.get("top_logprobs") or ()]}
+            {"bytes": None, **each, "top_logprobs": [{**other} for other in each.get("top_logprobs") or ()]}
             for each in reported["content"]
         ]
     except (TypeError, LookupError, AttributeError):
@@ -376,9 +376,9 @@ def _logprobs(reported: Any, transcript: Transcript) -> list[float]:
     try:
         tokens = reported["content"]
         if not transcript.pieces:
-            rivals = [tokens[0], *(tokens[0].get("top_logprobs") or ())]
+            likeliest = [tokens[0], *(tokens[0].get("top_logprobs") or ())]
             transcript.first_token_logprobs = {
-                str(each["token"]): _bounded(each["logprob"]) for each in rivals
+                str(each["token"]): _bounded(each["logprob"]) for each in likeliest
             }
         return [_bounded(token["logprob"]) for token in tokens]
     except (TypeError, LookupError, AttributeError):

@@ -15,7 +15,7 @@ PENALTIES = np.append(np.logspace(-2, 3.5, 12), 1e12)
 STATS_VARIANCE = 0.3
 
 
-class Fit(NamedTuple):
+class LinearFit(NamedTuple):
     weight: np.ndarray  # features x targets
     bias: np.ndarray
     left_out: np.ndarray  # rows x targets: each row as predicted by a fit without it
@@ -28,7 +28,7 @@ class Ridge:
         self._features = features.astype(np.float32)
         self._decompositions: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
-    def fit(self, targets: np.ndarray) -> Fit:
+    def fit(self, targets: np.ndarray) -> LinearFit:
         """NaN targets are left out. Columns share a penalty, since one for each flatters the lucky ones."""
         features, num_targets = self._features, targets.shape[1]
         weight, bias = np.zeros((features.shape[1], num_targets)), np.zeros(num_targets)
@@ -41,9 +41,9 @@ class Ridge:
                 continue
             weight[:, columns], bias[columns], left_out[np.ix_(rows, columns)] = self._fit_rows(rows, known)
             left_out[np.ix_(~rows, columns)] = features[~rows] @ weight[:, columns] + bias[columns]
-        return Fit(weight, bias, left_out)
+        return LinearFit(weight, bias, left_out)
 
-    def fit_shared(self, targets: np.ndarray) -> Fit:
+    def fit_shared(self, targets: np.ndarray) -> LinearFit:
         """Fits what the columns share apart from what is each one's own, which is far harder to learn."""
         labelled = ~np.isnan(targets)
         # The pool's mean counts as one more label, which steadies a column that has few.
@@ -57,13 +57,13 @@ class Ridge:
             slopes = (np.nansum(residual * level, 0) + 1) / ((level**2 * labelled).sum(0) + 1)
             own = self.fit(residual - slopes * np.where(counts > 1, level, shared.left_out))
             own_guess = own.left_out
-        return Fit(
+        return LinearFit(
             slopes * shared.weight + own.weight,
             means + slopes * shared.bias + own.bias,
             means + slopes * shared.left_out + own.left_out,
         )
 
-    def _fit_rows(self, rows: np.ndarray, targets: np.ndarray) -> Fit:
+    def _fit_rows(self, rows: np.ndarray, targets: np.ndarray) -> LinearFit:
         centre, mean = self._features[rows].mean(0, dtype=np.float64), targets.mean(0)
         centred, residual = self._features[rows] - centre, targets - mean
         if rows.tobytes() not in self._decompositions:
@@ -80,7 +80,7 @@ class Ridge:
         errors = (residual[:, None] - fitted.reshape(*leverages.shape, -1)) / (1 - leverages[..., None])
         best = len(PENALTIES) - 1 - (errors**2).mean((0, 2))[::-1].argmin()
         weight = centred.T @ (components @ (projection / (variances[:, None] + PENALTIES[best])))
-        return Fit(weight, mean - centre @ weight, targets - errors[:, best])
+        return LinearFit(weight, mean - centre @ weight, targets - errors[:, best])
 
 
 def _principal_components(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -29,7 +29,7 @@ PRIOR_SQUARES = 2.0
 QUANTILES = np.linspace(0.05, 0.95, 10)  # of the scores or gaps, at which the other policies try thresholds
 
 
-class Prices(NamedTuple):
+class StepCosts(NamedTuple):
     """What each step costs on each prompt, as a share of the baseline's mean cost."""
 
     billed: np.ndarray  # prompts x steps; NaN for a check that tells nothing
@@ -68,7 +68,7 @@ def fullest_states(known: OutOfFold, baseline: int | None) -> States | None:
     return None
 
 
-def step_prices(states: States, costs: Sequence[CostModel], unit: Unit) -> Prices:
+def step_prices(states: States, costs: Sequence[CostModel], unit: Unit) -> StepCosts:
     """`costs` follow the order of the states' models."""
     mean_length, has_check = states.own(states.known.mean_length), states.known.has_check[states.columns]
     prompt, answer, typical = np.moveaxis(states.own(states.known.answers.tokens), -1, 0)
@@ -87,13 +87,13 @@ def step_prices(states: States, costs: Sequence[CostModel], unit: Unit) -> Price
     if not own.any():
         # The baseline is free, so there is nothing to save, and any scale will do.
         scale = np.nanmax(billed) or 1.0
-        return Prices(billed / scale, weighed / scale, length_scale, 1.0)
+        return StepCosts(billed / scale, weighed / scale, length_scale, 1.0)
     weighed = weighed / weighed[:, :1] * cost_scale(own, own.mean())
-    return Prices(billed / billed[:, 0].mean(), weighed, length_scale, float(own.mean()))
+    return StepCosts(billed / billed[:, 0].mean(), weighed, length_scale, float(own.mean()))
 
 
 def fit_table(
-    states: States, prices: Prices, unit: Unit, models: list[str], is_agreement: bool, fits_baselines: bool
+    states: States, prices: StepCosts, unit: Unit, models: list[str], is_agreement: bool, fits_baselines: bool
 ) -> CascadeTable:
     """`models` names the states' own."""
     fitted_on, mean_prices = training_rows(states), prices.billed.mean(0)
@@ -144,7 +144,12 @@ def measure_curve(states: States, players: Mapping[int, Player], rows: np.ndarra
 
 
 def play_cascades(
-    states: States, prices: Prices, cascades: Cascades, max_stages: int, cost_weight: float, rows: np.ndarray
+    states: States,
+    prices: StepCosts,
+    cascades: Cascades,
+    max_stages: int,
+    cost_weight: float,
+    rows: np.ndarray,
 ) -> Played:
     """Policy `auto` under a target. Prompts that have taken the same steps move together."""
     num_models, (quality, cost) = len(states.columns), np.zeros((2, len(rows)))
@@ -169,7 +174,7 @@ def play_cascades(
     return Played(np.array([cost_weight]), quality, cost)
 
 
-def play_one_model(states: States, prices: Prices, cost_weight: float, rows: np.ndarray) -> Played:
+def play_one_model(states: States, prices: StepCosts, cost_weight: float, rows: np.ndarray) -> Played:
     """The model whose forecast quality, less its weighted price, is highest."""
     asked = (states.forecasts[rows] - cost_weight * prices.weighed[rows, : len(states.columns)]).argmax(1)
     return Played(np.array([cost_weight]), states.truth[rows, asked], prices.billed[rows, asked])
@@ -182,7 +187,7 @@ def scores_alone(states: States) -> np.ndarray:
     return np.where(states.usable, scores, 0)
 
 
-def fit_frugalgpt(states: States, prices: Prices, scores: np.ndarray, rows: np.ndarray) -> Player:
+def fit_frugalgpt(states: States, prices: StepCosts, scores: np.ndarray, rows: np.ndarray) -> Player:
     """Every chain of up to three models, with every pair of thresholds. A score above its own stops."""
     truth, cost = states.truth, prices.billed[:, : len(states.columns)]
     models = [
@@ -217,7 +222,7 @@ def fit_frugalgpt(states: States, prices: Prices, scores: np.ndarray, rows: np.n
     return _best_at_each_weight(np.array(settings), np.vstack(totals), play)
 
 
-def fit_hybrid_llm(states: States, prices: Prices, rows: np.ndarray) -> Player:
+def fit_hybrid_llm(states: States, prices: StepCosts, rows: np.ndarray) -> Player:
     """The large model is the baseline. Every other is tried as the small one, at every threshold."""
     forecasts = states.forecasts
 

@@ -100,7 +100,7 @@ def fit_router(
         f"Read {len(dataset.prompts):,} records with scored answers of {len(dataset.models)} models."
     )
     if unscored := ", ".join(name for name in names if name not in dataset.models):
-        reporter.note(f"warning: no record has a scored answer of {unscored}; priors will stand in")
+        reporter.note(f"warning: no record has a scored answer of {unscored}; priors will be used")
     if strangers := ", ".join(dataset.strangers):
         reporter.note(f"warning: answers of {strangers} are left out, since the pool file does not name them")
     if any(each.policy and POLICIES[each.policy].needs_curve for each in config.all_presets.values()):

@@ -20,7 +20,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from modi.errors import InputError, OverloadedError
-from modi.prompteval import Comparison, Estimate, EstimateRequest, Plan, PlanRequest
+from modi.prompteval import Comparison, Estimate, EstimateRequest, EvaluationPlan, PlanRequest
 from modi.prompteval.requests import CompareRequest
 from modi.server.context import record_of
 from modi.server.routes import evaluation_jobs
@@ -97,7 +97,7 @@ async def compare(request: Request) -> Response:
     return await _run_job(evaluation_jobs.run_compare, request)
 
 
-@router.post("/plan", response_model=Plan, openapi_extra=_documented_body(PlanRequest))
+@router.post("/plan", response_model=EvaluationPlan, openapi_extra=_documented_body(PlanRequest))
 async def plan(request: Request) -> Response:
     """Choose the cells to evaluate next, given those that are already evaluated."""
     return await _run_job(evaluation_jobs.run_plan, request)

@@ -8,12 +8,13 @@ from pathlib import Path, PureWindowsPath
 from tempfile import mkdtemp
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
 from modi.errors import InputError
 from modi.prompteval.files.reading import FileChoices, Reading, ReadingChoices, check_file_names
 from modi.prompteval.files.scores import read_scores
 from modi.prompteval.requests import MAX_MODELS, MAX_PROMPTS, MAX_QUESTIONS, validated
+from modi.request import Strict
 from modi.tables import Layout
 
 # The readers name a set of harness logs after its folder.
@@ -31,11 +32,7 @@ def _plain_name(name: str) -> str:
     return name
 
 
-class _Documented(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-
-
-class ScoreFile(_Documented):
+class ScoreFile(Strict):
     name: Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_plain_name)]
     """Its ending says what kind of file it is."""
     content: str
@@ -62,7 +59,7 @@ class ReadRequest(ReadingChoices):
     questions: int | None = Field(default=None, ge=1, le=MAX_QUESTIONS)
 
 
-class ModelReply(_Documented):
+class ModelReply(Strict):
     body: dict[str, Any]
     """The body for `/eval/estimate`."""
     warnings: list[str]

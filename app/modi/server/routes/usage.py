@@ -19,8 +19,8 @@ from modi.server.store.views import (
     RequestPage,
     RequestQuery,
     StoredRequest,
-    Usage,
     UsageQuery,
+    UsageReport,
     dimensions,
     period_of,
 )
@@ -73,7 +73,7 @@ class Feedback(Strict):
     """How good the answer was, from 0 to 1. It replaces an earlier score."""
 
 
-@router.get("/usage", response_model=Usage, responses={200: {"content": {"text/csv": {}}}})
+@router.get("/usage", response_model=UsageReport, responses={200: {"content": {"text/csv": {}}}})
 async def usage(request: Request, asked: Annotated[UsageFilter, Query()]) -> Response:
     """Requests, tokens, spending and savings, by day, key, model, user or workload."""
     query = UsageQuery(**asked.model_dump(exclude={"format"}), max_rows=MAX_ROWS)

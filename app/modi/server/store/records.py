@@ -29,14 +29,14 @@ from modi.record_ids import first_id_at
 from modi.server.store.database import insert_into
 from modi.server.store.schema import AMOUNTS, COUNTS, SUMS, requests, usage_tables
 from modi.server.store.views import (
-    Entry,
     Line,
+    RequestEntry,
     RequestPage,
     RequestQuery,
     RequestSummary,
     StoredRequest,
-    Usage,
     UsageQuery,
+    UsageReport,
     period_of,
     stored_user,
 )
@@ -45,7 +45,7 @@ _FILTERED = ("key", "user", "workload")
 _SEARCHED = ("key", "user", "workload", "model", "asked_for", "outcome", "route")
 
 
-def add(connection: Connection, entries: Sequence[Entry]) -> None:
+def add(connection: Connection, entries: Sequence[RequestEntry]) -> None:
     """Store records with their totals. One that is stored already is skipped, so a write can be repeated."""
     new = {entry.row["record_id"]: entry for entry in entries}
     for known in connection.scalars(select(requests.c.record_id).where(requests.c.record_id.in_(new))):
@@ -136,7 +136,7 @@ def _increase(dialect: str, table: Table) -> Executable:
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
 
 
-def usage_report(connection: Connection, asked: UsageQuery) -> Usage:
+def usage_report(connection: Connection, asked: UsageQuery) -> UsageReport:
     """The database groups, sorts and cuts the rows, so that memory does not grow with their number."""
     since, until = period_of(asked.since, asked.until)
     named = {*asked.by, *(name for name in _FILTERED if getattr(asked, name) is not None)}
@@ -150,7 +150,7 @@ def usage_report(connection: Connection, asked: UsageQuery) -> Usage:
     found = connection.execute(
         query.order_by(desc("usd"), desc("flops")).limit(most + 1) if most else query
     ).all()
-    return Usage.model_construct(
+    return UsageReport.model_construct(
         since=since,
         until=until,
         by=list(asked.by),

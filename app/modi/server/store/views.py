@@ -8,10 +8,11 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, Json, computed_field
+from pydantic import Field, Json, computed_field
 
 from modi.budget.quotas import Period, QuotaUnit
 from modi.errors import InputError
+from modi.reply import Documented
 from modi.server.store.cost_reason import cost_reason
 
 Dimension = Literal["day", "key", "model", "user", "workload"]
@@ -55,7 +56,7 @@ def stored_user(user: str) -> str:
     return user[:MAX_USER_LENGTH].encode(errors="replace").decode().replace("\0", "?")
 
 
-class Entry(NamedTuple):
+class RequestEntry(NamedTuple):
     """One request: its row, and what it adds to the totals."""
 
     row: dict[str, Any]
@@ -99,11 +100,7 @@ def dimensions(given: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
 
 
-class _Documented(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class RequestSummary(_Documented):
+class RequestSummary(Documented):
     record_id: str
     id: str
     """The request's `x-request-id`, which need not be unique."""
@@ -146,13 +143,13 @@ class StoredRequest(RequestSummary):
     """As in the reply, without any text."""
 
 
-class RequestPage(_Documented):
+class RequestPage(Documented):
     requests: list[RequestSummary]
     next: str | None
     """Give this as `before` for the next page."""
 
 
-class Usage(_Documented):
+class UsageReport(Documented):
     since: date
     until: date
     """The last day that is counted."""
@@ -184,7 +181,7 @@ def _cell(name: str, value: str | float | None) -> str | float | None:
     return f"'{value}" if _NUMBER_OR_DATE.fullmatch(value) else _FORMULA.sub(r"\1'", value)
 
 
-class QuotaStatus(_Documented):
+class QuotaStatus(Documented):
     key: str
     unit: QuotaUnit
     per: Period
@@ -201,18 +198,18 @@ class QuotaStatus(_Documented):
     resets_at: datetime
 
 
-class QuotaList(_Documented):
+class QuotaList(Documented):
     quotas: list[QuotaStatus]
 
 
-class Refusals(_Documented):
+class Refusals(Documented):
     code: str
     """The error's code."""
     count: int
     latest: datetime
 
 
-class KeyStatus(_Documented):
+class KeyStatus(Documented):
     name: str
     """`anonymous` stands for requests with no known key."""
     refused: Literal["key_expired", "quota_exceeded", "quota_busy"] | None
@@ -226,16 +223,16 @@ class KeyStatus(_Documented):
     """Its requests that were turned away in the period, the latest cause first."""
 
 
-class KeyList(_Documented):
+class KeyList(Documented):
     keys: list[KeyStatus]
 
 
-class FeedbackSummary(_Documented):
+class FeedbackSummary(Documented):
     samples: int
     mean: float | None
 
 
-class Quality(_Documented):
+class Quality(Documented):
     """Of the latest captured requests."""
 
     samples: int

@@ -16,7 +16,7 @@ from modi.errors import ModiError
 from modi.record_ids import new_record_id
 from modi.server.store import quota_shares, records
 from modi.server.store.database import Database, RejectedError
-from modi.server.store.views import Entry, Line
+from modi.server.store.views import Line, RequestEntry
 
 BATCH_SIZE = 500
 INTERVAL_S = 0.25
@@ -39,7 +39,7 @@ class Spool:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def put(self, entries: Sequence[Entry], shares: Shares) -> Path:
+    def put(self, entries: Sequence[RequestEntry], shares: Shares) -> Path:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self.folder / f"{new_record_id()}-{len(entries)}.json"
         descriptor, draft = tempfile.mkstemp(dir=self.folder, suffix=".draft")
@@ -57,12 +57,12 @@ class Spool:
         counts = {path: path.stem.rpartition("-")[2] for path in sorted(self.folder.glob("*.json"))}
         return {path: int(count) for path, count in counts.items() if count.isdecimal()}
 
-    def read(self, path: Path) -> tuple[list[Entry], Shares]:
+    def read(self, path: Path) -> tuple[list[RequestEntry], Shares]:
         try:
             batch = json.loads(path.read_bytes())
-            return [Entry(row, [Line(*each) for each in lines]) for row, lines in batch["records"]], batch[
-                "shares"
-            ]
+            return [
+                RequestEntry(row, [Line(*each) for each in lines]) for row, lines in batch["records"]
+            ], batch["shares"]
         except FileNotFoundError:  # another replica has written it
             return [], []
         except (ValueError, LookupError, TypeError):
@@ -76,7 +76,7 @@ class Recorder:
     def __init__(self, database: Database, spool: Spool, max_buffered: int) -> None:
         self.spool, self.max_buffered, self.num_dropped = spool, max_buffered, 0
         self._database = database
-        self._buffer: dict[str, tuple[Entry, float]] = {}  # by record id, with the time it was added
+        self._buffer: dict[str, tuple[RequestEntry, float]] = {}  # by record id, with the time it was added
         self._spooled: dict[Path, int] = {}
         self._turn, self._scan_at = asyncio.Lock(), 0.0
         self._is_full = self._spool_fails = False
@@ -89,7 +89,7 @@ class Recorder:
     def num_waiting(self) -> int:
         return len(self._buffer) + sum(list(self._spooled.values()))
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: RequestEntry) -> None:
         was_full, self._is_full = self._is_full, self._spool_fails and len(self._buffer) >= self.max_buffered
         if not self._is_full:
             self._buffer[entry.row["record_id"]] = entry, time.monotonic()
@@ -148,7 +148,7 @@ class Recorder:
             logger.error("the records in %s cannot be read or removed: %s", self.spool.folder, error.strerror)
             self._spooled.clear()  # until the next scan
 
-    async def _write(self, entries: Sequence[Entry], is_retry: bool = False) -> None:
+    async def _write(self, entries: Sequence[RequestEntry], is_retry: bool = False) -> None:
         """One bad record must not hold up the rest, so it is found by halving."""
         try:
             await self._database.run(records.add, entries)
@@ -162,9 +162,9 @@ class Recorder:
                 logger.error("a record is dropped: %s", error)
                 self.num_dropped += 1
 
-    def _next_batch(self) -> list[Entry]:
+    def _next_batch(self) -> list[RequestEntry]:
         return [entry for entry, _ in itertools.islice(self._buffer.values(), BATCH_SIZE)]
 
-    def _forget(self, entries: Sequence[Entry]) -> None:
+    def _forget(self, entries: Sequence[RequestEntry]) -> None:
         for entry in entries:
             self._buffer.pop(entry.row["record_id"], None)

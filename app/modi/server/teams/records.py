@@ -13,7 +13,7 @@ from modi.pool import Pool
 from modi.record_ids import time_of
 from modi.reply import Bill, Reply, Spend
 from modi.server.context import SCOPE_KEY, RequestRecord
-from modi.server.store.views import Entry, Line, StoredRequest, stored_user
+from modi.server.store.views import Line, RequestEntry, StoredRequest, stored_user
 from modi.server.telemetry.metrics import FUSED, GEN_FUSER, ROUTER
 
 MAX_UNSENT_BILLS = 1000
@@ -32,7 +32,7 @@ _BILL_FIELDS: dict[str, Any] = {
 
 def entry_of(
     record: RequestRecord, route: str, status: int, seconds: float, workload: str = "", sampled_key: str = ""
-) -> Entry:
+) -> RequestEntry:
     """For a call that samples or judges, `sampled_key` is the key whose saving it comes off."""
     assert record.state
     assert record.bill
@@ -80,7 +80,7 @@ def entry_of(
         )
     else:
         line = line._replace(requests=int(outcome != "captured"))
-    return Entry(row, [line, *_spending(bill, (day, key, user, workload))])
+    return RequestEntry(row, [line, *_spending(bill, (day, key, user, workload))])
 
 
 def _without_text(bill: Bill, pool: Pool) -> str:

@@ -22,8 +22,8 @@ from modi.server.store.views import (
     RequestPage,
     RequestQuery,
     StoredRequest,
-    Usage,
     UsageQuery,
+    UsageReport,
 )
 from modi.server.teams.keys import key_statuses, quota_statuses
 from modi.server.teams.recorder import INTERVAL_S
@@ -43,7 +43,7 @@ class Reports:
         self._database, self._flush = database, flush
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def usage(self, query: UsageQuery, caller: str) -> Usage:
+    async def usage(self, query: UsageQuery, caller: str) -> UsageReport:
         return await self._long_read(partial(records.usage_report, asked=query), caller)
 
     async def page(self, query: RequestQuery, caller: str) -> RequestPage:

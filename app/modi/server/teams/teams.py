@@ -26,7 +26,7 @@ from modi.server.context import SCOPE_KEY, RequestRecord
 from modi.server.gateway import is_lookup
 from modi.server.store import retention
 from modi.server.store.database import Database
-from modi.server.store.views import Entry, QuotaStatus
+from modi.server.store.views import QuotaStatus, RequestEntry
 from modi.server.teams import recorder
 from modi.server.teams.keys import RefusalCounter, quota_statuses
 from modi.server.teams.quotas import QuotaAccounting, QuotaKeeper
@@ -150,7 +150,7 @@ def _spool_of(config: PoolConfig, database: Database) -> Spool:
     return Spool(parent / database.fingerprint)
 
 
-def entry_of_own_call(call: OwnCall) -> Entry:
+def entry_of_own_call(call: OwnCall) -> RequestEntry:
     request, status = call.state.request, 200 if isinstance(call.bill, Reply) else 502
     record = RequestRecord(request.id, request.key, state=call.state, bill=call.bill)
     return entry_of(record, call.route, status, call.seconds, call.workload, sampled_key=call.key)

@@ -23,7 +23,7 @@ export function answerCard(reply, saving) {
   );
 }
 
-/** An answer that had no rival is not scored, so only the prediction is known. */
+/** A lone answer is not scored, so only the prediction is known. */
 function confidence(source, predictor) {
   if (source?.score != null) return badge(`confidence ${format.share(source.score)}`);
   return source && predictor === "router" && badge(`predicted ${format.share(source.predicted_quality)}`);
