@@ -105,6 +105,30 @@ def test_sampling_stays_within_spend(serve, traffic, sqlite):
     client = serve(database=sqlite, autopilot={"spend": 0.5})
     replies = traffic.send(client, 200)
     assert 0.05 < usage(client)["sampling_usd"] / sum(reply["used"]["usd"] for reply in replies) <= 0.5
+    assert client.get("/pool").json()["recent_saved"]["usd"] == pytest.approx(usage(client)["saved_usd"])
+
+
+def test_a_workload_too_small_to_learn_from_stops_paying_until_it_grows(serve, traffic, sqlite):
+    client, yesterday = (
+        serve(database=sqlite, autopilot=AMPLE_SPEND | {"keep_days": 1}),
+        "date('now', '-1 day')",
+    )
+    traffic.send(client, 5)
+
+    def after(*changes):
+        usage(client)
+        with closing(sqlite3.connect(sqlite)) as connection, connection:
+            connection.executescript(";".join(changes))
+
+    after("UPDATE workloads SET created_at = 0", f"UPDATE usage_by_workload_and_model SET day = {yesterday}")
+    eventually(lambda: "not sampled" in workload(client, "(other)")["reason"])
+    num_calls = len(traffic.worker.calls)
+    traffic.send(client, 5)
+    assert len(traffic.worker.calls) == num_calls + 5
+    after("UPDATE usage_by_workload_and_model SET requests = 1000 * requests")
+    eventually(lambda: "not sampled" not in workload(client, "(other)")["reason"])
+    traffic.send(client, 5)
+    assert len(traffic.worker.calls) > num_calls + 10
 
 
 def test_a_sample_that_the_judge_missed_waits_and_is_judged_later(serve, traffic, worker, sqlite):

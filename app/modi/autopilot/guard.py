@@ -4,18 +4,21 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from statistics import fmean
 
 import numpy as np
 from sqlalchemy import Connection
 
 from modi.record_ids import first_id_at
-from modi.server.store import captures, routers, workloads
+from modi.server.store import captures, records, routers, workloads
 from modi.server.store.captures import Outcome
+from modi.server.store.views import UsageQuery
 from modi.server.store.workloads import Audit, Workload
 
 MAX_AUDITED = 1000  # in the loss that is shown
 NUM_RETRIED = 100  # of the latest samples, those that the judge missed are put to it again
+WEEK_DAYS = 7
 Z_95 = 1.96
 # A large bet finds a large loss soonest, and a small one a slight loss under a noisy judge.
 BETS = np.array([[0.1], [0.3], [0.8]])
@@ -33,6 +36,7 @@ def review(connection: Connection, workload: Workload, has_judge: bool) -> None:
     audit.num_samples, audit.latest = len(usable), max(usable, default="")
     audit.num_new = sum(each > workload.trained_to for each in usable)
     audit.waiting = [each.record_id for each in outcomes[:NUM_RETRIED] if has_judge and not each.is_labelled]
+    audit.requests_a_day = _requests_a_day(connection, workload)
     promised = [each for each in reversed(routed) if each.min_agreement is not None]
     audit.evidence = evidence_of_breach(
         np.array([(not each.agrees) - each.is_better for each in promised]),
@@ -42,6 +46,15 @@ def review(connection: Connection, workload: Workload, has_judge: bool) -> None:
         _fall_back(connection, workload, audit)
     elif audit != workload.audit:
         workloads.change(connection, workload, audit=audit)
+
+
+def _requests_a_day(connection: Connection, workload: Workload) -> float | None:
+    today = datetime.now(UTC).date()
+    since, until = today - timedelta(WEEK_DAYS), today - timedelta(1)
+    if datetime.fromtimestamp(workload.created_at, UTC).date() >= since:
+        return None
+    week = UsageQuery([], since, until, workload.key, workload=workload.name)
+    return records.usage_report(connection, week).total["requests"] / WEEK_DAYS
 
 
 def evidence_of_breach(losses: np.ndarray, allowed: np.ndarray) -> float:

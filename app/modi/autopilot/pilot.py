@@ -37,6 +37,7 @@ RETRY_LOAD_S = 60.0
 # A workload gets evidence of its own once it has this many of a run of its key's requests.
 MIN_OWN_REQUESTS, REQUESTS_A_RUN = 30, 1000
 MAX_WORKLOADS_A_KEY, MAX_WORKLOADS = 32, 500
+MIN_USEFUL_SAMPLES = 200  # fewer cannot show a promise of half a point
 MAX_SAMPLES_AT_ONCE = 16
 MAX_WAITING_SAMPLES, MAX_WAITING_BYTES = 2000, 64_000_000
 SKIPS = ("backlog", "quota", "failed")
@@ -135,7 +136,7 @@ class Autopilot:
         if len(request.members) == 1 or request.pool.baseline not in request.members:
             return ""
         workload = self._counted(request.key_name or ANONYMOUS, request.workload)
-        if reply is None or reply.cached:
+        if reply is None or reply.cached or self.is_too_small(workload):
             return workload.name
         set_aside: float | None = 0.0
         if settings := config.autopilot:
@@ -144,6 +145,18 @@ class Autopilot:
         if set_aside is not None and (not config.capture or random.random() < config.capture.share):
             self._start_sample(workload, state, reply, set_aside)
         return workload.name
+
+    def is_too_small(self, workload: Workload) -> bool:
+        """Its samples would expire before there were enough to save anything, so it pays for none."""
+        settings, daily, allowance = (
+            self.config.autopilot,
+            workload.audit.requests_a_day,
+            self._allowances[workload.id],
+        )
+        if not settings or daily is None or not allowance.mean_sample or self.router_of(workload):
+            return False
+        earned = daily * settings.keep_days * settings.spend * allowance.mean_request
+        return earned / allowance.mean_sample < MIN_USEFUL_SAMPLES
 
     @property
     def unit(self) -> str:
@@ -242,8 +255,9 @@ class Autopilot:
         return workloads.read_all(connection), routers.in_service(connection), remembered
 
     def _is_unused(self, workload: Workload) -> bool:
-        """Its samples have all expired, so it makes room for another."""
-        if not (settings := self.config.sampling) or workload.name == OTHER or workload.audit.num_samples:
+        """It has no requests, and its samples have all expired, so it makes room for another."""
+        is_in_use = workload.audit.num_samples or workload.audit.requests_a_day != 0
+        if not (settings := self.config.sampling) or workload.name == OTHER or is_in_use:
             return False
         since = max(workload.created_at, time_of(workload.evidence_after or "0"))
         return time.time() - since > max(settings.keep_days, 1) * DAY_S

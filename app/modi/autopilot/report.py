@@ -91,6 +91,10 @@ def _state(pilot: Autopilot, workload: Workload) -> State:
 
 def _reason(pilot: Autopilot, workload: Workload, state: State) -> str:
     audit, fit = workload.audit, workload.fit
+    if pilot.is_too_small(workload):
+        return (
+            "It has too few requests to learn from within `keep_days` at this `spend`, so it is not sampled."
+        )
     if audit.waiting:
         return f"{len(audit.waiting)} samples wait for the judge, which failed or ran out of quota."
     if fit and fit.problem:
@@ -115,7 +119,8 @@ def _reason(pilot: Autopilot, workload: Workload, state: State) -> str:
         return f"{fit.unsettled:.0%} of its samples lack a verdict, which counts as a loss; {cure}."
     if is_learning(workload):
         hope = f"; more may bring its cost to {fit.best_cost:.0%}" if fit.best_cost < fit.cost - 0.01 else ""
-        return f"{fit.num_samples:,} samples are too few to show that a cheaper choice is safe{hope}."
+        choice = "a still cheaper choice" if state == "routing" else "a cheaper choice"
+        return f"{fit.num_samples:,} samples are too few to show that {choice} is safe{hope}."
     return "Any cheaper choice of models would lose more quality than is allowed."
 
 

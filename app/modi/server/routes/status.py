@@ -66,7 +66,7 @@ class PoolStatus(BaseModel):
     recent_requests: int
     recent_used: Spend
     recent_saved: Spend
-    """The sum of the replies' `baseline.saved`, less what requests with no answer used."""
+    """As in `/usage`: net of samples and the judge, which `recent_used` includes."""
     baseline_model: str
     autopilot: bool
     """It is on, and not in shadow mode, so a workload may have a router though the pool has none."""

@@ -20,6 +20,7 @@ class Audit(BaseModel):
     num_new: int = 0  # of those, since it last trained
     latest: str = ""  # the latest one's id
     waiting: list[str] = []  # the ids of recent ones that the judge has yet to see
+    requests_a_day: float | None = None  # over the last full week, once it has lived that long
     # Of the latest served answers:
     num_audited: int = 0
     num_worse: int = 0

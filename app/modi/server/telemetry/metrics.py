@@ -4,6 +4,7 @@ import secrets
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from typing import NamedTuple, Self, get_args
@@ -67,7 +68,8 @@ class RecentCall(NamedTuple):
     won: bool
 
 
-class RecentRequest(NamedTuple):
+@dataclass(slots=True)
+class RecentRequest:
     """What `/pool` needs of a finished request. It holds no text."""
 
     calls: list[RecentCall]
@@ -229,6 +231,10 @@ class Metrics(Collector):
         self.record_spending(bill, CAPTURE)
         self._sampling_flops(sampled_key).inc(bill.used.flops)
         self._sampling_usd(sampled_key).inc(bill.used.usd)
+        if recent := self.recent[sampled_key]:  # only their sums are shown, so the latest may bear it
+            latest, (flops, usd) = recent[-1], (bill.used.flops, bill.used.usd)
+            latest.used = Spend(flops=latest.used.flops + flops, usd=latest.used.usd + usd)
+            latest.saved = Spend(flops=latest.saved.flops - flops, usd=latest.saved.usd - usd)
 
     def record_spending(self, bill: Bill, key: str) -> None:
         if bill.cost.predictor.flops:
