@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.prompteval_matrices import SHAPES, balanced_sample, coverage, error, real_matrices
-from modi.cli.progress import print_rows
+from modi.cli.common import print_rows
 from modi.prompteval import EstimateRequest, estimate
 from modi.prompteval.arrays import Floats
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.prompteval_matrices import answers, balanced_sample, coverage, error, logits, real_matrices
-from modi.cli.progress import print_rows
+from modi.cli.common import print_rows
 from modi.prompteval import EstimateRequest, estimate
 from modi.prompteval.arrays import Floats
 from modi.studies.embedding import embed_templates

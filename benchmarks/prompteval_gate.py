@@ -9,7 +9,7 @@ import argparse
 import numpy as np
 
 from benchmarks.prompteval_matrices import Rng, planned, revealed
-from modi.cli.progress import print_rows
+from modi.cli.common import print_rows
 from modi.prompteval import EstimateRequest, estimate
 from modi.prompteval.arrays import Floats
 from modi.prompteval.stopping import cells_to_verdict

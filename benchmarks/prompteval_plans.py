@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.prompteval_matrices import error, real_matrices, revealed
-from modi.cli.progress import print_rows
+from modi.cli.common import print_rows
 from modi.prompteval import EstimateRequest, PlanRequest, estimate, plan
 from modi.prompteval.arrays import Floats
 from modi.prompteval.planning import MAX_FEW_PROMPTS

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.prompteval_matrices import coverage, planned, real_matrices, revealed
-from modi.cli.progress import print_rows
+from modi.cli.common import print_rows
 from modi.prompteval import Estimate, EstimateRequest, estimate
 from modi.prompteval.arrays import Floats
 from modi.prompteval.planning import search_round_size

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.prompteval_matrices import NUM_PROMPTS, answers, balanced_sample, logits
-from modi.cli.progress import print_rows
+from modi.cli.common import print_rows
 from modi.server.routes.evaluation_jobs import run_estimate, run_plan
 
 TEXTS = [f"Style {i % 7}{': ' * (i % 3)}answer in {i} words.\n{{question}}" for i in range(NUM_PROMPTS)]

@@ -20,7 +20,7 @@ LAYERS = [
     {"ensemble"},
     {"engine"},
     {"pool", "pool_file"},
-    {"fusion", "pool_parts"},
+    {"fusion"},
     {"routing"},
     {"providers"},
     {"config", "reply", "prompteval"},
@@ -28,7 +28,7 @@ LAYERS = [
     {"signals"},
     {"budget", "answers", "tables", "runtime"},
     {"core"},
-    {"errors", "messages", "record_ids", "__init__"},
+    {"errors", "record_ids", "__init__"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -148,9 +148,9 @@ def describe(problem: Mapping[str, Any], model: type[BaseModel] | None = None) -
     return Problem(field_path(location)[:_MAX_FIELD_LENGTH], fault)
 
 
-def explain(error: ValidationError, max_problems: int = MAX_PROBLEMS) -> str:
+def explain(error: ValidationError) -> str:
     """One line that names each bad field and its fault."""
-    return "; ".join(str(describe(problem)) for problem in error.errors()[:max_problems])
+    return "; ".join(str(describe(problem)) for problem in error.errors()[:MAX_PROBLEMS])
 
 
 def _keys_at(location: tuple[int | str, ...], root: dict[str, Any]) -> list[str]:

@@ -8,16 +8,15 @@ import logging
 import os
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from modi.config import KeyConfig, PoolConfig
 from modi.ensemble import Ensemble
 from modi.errors import ConfigError, ModiError
-from modi.pool import Pool, open_pool
+from modi.pool import Pool, SharedParts, open_pool, stamp
 from modi.pool_file import listed_keys, load_config
-from modi.pool_parts import SharedParts, stamp
-from modi.runtime.background import repeat, running
+from modi.runtime.background import repeat, running, wait_at_most
 
 POLL_S = 1.0
 
@@ -58,9 +57,7 @@ class LivePool:
 
     async def watch_once(self) -> None:
         """Polls, since that also sees a swapped symbolic link and a file on a network share."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(POLL_S):
-                await self._asked.wait()
+        await wait_at_most(POLL_S, self._asked)
         before, self._seen = self._seen, self._on_disk()
         was_asked = self._asked.is_set()
         self._asked.clear()

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 import aiohttp
 
@@ -18,7 +19,6 @@ from modi.fusion.base import Fuser
 from modi.fusion.gen_fuser.fuser import GenFuser
 from modi.fusion.ranker import Ranker
 from modi.fusion.synthesize import Synthesize
-from modi.pool_parts import SharedParts, stamp
 from modi.providers.base import Provider
 from modi.providers.remote import RemoteProvider
 from modi.providers.transport import open_session
@@ -177,6 +177,57 @@ def baseline_name(config: PoolConfig, cost_of: Callable[[ModelConfig], CostModel
 
 def _prior_quality(model: ModelConfig, cost: CostModel) -> float:
     return prior_quality(size_of(cost)) if model.quality is None else model.quality
+
+
+class _Closable(Protocol):
+    async def close(self) -> None: ...
+
+
+Part = TypeVar("Part", bound=_Closable)
+
+
+@dataclass(slots=True, eq=False)
+class _Entry:
+    settings: object
+    part: Any
+    num_pools: int = 0
+
+
+class SharedParts:
+    """The parts of a pool that the next one may take over, so that a reload loads only what has changed."""
+
+    def __init__(self) -> None:
+        self._entries: list[_Entry] = []
+
+    async def use(self, stack: AsyncExitStack, settings: object, make: Callable[[], Awaitable[Part]]) -> Part:
+        """The part with these settings, made if no pool has it. It is closed with the last pool's stack."""
+        entry = next((each for each in self._entries if each.settings == settings), None)
+        if entry is None:
+            entry = _Entry(settings, await make())
+            self._entries.append(entry)
+        entry.num_pools += 1
+        stack.push_async_callback(self._let_go, entry)
+        part: Part = entry.part
+        return part
+
+    async def _let_go(self, entry: _Entry) -> None:
+        entry.num_pools -= 1
+        if not entry.num_pools:
+            self._entries.remove(entry)
+            await entry.part.close()
+
+
+def stamp(path: Path | None) -> object:
+    """A value that changes when the file does, or any file in the folder."""
+    if path is None:
+        return None
+    try:
+        files = sorted(filter(Path.exists, path.glob("[!.]*"))) if path.is_dir() else [path]
+        return [
+            (file, info.st_ino, info.st_size, info.st_mtime_ns) for file in files for info in [file.stat()]
+        ]
+    except OSError:
+        return None
 
 
 @asynccontextmanager

@@ -7,15 +7,14 @@ from statistics import fmean
 from typing import Any
 
 from modi.bench.cases import recording_of
-from modi.cli.progress import progress_bars
+from modi.cli.common import progress_bars
 from modi.config import PoolConfig
 from modi.core.conversation import typical_tokens
 from modi.data.records import Record, RecordedAnswer, read_records, write_records
 from modi.engine.listener import Listener
 from modi.ensemble import Ensemble
 from modi.errors import NoAnswerError
-from modi.pool import open_pool
-from modi.pool_parts import SharedParts
+from modi.pool import SharedParts, open_pool
 from modi.providers.recorded import RecordedProvider, playing
 from modi.reply import Bill
 from modi.request import GenerateRequest

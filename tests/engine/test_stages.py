@@ -89,7 +89,7 @@ async def test_a_long_answer_is_read_off_the_event_loop(worker, monkeypatch, num
         return read_answer(*arguments)
 
     monkeypatch.setattr("modi.engine.predict.read_answer", watched)
-    monkeypatch.setattr("modi.runtime.bulk.LARGE_SIZE", 100)
+    monkeypatch.setattr("modi.runtime.threads.LARGE_SIZE", 100)
     worker.script = Say("word " * num_words, logprob=-0.1)
     reply, _ = await cascade(worker)
     assert (reply.model, reply.candidates[0].mean_logprob) == ("small", pytest.approx(-0.1))

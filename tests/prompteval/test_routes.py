@@ -6,7 +6,7 @@ import pytest
 
 from modi import __version__
 from modi.server import gateway
-from modi.server.routes import evaluation, evaluation_jobs, score_files_job
+from modi.server.routes import evaluation, evaluation_jobs
 from tests.support.databases import bearer, key
 from tests.support.jobs import endless, greedy, killed
 from tests.support.loop import eventually
@@ -99,7 +99,7 @@ def test_a_job_past_its_memory_or_time_or_killed_gets_its_cause_and_frees_the_sl
 
 def test_a_reading_that_runs_again_does_not_meet_its_own_files(tmp_path):
     body = b'{"files": [{"name": "a.json", "content": "W1sxXV0="}]}'
-    assert score_files_job.run_read(tmp_path, body) == score_files_job.run_read(tmp_path, body)
+    assert evaluation_jobs.run_read(tmp_path, body) == evaluation_jobs.run_read(tmp_path, body)
 
 
 def test_embeddings_come_from_the_operators_encoder(tmp_path, monkeypatch):

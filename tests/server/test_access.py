@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from modi.server.telemetry.logs import JsonFormatter
+from modi.server.run import JsonFormatter
 from tests.support.metrics import scrape
 from tests.support.service import AMPLE
 from tests.support.worker import Say

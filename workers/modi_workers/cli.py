@@ -31,8 +31,7 @@ def serve(
 
     from modi.config import DEFAULT_FUSER
     from modi.runtime import threads
-    from modi.server.run import bind, serve_app
-    from modi.server.telemetry.logs import log_as_json
+    from modi.server.run import bind, log_as_json, serve_app
 
     with bind(host, port, beyond_loopback=True) as listener:
         log_as_json(log_level)

@@ -18,7 +18,7 @@ from modi.engine.report import why_not_baseline
 from modi.engine.state import RequestState
 from modi.errors import NoAnswerError
 from modi.reply import Reply
-from modi.runtime.bulk import off_loop_if_large
+from modi.runtime.threads import off_loop_if_large
 from modi.server.store.workloads import Workload
 from modi.signals import logprobs, read_answer
 

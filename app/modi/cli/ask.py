@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from modi.cli.common import ConfigOption, flops_text, printable
+from modi.cli.common import ConfigOption, echo, flops_text, printable
 
 if TYPE_CHECKING:
     from modi.reply import Reply
@@ -66,8 +66,8 @@ def ask(
     if as_json:
         typer.echo(reply.model_dump_json(indent=2))
     else:
-        typer.echo(printable(reply.text))
-        typer.echo(printable(bill_text(reply)), err=True)
+        echo(reply.text)
+        echo(bill_text(reply), err=True)
 
 
 def parse_budget(text: str) -> dict[str, float]:
@@ -113,11 +113,12 @@ async def _ask_here(request: "GenerateRequest", path: Path | None) -> "Reply":
     from modi.pool import open_pool
     from modi.pool_file import load_config
     from modi.reply import Notice
+    from modi.runtime.checkpoints import is_downloaded
 
     config = load_config(path)
     unwanted = [m.name for m in config.models if request.models and m.name not in request.models]
     absent = [
-        m.name for m in config.models if not request.models and m.background and not _on_disk(m.model_id)
+        m.name for m in config.models if not request.models and m.background and not is_downloaded(m.model_id)
     ]
     async with open_pool(config, unloaded=unwanted + absent) as pool:
         reply = await Ensemble(pool).generate(request)
@@ -126,12 +127,6 @@ async def _ask_here(request: "GenerateRequest", path: Path | None) -> "Reply":
     reply.notices += [Notice(code="model_skipped", message=advice.format(name)) for name in absent]
     reply.warnings = [notice.message for notice in reply.notices]
     return reply
-
-
-def _on_disk(model_id: str) -> bool:
-    from modi.runtime.checkpoints import is_downloaded
-
-    return is_downloaded(model_id)
 
 
 async def _ask_service(request: "GenerateRequest", url: str, api_key: str | None) -> "Reply":

@@ -5,9 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import ConfigOption, flops_text, printable
-from modi.cli.progress import print_rows, progress_bars
-from modi.cli.train import BarReporter
+from modi.cli.common import (
+    BarReporter,
+    ConfigOption,
+    echo,
+    flops_text,
+    print_rows,
+    progress_bars,
+)
 
 if TYPE_CHECKING:
     from modi.bench.report import BenchReport, BenchTable
@@ -16,6 +21,7 @@ FRACTIONS = (0.05, 0.1, 0.2, 0.35, 0.5, 1.0)
 _FRACTION_HELP = f"A budget to try; repeat for more. Default: {', '.join(f'{each:g}' for each in FRACTIONS)}."
 COSTS = (0.2, 0.35, 0.5, 0.7, 1.0)
 _COST_HELP = f"A cost target to try; repeat for more. Default: {', '.join(f'{each:g}' for each in COSTS)}."
+MAX_SOURCES = 20
 _PLOT_KINDS = (".png", ".svg", ".pdf")
 
 
@@ -74,7 +80,7 @@ def bench(
     _print_table(report.overall)
     if report.by_source:
         _print_sources(report)
-    typer.echo(printable("\n".join(["", *report.notes, *report.verdict])))
+    echo("\n".join(["", *report.notes, *report.verdict]))
     if plot:
         from modi.bench.plot import save_plot
 
@@ -105,7 +111,7 @@ def _print_table(table: "BenchTable") -> None:
     print_rows((f"{table.num_records:,} records", *header), rows)
 
 
-def _print_sources(report: "BenchReport", max_sources: int = 20) -> None:
+def _print_sources(report: "BenchReport") -> None:
     """`auto` by default and at each target, beside the baseline; the JSON has every row."""
     shown = [
         row.setting
@@ -113,20 +119,13 @@ def _print_sources(report: "BenchReport", max_sources: int = 20) -> None:
         if row.setting.policy == "auto" and not row.setting.fraction
     ]
     rows = []
-    for source, table in sorted(report.by_source.items(), key=lambda item: -item[1].num_records)[
-        :max_sources
-    ]:
+    largest_first = sorted(report.by_source.items(), key=lambda item: -item[1].num_records)
+    for source, table in largest_first[:MAX_SOURCES]:
         figures = [
             f"{100 * row.quality.value:.1f} at {row.baseline_share.value:.0%}"
             for row in map(table.row, shown)
         ]
-        rows.append(
-            (
-                source[:40],
-                table.num_records,
-                f"{100 * table.row_of(table.baseline).quality.value:.1f}",
-                *figures,
-            )
-        )
-    typer.echo()
+        baseline = f"{100 * table.row_of(table.baseline).quality.value:.1f}"
+        rows.append((source[:40], table.num_records, baseline, *figures))
+    echo()
     print_rows(("source", "records", "baseline", *(each.terms or "default" for each in shown)), rows)

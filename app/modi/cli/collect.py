@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from modi.cli.common import ConfigOption, printable
+from modi.cli.common import ConfigOption, echo, warn
 from modi.cli.eval_options import Answers, Header, QuestionColumns
-from modi.cli.eval_report import warn
 
 PromptsArgument = Annotated[
     Path, typer.Argument(help="A CSV, xlsx or JSON Lines file with a `prompt` column.")
@@ -52,9 +51,7 @@ def collect(
 
     pool = load_config(config)
     models = chosen_models(pool, model or ())
-    given = read_prompts(
-        prompts, sheet, columns=columns, header=header, answers=answers, warn=lambda text: warn([text])
-    )[:limit]
+    given = read_prompts(prompts, sheet, columns=columns, header=header, answers=answers, warn=warn)[:limit]
     options = {} if temperature is None else {"temperature": temperature}
     settings = AskSettings(max_tokens, concurrency, timeout, options, confidence=True)
     with open_store(out) as store:
@@ -62,9 +59,9 @@ def collect(
         works = work_left(records, models, [each.name for each in models if self_check])
         print_estimate(pool, works, answer_lengths(pool, max_tokens))
         if not (has_work := any(work.records for work in works)):
-            typer.echo(printable(f"{out} already has every answer to these {len(records)} prompts."))
+            echo(f"{out} already has every answer to these {len(records)} prompts.")
         if not dry_run:
             store.replace(records)
             if has_work:
                 asyncio.run(run_collection(pool, works, store, settings))
-                typer.echo(printable(f"Wrote {out}. Next: modi score {out} --scorer NAME"))
+                echo(f"Wrote {out}. Next: modi score {out} --scorer NAME")

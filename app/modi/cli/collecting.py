@@ -3,14 +3,11 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import typer
-
-from modi.cli.common import printable
-from modi.cli.progress import cost_text, print_rows, progress_bars
+from modi.cli.common import cost_text, print_rows, printable, progress_bars, warn
 from modi.config import PoolConfig
 from modi.data.client import AskSettings, open_clients, run_all
 from modi.data.collect import PendingWork, collect_from
-from modi.data.estimate import CostEstimate, Lengths, answers_estimate, self_checks_estimate, summed
+from modi.data.estimate import CostEstimate, Lengths, prompts_estimate, self_checks_estimate, summed
 from modi.data.store import RecordStore
 from modi.errors import ModiError
 
@@ -28,10 +25,10 @@ def print_estimate(
     estimates = {}
     for work in works:
         with pool.blame(f"models[{pool.models.index(work.model)}].params"):
-            estimates[work.model.name] = answers_estimate(work, answer)
+            estimates[work.model.name] = prompts_estimate(work.model, work.unanswered, answer)
             estimates[f"{work.model.name}, self-checks"] = self_checks_estimate(work, answer)
         if work.num_unable:
-            _warn(
+            warn(
                 f"{work.model.name} is not asked {work.num_unable:,} prompts, since the pool file does not "
                 "say that it takes their `tools` or `response_format`"
             )
@@ -74,13 +71,9 @@ async def run_collection(
     )
     for name, _, tally in results:
         if tally.num_unchecked:
-            _warn(f"{tally.num_unchecked:,} answers of {name} have no self-check: {tally.why_unchecked}")
+            warn(f"{tally.num_unchecked:,} answers of {name} have no self-check: {tally.why_unchecked}")
     causes = "; ".join(f"{name}: {client.last_error}" for name, client, tally in results if tally.num_failed)
     if any(tally.num_failed > max_failures for _, _, tally in results):
         raise ModiError(f"calls failed ({causes}). The answers are saved; run this again for the rest.")
     if causes:
-        _warn(f"a few calls failed ({causes}); going on without them")
-
-
-def _warn(message: str) -> None:
-    typer.echo(printable(f"warning: {message}"), err=True)
+        warn(f"a few calls failed ({causes}); going on without them")

@@ -7,7 +7,8 @@ import typer
 
 from modi.cli import eval_live
 from modi.cli import eval_options as shared
-from modi.cli.eval_report import Output, exit_by_verdict, forecast_text, warn
+from modi.cli.common import warn
+from modi.cli.eval_report import Output, exit_by_verdict, forecast_text
 
 if TYPE_CHECKING:
     from modi.prompteval.files.scores import ModelScores
@@ -156,7 +157,7 @@ def plan(
     result = prompteval.plan(request, embed_templates)
     result.warnings[:0] = scores.warnings
     text = plan_text(result, form or ("csv" if out and out.suffix.lower() == ".csv" else "json"), scores)
-    warn(result.warnings)
+    warn(*result.warnings)
     if result.forecast:
         price = None if result.forecast.usd is None else f"${result.forecast.usd:,.2f}"
         typer.echo(forecast_text(result.forecast, price), err=True)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from modi.cli import eval_options as shared
-from modi.cli.common import ConfigOption, printable
-from modi.cli.eval_report import Output, exit_by_verdict, forecast_text, warn
-from modi.cli.progress import cost_text, progress_bars
+from modi.cli.common import ConfigOption, cost_text, echo, printable, progress_bars, warn
+from modi.cli.eval_report import Output, exit_by_verdict, forecast_text
 
 if TYPE_CHECKING:
     from modi.prompteval import Comparison, Estimate
@@ -126,11 +125,11 @@ def evaluate(
     goal: Goal = "best" if is_search else "distribution"
     study = Study(material, logs, goal, cells, width, system, seed or 0, options, by_model)
     setup.check(study)
-    warn(material.warnings)
+    warn(*material.warnings)
     if dry_run:
         return _preview(study, setup)
     for line in _forecasts(study, setup):
-        typer.echo(line, err=True)
+        echo(line, err=True)
     result = asyncio.run(_evaluate(study, setup))
     output.write(result, {name: template.text for name, template in material.templates.items()})
     if is_search and not as_json and form == "text":
@@ -151,30 +150,26 @@ def _forecasts(study: "Study", setup: "Setup") -> Iterator[str]:
             prompts = [study.messages(cell) for cell in _priced_cells(study)]
             num_tokens, typical, _ = setup.cost_of(model, prompts, forecast.cells)
             price = f"{cost_text(typical)} at {num_tokens} tokens an answer"
-            yield printable(f"{model}: {forecast_text(forecast, price)}")
+            yield f"{model}: {forecast_text(forecast, price)}"
 
 
 def _preview(study: "Study", setup: "Setup") -> None:
     cells = _priced_cells(study)
     for cell in list({prompt: (prompt, question) for prompt, question in cells}.values())[:NUM_SHOWN_PROMPTS]:
-        typer.echo(
-            printable(f"--- template {cell[0]}, question {cell[1]}\n{study.messages(cell)[-1]['content']}\n")
-        )
+        echo(f"--- template {cell[0]}, question {cell[1]}\n{study.messages(cell)[-1]['content']}\n")
     prompts = [study.messages(cell) for cell in cells]
     may_stop_early = study.width or study.max_regression is not None
     for model, log in study.logs.items():
         num_calls = max(0, study.max_cells - sum(cell in log.answers for cell in study.tried()))
         num_tokens, typical, most = setup.cost_of(model, prompts, num_calls)
-        typer.echo(
-            printable(
-                f"{'Up to ' if may_stop_early else ''}{num_calls:,} calls to {model}: "
-                f"{cost_text(typical)} at {num_tokens} tokens an answer, and at most {cost_text(most)}."
-            )
+        echo(
+            f"{'Up to ' if may_stop_early else ''}{num_calls:,} calls to {model}: "
+            f"{cost_text(typical)} at {num_tokens} tokens an answer, and at most {cost_text(most)}."
         )
     for line in _forecasts(study, setup):
-        typer.echo(line)
+        echo(line)
     if setup.judge:
-        typer.echo(printable(f"The judge {setup.judge} is also asked once for each answer."))
+        echo(f"The judge {setup.judge} is also asked once for each answer.")
 
 
 async def _evaluate(study: "Study", setup: "Setup") -> "Comparison":
@@ -190,14 +185,14 @@ async def _evaluate(study: "Study", setup: "Setup") -> "Comparison":
     clients = filter(None, (*setup.clients.values(), setup.judge_client))
     spent = "; ".join(f"{client.member.name} {cost_text(client.spent)}" for client in clients)
     paths = ", ".join(str(log.path) for log in study.logs.values())
-    typer.echo(printable(f"Spent: {spent}. Answers and scores are in {paths}."), err=True)
+    echo(f"Spent: {spent}. Answers and scores are in {paths}.", err=True)
     return result
 
 
 def _print_winner(study: "Study", result: "Estimate") -> None:
     winner = max(result.prompts, key=lambda prompt: prompt.estimate)
     heading = f"Template {winner.id} leads, with a {winner.p_best:.0%} chance of being the best:"
-    typer.echo(printable(f"\n{heading}\n{study.material.templates[winner.id].text}"))
+    echo(f"\n{heading}\n{study.material.templates[winner.id].text}")
 
 
 def vary(
@@ -241,13 +236,13 @@ def vary(
     wordings = _paraphrases(template, paraphrases, config, model, seed or 0) if paraphrases else []
     variants = make_variants(template, count, seed or 0, wordings, keep or ())
     if len(variants.texts) < count:
-        warn([f"This template has only {len(variants.texts)} variants; --paraphrases gives more."])
+        warn(f"This template has only {len(variants.texts)} variants; --paraphrases gives more.")
     if out:
         out.write_text(variants.file_text(out.suffix), encoding="utf-8")
     else:
         typer.echo(variants.file_text(".jsonl"), nl=False)
     factors = ", ".join(next(iter(variants.factors.values())))
-    typer.echo(printable(f"{len(variants.texts)} templates that differ in {factors}."), err=True)
+    echo(f"{len(variants.texts)} templates that differ in {factors}.", err=True)
 
 
 def _paraphrases(template: str, count: int, config: Path | None, model: str | None, seed: int) -> list[str]:
@@ -261,7 +256,7 @@ def _paraphrases(template: str, count: int, config: Path | None, model: str | No
     [chosen] = models_named(pool, [model] if model else [])
     found = asyncio.run(paraphrase(template, count, pool, chosen.name, seed))
     for number, text in enumerate(found, 1):
-        typer.echo(printable(f"--- paraphrase {number}\n{text}\n"), err=True)
+        echo(f"--- paraphrase {number}\n{text}\n", err=True)
     shortfall = f"Only {len(found)} of {count} paraphrases were usable. " if len(found) < count else ""
-    warn([f"{shortfall}Read the paraphrases: their placeholders were checked, but not their meaning."])
+    warn(f"{shortfall}Read the paraphrases: their placeholders were checked, but not their meaning.")
     return found

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from modi.cli.common import printable
-from modi.cli.progress import print_rows
+from modi.cli.common import echo, print_rows, printable, warn
 
 if TYPE_CHECKING:
     from modi.prompteval import Comparison
@@ -47,7 +46,7 @@ class Output:
         from modi.prompteval.report import WRITERS, all_warnings, result_tables
 
         models, tables, warnings = comparison.models, result_tables(comparison), all_warnings(comparison)
-        warn(warnings)
+        warn(*warnings)
         if self.as_json:
             typer.echo(
                 (comparison if len(models) > 1 else next(iter(models.values()))).model_dump_json(indent=2)
@@ -81,7 +80,7 @@ class Output:
             if (num_hidden := len(rows) - 2 * self.top) > 1:
                 rows[self.top : -self.top] = [[f"({num_hidden:,} more)", *[""] * (len(header) - 1)]]
         if has_title:
-            typer.echo(printable(f"\n{table.title}. {table.note}".rstrip()))
+            echo(f"\n{table.title}. {table.note}".rstrip())
         print_rows(header, rows)
 
 
@@ -93,7 +92,7 @@ def exit_by_verdict(comparison: "Comparison") -> None:
     gates = {name: estimate.gate for name, estimate in comparison.models.items() if estimate.gate}
     for name in gates:
         text = verdict_text(comparison.models[name])
-        typer.echo(printable(f"{name}: {text}" if len(gates) > 1 else text), err=True)
+        echo(f"{name}: {text}" if len(gates) > 1 else text, err=True)
     if gates:
         raise typer.Exit(EXIT_STATUSES[worst(gate.verdict for gate in gates.values())])
 
@@ -103,8 +102,3 @@ def forecast_text(forecast: "CellsForecast", price: str | None) -> str:
         f"A width of {forecast.width:g} should take about {forecast.cells:,} more cells "
         f"({forecast.cells_low:,} to {forecast.cells_high:,}){f', for {price}' if price else ''}."
     )
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        typer.echo(printable(f"warning: {warning}"), err=True)

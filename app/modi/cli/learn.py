@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import ConfigOption, printable
-from modi.cli.progress import print_rows, progress_bars
-from modi.cli.train import BarReporter, FrozenEncoderOption
+from modi.cli.common import BarReporter, ConfigOption, echo, print_rows, progress_bars
+from modi.cli.train import FrozenEncoderOption
 from modi.routing.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ def learn(
         if not export:
             return _print_lessons(lessons)
         write_records(export, records, mode=0o600)  # it holds prompts, like the database
-        return typer.echo(printable(f"Wrote {len(records):,} records to {export}."))
+        return echo(f"Wrote {len(records):,} records to {export}.")
 
     with for_a_command(pool) as database:
         if rollback or history:
@@ -74,7 +73,7 @@ def learn(
             database.call(workloads.remember_judge, named)
         asyncio.run(run(database))
     if pool.sampling is None:
-        typer.echo("The pool file has neither `autopilot` nor `capture`, so no new request is being stored.")
+        echo("The pool file has neither `autopilot` nor `capture`, so no new request is being stored.")
     return None
 
 
@@ -129,7 +128,7 @@ def _print_lessons(lessons: list["LearningResult"]) -> None:
     if rows:
         print_rows(("key and workload", "samples", "points lost", "cost", "result"), rows)
     numbers = ", ".join(str(each.number) for each in lessons if each.number)
-    typer.echo(
+    echo(
         f"Promoted router {numbers}. Replicas switch within seconds." if numbers else "Nothing was promoted."
     )
 
@@ -140,7 +139,7 @@ def _roll_back(database: "Database") -> None:
 
     if not (numbers := database.call(routers.roll_back)):
         raise InputError("no learned router is in service, so there is nothing to roll back")
-    typer.echo(f"Rolled router {', '.join(map(str, numbers))} back. Replicas return to what served before.")
+    echo(f"Rolled router {', '.join(map(str, numbers))} back. Replicas return to what served before.")
 
 
 def _print_history(database: "Database") -> None:

@@ -7,7 +7,7 @@ import typer
 
 from modi import __version__
 from modi.cli import ask, bench, collect, learn, score, serve, train, tune, usage, workers
-from modi.cli.common import printable
+from modi.cli.common import echo
 from modi.cli.eval import app as eval_app
 
 app = typer.Typer(
@@ -37,7 +37,7 @@ app.add_typer(eval_app, name="eval")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"modi {__version__}")
+        echo(f"modi {__version__}")
         raise typer.Exit
 
 
@@ -64,5 +64,5 @@ def main(command: typer.Typer = app) -> None:
 
 
 def _fail(message: str) -> None:
-    typer.echo(f"error: {printable(message)}", err=True)
+    echo(f"error: {message}", err=True)
     sys.exit(1)

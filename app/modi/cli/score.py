@@ -5,8 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import ConfigOption, printable
-from modi.cli.progress import cost_text, print_rows, progress_bars
+from modi.cli.common import (
+    ConfigOption,
+    cost_text,
+    echo,
+    print_rows,
+    printable,
+    progress_bars,
+    warn,
+)
 
 if TYPE_CHECKING:
     from modi.config import PoolConfig
@@ -48,16 +55,13 @@ def score(
         if not any(record.candidates for record in given.values()):
             raise InputError(f"{records} holds no answers; `modi collect` adds them")
         own = own_scorer(given.values())
-        if (
-            name := named_scorer(
-                scorer or (own if not judge or pairwise_baseline(own) else None), judge, pool
-            )
-        ) is None:
+        name = named_scorer(scorer or (own if not judge or pairwise_baseline(own) else None), judge, pool)
+        if name is None:
             raise InputError(f"choose a --scorer: {SCORERS}")
         copies = without_scores(given.values(), store.records) if is_copy else []
         asyncio.run(run_scorer(name, pool, store, copies, judge, judge_max_tokens, concurrency))
         print_scores(store, pool)
-    typer.echo(printable(f"Wrote {out or records}. Next: modi train {out or records} --out router"))
+    echo(f"Wrote {out or records}. Next: modi train {out or records} --out router")
 
 
 async def run_scorer(
@@ -85,7 +89,7 @@ async def run_scorer(
         scorer = PairwiseScorer(baseline, ask, pool.answer_pattern) if baseline else load_scorer(name, ask)
         await _score(scorer, store, copies, concurrency)
     failure = f" Some calls failed: {client.last_error}" if client.last_error else ""
-    return typer.echo(printable(f"The judge cost {cost_text(client.spent)}.{failure}"))
+    return echo(f"The judge cost {cost_text(client.spent)}.{failure}")
 
 
 async def _score(
@@ -97,9 +101,7 @@ async def _score(
 
     ready, problems = scorable((store.records | {each.id: each for each in copies}).values(), scorer)
     if problems:
-        typer.echo(
-            printable(f"warning: {len(problems)} records are left out, such as {problems[0]}"), err=True
-        )
+        warn(f"{len(problems)} records are left out, such as {problems[0]}")
     store.replace(copies)
     with progress_bars() as bars:
         task = bars.add_task(
@@ -119,5 +121,4 @@ def print_scores(store: "RecordStore", pool: "PoolConfig") -> None:
             for model, each in scores_by_model(records).items()
         ],
     )
-    for warning in score_warnings(records, pool.answer_pattern):
-        typer.echo(printable(f"warning: {warning}"), err=True)
+    warn(*score_warnings(records, pool.answer_pattern))

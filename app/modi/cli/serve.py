@@ -37,7 +37,7 @@ def serve(
 
     from modi.pool_file import load_config
     from modi.server import run
-    from modi.server.telemetry.logs import log_as_json
+    from modi.server.run import log_as_json
 
     pool_config = load_config(config)
     with run.bind(host, port, beyond_loopback=allow_no_key or bool(pool_config.api_keys)) as listener:

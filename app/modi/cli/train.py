@@ -1,14 +1,11 @@
 """`modi train`."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import ConfigOption, printable
-from modi.cli.progress import print_rows, progress_bars
+from modi.cli.common import BarReporter, ConfigOption, echo, print_rows, progress_bars
 from modi.routing.recipe import (
     DEFAULT_ENCODER,
     DEFAULT_FROZEN_WINDOW,
@@ -16,11 +13,8 @@ from modi.routing.recipe import (
     SENTENCE_ENCODER,
     Recipe,
 )
-from modi.runtime.progress import Reporter
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from modi.config import PoolConfig
     from modi.routing.folder import TrainedRouter
     from modi.routing.training import Saving
@@ -32,19 +26,6 @@ _WINDOW_HELP = f"Most tokens read of a prompt. Default: {DEFAULT_WINDOW}; if fro
 FrozenEncoderOption = Annotated[
     str | None, typer.Option(help=f"Hub id, folder or `hashed`; it stays frozen. Default: {_CHEAPEST}")
 ]
-
-
-class BarReporter(Reporter):
-    def __init__(self, bars: "Progress") -> None:
-        self._bars = bars
-
-    def task(self, label: str, total: int) -> Callable[[int], None]:
-        return partial(self._bars.advance, self._bars.add_task(label, total=total))
-
-    def note(self, message: str) -> None:
-        self._bars.console.print(
-            printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
 
 
 def train(
@@ -81,7 +62,7 @@ def train(
         router = fit_router(read_records(records), pool, None, out, recipe, BarReporter(bars)).router
     _print_validation(router)
     print_savings(router, pool)
-    typer.echo(printable(f"Wrote {out}. Next: modi bench {records} --router {out}") + _config_flag(config))
+    echo(f"Wrote {out}. Next: modi bench {records} --router {out}{f' --config {config}' if config else ''}")
 
 
 def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
@@ -90,7 +71,7 @@ def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
     from modi.routing.training import expected_saving
 
     if (default := expected_saving(router, pool)) is None:
-        typer.echo(
+        echo(
             "There is no curve of quality against cost, so a target picks one model for each prompt. A curve "
             "needs every model's size or price, and records that the baseline and the others all answered."
         )
@@ -101,7 +82,7 @@ def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
         if (each := expected_saving(router, pool, Target(cost=share)))
     ]
     print_rows((f"Target, against {default.baseline}", "spent", "points", "±"), rows)
-    typer.echo(printable(_sentence(default)))
+    echo(_sentence(default))
 
 
 def _sentence(saving: "Saving") -> str:
@@ -120,10 +101,6 @@ def _sentence(saving: "Saving") -> str:
     return f"By default it {spending} the {unit} of asking {saving.baseline} alone, and {quality}."
 
 
-def _config_flag(config: Path | None) -> str:
-    return printable(f" --config {config}") if config else ""
-
-
 def _print_validation(router: "TrainedRouter") -> None:
     figures = router.manifest.validation
     rows = [
@@ -134,17 +111,17 @@ def _print_validation(router: "TrainedRouter") -> None:
     ]
     header = (f"On {figures.num_records:,} records, each by fits without it", "quality")
     print_rows(header, [(label, f"{100 * quality:.1f}") for label, quality in rows])
-    typer.echo(
+    echo(
         f"Quality forecasts are off by {figures.quality_error:.3f}, and each model's mean by "
         f"{figures.constant_error:.3f} (root mean square).\n"
         f"{figures.length_coverage:.0%} of answers are within their forecast's 90th percentile of length."
     )
     if not figures.beats_constant:
-        typer.echo(
+        echo(
             "The router's quality forecasts are no better than a constant for each model. It still knows "
             "those means and the answers' lengths; more records, or more varied ones, may help."
         )
     if router.manifest.encoder is None:
-        typer.echo("The encoder adds nothing to the forecasts, so the router will not load it.")
+        echo("The encoder adds nothing to the forecasts, so the router will not load it.")
     else:
-        typer.echo(printable(f"The router's encoder is {router.manifest.encoder.name}."))
+        echo(f"The router's encoder is {router.manifest.encoder.name}.")

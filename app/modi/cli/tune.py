@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from modi.cli import collect
-from modi.cli.common import ConfigOption, printable
+from modi.cli.common import BarReporter, ConfigOption, echo, print_rows, progress_bars, warn
 from modi.cli.eval_options import Answers, Header, QuestionColumns
-from modi.cli.eval_report import warn
-from modi.cli.progress import print_rows, progress_bars
 from modi.cli.score import SCORERS
-from modi.cli.train import BarReporter, FrozenEncoderOption, print_savings
+from modi.cli.train import FrozenEncoderOption, print_savings
 from modi.routing.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -64,15 +62,13 @@ def tune(
 
     pool = load_config(config)
     check_destination(out)
-    given = read_prompts(
-        prompts, sheet, columns=columns, header=header, answers=answers, warn=lambda text: warn([text])
-    )[:limit]
+    given = read_prompts(prompts, sheet, columns=columns, header=header, answers=answers, warn=warn)[:limit]
     options = {} if temperature is None else {"temperature": temperature}
     settings = AskSettings(max_tokens, concurrency, timeout, options, confidence=True)
     with open_store(records) as store:
         tuning = Tuning(pool, given, store, scorer, judge)
         works, lengths = tuning.work_left(self_check), answer_lengths(pool, max_tokens)
-        typer.echo(f"Tuning on {len(given):,} prompts.")
+        echo(f"Tuning on {len(given):,} prompts.")
         print_estimate(pool, works, lengths, tuning.judging_estimate(lengths))
         if dry_run:
             return
@@ -80,16 +76,13 @@ def tune(
         asyncio.run(run_collection(pool, works, store, settings, int(MAX_FAILED_SHARE * len(given))))
         tuning.reconsider([store.records[record.id] for record in given])
         if tuning.reason:
-            typer.echo(printable(f"Scoring by {tuning.scorer}: {tuning.reason}."))
+            echo(f"Scoring by {tuning.scorer}: {tuning.reason}.")
         asyncio.run(run_scorer(tuning.scorer, pool, store, [], tuning.judge, JUDGE_MAX_TOKENS, concurrency))
         print_scores(store, pool)
     _print_workloads(store.records.values(), tuning.baseline)
     # The service must compare with the model that the labels compare with.
-    lines = (
-        {"baseline_model": tuning.baseline}
-        if compared_with(tuning.scorer) and not pool.baseline_model
-        else {}
-    )
+    names_baseline = compared_with(tuning.scorer) and not pool.baseline_model
+    lines = {"baseline_model": tuning.baseline} if names_baseline else {}
     pool = pool.model_copy(update=lines)
     with progress_bars() as bars:
         recipe = Recipe(encoder, freeze_encoder=True)
@@ -121,4 +114,4 @@ def _print_next_step(lines: dict[str, str], config: Path | None, out: Path) -> N
         step = f"Put this in {config or 'your pool file'}; a running service takes it up:\n\n{text}"
     else:
         step = f"{config} already names it, and a running service takes it up."
-    typer.echo(printable(f"\nWrote {out}. {step}"))
+    echo(f"\nWrote {out}. {step}")

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast, get_args
 
 import typer
 
-from modi.cli.common import ConfigOption, flops_text
-from modi.cli.progress import print_rows
+from modi.cli.common import ConfigOption, echo, flops_text, print_rows
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -72,7 +71,7 @@ def _print_table(found: "UsageReport") -> None:
         [" ".join(", ".join(str(row[name] or "-") for name in found.by).split()), *cells(row)]
         for row in found.rows
     ]
-    typer.echo(f"From {found.since} to {found.until}, in UTC:")
+    echo(f"From {found.since} to {found.until}, in UTC:")
     header = [", ".join(found.by), "requests", "calls", "tokens", "spent", "saved"]
     print_rows(header, [*rows, ["total", *cells(found.total)]])
 

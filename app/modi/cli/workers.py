@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from modi.cli.common import ConfigOption, printable
+from modi.cli.common import ConfigOption, echo, printable
 
 _FOOTER = """\
 database: modi.db  # quotas and a record of every bill; remove it to store nothing
@@ -68,13 +68,13 @@ def init(
     out.write_text(
         text + _FOOTER.replace("{autopilot}", "# " * (not autopilot) + _AUTOPILOT), encoding="utf-8"
     )
-    typer.echo(printable(f"Wrote {out} with {', '.join(entry['name'] for entry, _ in models)}."))
+    echo(f"Wrote {out} with {', '.join(entry['name'] for entry, _ in models)}.")
     if unsized := [entry["name"] for entry, _ in models if not entry.keys() & {"params", "usd_per_million"}]:
-        typer.echo(printable(f"Nothing tells the size or price of {', '.join(unsized)}: fill one in."))
+        echo(f"Nothing tells the size or price of {', '.join(unsized)}: fill one in.")
     stores = "It stores a sample of prompts and answers in modi.db, for 30 days."
     offer = f"To lower the bill with no labels, take the # off `autopilot` in {out}."
-    typer.echo(printable(f"{'Autopilot is on.' if autopilot else offer} {stores}"))
-    typer.echo(f"Next: modi check --config {out}")
+    echo(f"{'Autopilot is on.' if autopilot else offer} {stores}")
+    echo(f"Next: modi check --config {out}")
 
 
 def check(config: ConfigOption = None) -> None:

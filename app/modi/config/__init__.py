@@ -11,8 +11,7 @@ from modi.config.models import (
     RankerConfig,
 )
 from modi.config.pool import ENSEMBLE_NAME, PoolConfig
-from modi.config.server import CacheConfig, ServerConfig
-from modi.config.storage import AutopilotConfig, CaptureConfig, StorageConfig
+from modi.config.service import AutopilotConfig, CacheConfig, CaptureConfig, ServerConfig, StorageConfig
 
 __all__ = [
     "DEFAULT_FUSER",

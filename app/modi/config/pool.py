@@ -16,12 +16,13 @@ from pydantic import (
 from modi.config.fields import Count, Name
 from modi.config.keys import CAPTURE, KeyConfig, Quota, check_keys
 from modi.config.models import EmbeddingConfig, FuserConfig, ModelConfig, Prices, RankerConfig
-from modi.config.server import CacheConfig, ServerConfig
-from modi.config.storage import (
+from modi.config.service import (
     AutopilotConfig,
+    CacheConfig,
     CaptureConfig,
     DatabaseLocation,
     SamplingConfig,
+    ServerConfig,
     StorageConfig,
 )
 from modi.errors import ConfigError

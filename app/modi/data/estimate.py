@@ -38,10 +38,6 @@ def prompts_estimate(model: ModelConfig, records: Sequence[Record], answer: Leng
     return _estimate(model, [_Call(each.conversation, Lengths(0, 0), answer) for each in records])
 
 
-def answers_estimate(work: PendingWork, answer: Lengths) -> CostEstimate:
-    return prompts_estimate(work.model, work.unanswered, answer)
-
-
 def self_checks_estimate(work: PendingWork, answer: Lengths) -> CostEstimate:
     verdict, calls = Lengths(SELF_CHECK.max_tokens, SELF_CHECK.max_tokens), []
     for record in work.records if work.self_check else ():

@@ -13,7 +13,7 @@ from modi.answers.final import final_answer
 from modi.core.conversation import Conversation, Image, Text, Turn
 from modi.data.records import Record, RecordedAnswer
 from modi.data.scorers import Judge, RecordScorer, agree, answer_to_compare_with
-from modi.runtime.bulk import off_loop_if_large
+from modi.runtime.threads import off_loop_if_large
 
 PREFIX = "pairwise:"
 WORSE, AS_GOOD, BETTER = 0.0, 1.0, 2.0  # so that a better answer makes up for a worse one

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from modi.data.conversations import are_objects, read_conversation, read_history
+from modi.data.conversations import Values, are_objects, read_conversation, read_history
 from modi.data.multiple_choice import add_options
 from modi.data.questions import Question, QuestionFile
 from modi.errors import InputError
@@ -29,8 +29,6 @@ _REQUEST_FIELDS = (
     *("messages", "prompt", "response_format"),
     *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
 )
-
-Values = dict[str, Any]
 
 
 def read_questions(path: Path, layout: Layout | None = None, answers: str | None = None) -> QuestionFile:

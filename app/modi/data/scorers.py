@@ -23,7 +23,7 @@ from modi.answers.normalize import quantity_in
 from modi.core.conversation import Conversation
 from modi.data.records import Record, RecordedAnswer
 from modi.errors import InputError
-from modi.runtime.bulk import off_loop_if_large
+from modi.runtime.threads import off_loop_if_large
 
 Judge = Callable[[Conversation], Awaitable[str]]
 JUDGE_MAX_TOKENS = 4096  # a judge may think first

@@ -23,7 +23,7 @@ from modi.providers.remote import RemoteProvider
 from modi.providers.transcript import Transcript
 from modi.reply import Baseline, Candidate, Reply, Spend
 from modi.routing.options import ModelOption
-from modi.runtime.bulk import off_loop_if_large
+from modi.runtime.threads import off_loop_if_large
 
 Input = str | Sequence[int]  # a text, or its tokens
 SPECIAL_TOKENS = 4  # that a tokenizer may add to each text

@@ -12,7 +12,7 @@ from modi.routing.options import Forecast
 from modi.routing.router import Router
 from modi.routing.table import OperatingPoint
 from modi.routing.targets import Targeting
-from modi.runtime.bulk import off_loop_if_large
+from modi.runtime.threads import off_loop_if_large
 from modi.signals import read_answer
 
 

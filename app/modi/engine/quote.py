@@ -16,7 +16,7 @@ from modi.pool import PoolModel
 from modi.providers import tokens
 from modi.providers.base import ProviderError
 from modi.routing.options import ModelOption
-from modi.runtime.bulk import off_loop_if_large
+from modi.runtime.threads import off_loop_if_large
 
 _LOADING = "it is still loading"
 _UNSIZED = "it has no `params`, so a budget in FLOPs cannot price it"

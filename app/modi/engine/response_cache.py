@@ -13,8 +13,8 @@ from modi.core.answer import WHOLE
 from modi.engine.resolve import ResolvedRequest
 from modi.reply import Reply
 from modi.request import Options
-from modi.runtime.bulk import off_loop_if_large
 from modi.runtime.fair_cache import FairCache
+from modi.runtime.threads import off_loop_if_large
 
 # How a reply is delivered makes no difference to what it says.
 _ANSWER_OPTIONS = Options.model_fields.keys() - {"stream", "max_wait_s"}

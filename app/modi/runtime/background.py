@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from modi.errors import DatabaseUnavailableError
@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def running(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run the jobs as tasks, and cancel them when the block ends."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         yield
@@ -23,7 +24,7 @@ async def running(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 async def repeat(job: Callable[[], Awaitable[None]], interval_s: float) -> None:
-    """A failure does not end it."""
+    """Run the job for ever, with a pause between runs. A failure is logged, and does not end it."""
     while True:
         try:
             await job()
@@ -32,3 +33,9 @@ async def repeat(job: Callable[[], Awaitable[None]], interval_s: float) -> None:
         except Exception:
             logger.exception("background work failed")
         await asyncio.sleep(interval_s)
+
+
+async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

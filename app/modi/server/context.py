@@ -16,7 +16,6 @@ from modi.ensemble import Ensemble
 from modi.reply import Bill, Reply
 
 SCOPE_KEY = "modi.record"
-BODY_SIZE_KEY = "modi.body_size"
 
 
 @dataclass(slots=True)
@@ -25,6 +24,7 @@ class RequestRecord(Listener):
 
     request_id: str
     key: KeyConfig | None = None
+    body_size: int = 0
     status: int | None = None  # set when the reply begins
     error_code: str | None = None
     error_details: Mapping[str, Any] = field(default_factory=dict)
@@ -69,10 +69,6 @@ def caller_of(
     return Caller(
         record.request_id, record.key, model_options or {}, is_named, cache_control.decode("latin-1").lower()
     )
-
-
-def body_size_of(request: Request) -> int:
-    return int(request.scope[BODY_SIZE_KEY])
 
 
 def ensemble_of(request: Request) -> Ensemble:

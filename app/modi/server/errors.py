@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
@@ -123,7 +124,7 @@ def error_response(request: Request, error: ModiError) -> Response:
 
 async def handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        return error_response(request, invalid_request(error))
+        return error_response(request, _from_validation(error.errors()))
     if isinstance(error, HTTPException):
         response = error_response(request, _from_framework(error, request))
         response.headers.update(error.headers or {})
@@ -159,13 +160,18 @@ def _no_route(request: Request) -> str:
     return "There is no such route; /docs lists them."
 
 
-def invalid_request(error: RequestValidationError) -> ModiError:
-    problems = error.errors()[:MAX_PROBLEMS]
-    first = problems[0]
-    if first["type"] == "json_invalid":
-        where = f"{first['ctx']['error']} at character {first['loc'][-1]}"
-        return HttpError(400, "invalid_json", f"body: it is not valid JSON: {where}.")
+def _from_validation(problems: Sequence[Any]) -> ModiError:
+    if problems[0]["type"] == "json_invalid":
+        return invalid_json(problems[0]["ctx"]["error"], problems[0]["loc"][-1])
     # FastAPI starts each location with where it looked: the body, the query or the path.
-    described = [describe({**problem, "loc": problem["loc"][1:]}) for problem in problems]
+    return invalid_fields([{**each, "loc": each["loc"][1:]} for each in problems])
+
+
+def invalid_json(cause: str, position: int) -> ModiError:
+    return HttpError(400, "invalid_json", f"body: it is not valid JSON: {cause} at character {position}.")
+
+
+def invalid_fields(problems: Sequence[Mapping[str, Any]]) -> ModiError:
+    described = list(map(describe, problems[:MAX_PROBLEMS]))
     message = "; ".join(f"{each.field or 'body'}: {each.fault}" for each in described)
     return InputError(message, param=described[0].field or None)

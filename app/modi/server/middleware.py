@@ -20,7 +20,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modi.errors import ModiError, OverloadedError, ShuttingDownError
-from modi.server.context import BODY_SIZE_KEY, SCOPE_KEY, RequestRecord
+from modi.server.context import SCOPE_KEY, RequestRecord
 from modi.server.errors import HttpError, error_response, internal_error
 
 BODY_TIMEOUT_S = 30
@@ -178,7 +178,7 @@ async def _read_body(scope: Scope, receive: Receive, max_bytes: int, hold: Calla
     # Browsers send other types across origins without asking, so any page could spend a keyless budget.
     if size and header(scope, b"content-type").partition(b";")[0].strip().lower() != b"application/json":
         raise HttpError(415, "unsupported_media_type", "Send the header `Content-Type: application/json`.")
-    scope[BODY_SIZE_KEY] = size
+    scope[SCOPE_KEY].body_size = size
     return b"".join(parts)
 
 

@@ -1,4 +1,4 @@
-"""Runs the service on a socket until it is told to stop."""
+"""Runs the service on a socket until it is told to stop, and logs one JSON object a line."""
 
 import asyncio
 import contextlib
@@ -8,8 +8,11 @@ import logging
 import signal
 import socket
 import sys
+import traceback
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
+import orjson
 import uvicorn
 from prometheus_client import CollectorRegistry, start_http_server
 from starlette.types import ASGIApp
@@ -129,3 +132,29 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
         if self.server_state.tasks:
             await asyncio.wait(self.server_state.tasks, timeout=2 * MAX_FAREWELL_S)
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info and record.exc_info[0]:
+            # An exception's message may quote a prompt; its type and its place cannot.
+            entry["exception"] = record.exc_info[0].__qualname__
+            entry["stack"] = [
+                f"{f.filename}:{f.lineno} {f.name}" for f in traceback.extract_tb(record.exc_info[2])
+            ]
+        return orjson.dumps(entry, default=str).decode()
+
+
+def log_as_json(level: str = "info") -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    for name in ("modi", "modi_workers"):
+        logging.getLogger(name).setLevel(level.upper())

@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, get_type_hints
 
 from fastapi import FastAPI
-from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from starlette.middleware import Middleware
@@ -21,9 +20,9 @@ from modi import __version__
 from modi.config import PoolConfig
 from modi.errors import ConfigError, InputError
 from modi.live_pool import open_live_pool
-from modi.runtime.bulk import off_loop_if_large
 from modi.runtime.fair_cache import FairCache
-from modi.server.errors import DOCUMENTED_ERRORS, ERROR_HANDLERS, HttpError, invalid_request
+from modi.runtime.threads import off_loop_if_large
+from modi.server.errors import DOCUMENTED_ERRORS, ERROR_HANDLERS, HttpError, invalid_fields, invalid_json
 from modi.server.gateway import Gateway
 from modi.server.middleware import RequestMiddleware
 from modi.server.routes import (
@@ -146,11 +145,9 @@ class _FrontDoor:
         try:
             body: BaseModel = self._body_type.model_validate(json.loads(raw))
         except ValidationError as error:
-            problems = [{**each, "loc": ("body", *each["loc"])} for each in error.errors()]
-            raise invalid_request(RequestValidationError(problems)) from None
+            raise invalid_fields(error.errors()) from None
         except json.JSONDecodeError as error:
-            message = f"body: it is not valid JSON: {error.msg} at character {error.pos}."
-            raise HttpError(400, "invalid_json", message) from None
+            raise invalid_json(error.msg, error.pos) from None
         except (ValueError, RecursionError):
             raise HttpError(400, "invalid_request", "body: it cannot be read as JSON in UTF-8.") from None
         return body

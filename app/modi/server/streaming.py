@@ -1,7 +1,6 @@
 """Runs a request beside its reply, and sends what happens as server-sent events."""
 
 import asyncio
-import contextlib
 import json
 import logging
 from abc import ABC, abstractmethod
@@ -17,7 +16,8 @@ from modi.engine.resolve import ResolvedRequest
 from modi.engine.state import RequestState
 from modi.errors import ModiError
 from modi.reply import Bill, Reply
-from modi.runtime.bulk import off_loop_if_large
+from modi.runtime.background import wait_at_most
+from modi.runtime.threads import off_loop_if_large
 from modi.server.context import ensemble_of, record_of
 from modi.server.errors import error_body, internal_error
 
@@ -102,9 +102,7 @@ class EventStream(Listener, ABC):
         return b"".join(unsent)
 
     async def _wait_for_news(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(KEEP_ALIVE_S):
-                await self._news.wait()
+        await wait_at_most(KEEP_ALIVE_S, self._news)
         self._news.clear()
 
 

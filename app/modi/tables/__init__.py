@@ -1,8 +1,7 @@
 """The one reader of tabular files: CSV, TSV, xlsx, Parquet, JSON Lines and JSON lists of objects."""
 
-from modi.tables.reading import JSON_SUFFIXES, read_table, table_from_json
+from modi.tables.reading import JSON_SUFFIXES, read_json_values, read_table, read_text, table_from_json
 from modi.tables.table import Layout, Row, Table
-from modi.tables.text import read_json_values, read_text
 from modi.tables.values import (
     SUBTASK_MARK,
     Spellings,

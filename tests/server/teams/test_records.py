@@ -13,9 +13,9 @@ import pytest
 from typer.testing import CliRunner
 
 from modi.cli.main import app
+from modi.server.run import JsonFormatter
 from modi.server.store import records
 from modi.server.store.views import UsageReport
-from modi.server.telemetry.logs import JsonFormatter
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
 from tests.support.metrics import counted

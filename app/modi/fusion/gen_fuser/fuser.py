@@ -1,8 +1,9 @@
 """Fuser `gen-fuser`: one call to GEN-FUSER, fitted into the budget that is left."""
 
 import logging
+import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Self
 
@@ -20,7 +21,6 @@ from modi.fusion.gen_fuser.protocol import (
     FuseRequest,
     FuserSize,
 )
-from modi.fusion.gen_fuser.t5_text import survives_t5
 from modi.providers.shape import read_config
 from modi.runtime import threads
 from modi.runtime.checkpoints import loading
@@ -158,3 +158,29 @@ def _without_middle(text: str) -> str:
 def _input_tokens(prompt_tokens: Iterable[int], answer_tokens: Iterable[int]) -> int:
     answers = sum(_LABEL_TOKENS + min(count, MAX_ANSWER_TOKENS) for count in answer_tokens)
     return min(MAX_INPUT_TOKENS, _FRAME_TOKENS + sum(prompt_tokens) + answers)
+
+
+# In typical tokens. T5 needs about a tenth more, reads 128 an answer, and shares 1024 with the prompt.
+_MAX_TYPICAL_ANSWER = 108
+_MAX_TYPICAL_PROMPT = 512
+T5_NON_ASCII = "£«®°»ÉÎÜßàáâäçèéêîóôöùûüăşţșț–—‘’“”„€"
+_DROPPED = re.compile(rf"[^ -~\t\r\n\xa0…{T5_NON_ASCII}]|[<{{}}\\^~`]")
+_PARAGRAPH_BREAK = re.compile(r"""(?<=[.!?"”]) ?\r?\n\r?\n(?=[A-Z"“])(?![A-Z][.)])""")
+_LAYOUT_OR_CODE = re.compile(r"[\t\r\n]|   |[\[\]|=_*#>@]|\w\(|;$|(?:^| )(?:--?|\.{0,2}/)[A-Za-z]|://")
+_SQL = re.compile(r"\b(?:SELECT|INSERT INTO|UPDATE|DELETE FROM|CREATE TABLE)\b")
+
+
+def survives_t5(conversation: Conversation, answers: Sequence[str]) -> bool:
+    """True for short prose in T5's alphabet, in reply to a prompt that T5 can read whole.
+
+    Its vocabulary has no line breaks, braces or most non-Latin letters.
+    """
+    prompt = conversation.text
+    if typical_tokens(prompt) > _MAX_TYPICAL_PROMPT or _DROPPED.search(prompt):
+        return False
+    return all(typical_tokens(answer) <= _MAX_TYPICAL_ANSWER and _is_prose(answer) for answer in answers)
+
+
+def _is_prose(answer: str) -> bool:
+    text = _PARAGRAPH_BREAK.sub(" ", answer.strip())
+    return not any(pattern.search(text) for pattern in (_DROPPED, _LAYOUT_OR_CODE, _SQL))

@@ -30,8 +30,8 @@ from modi.engine.state import RequestState
 from modi.errors import InputError
 from modi.reply import Reply
 from modi.request import MAX_KEYS, GenerateRequest, Integer, Number, Options, Sendable
-from modi.runtime.bulk import off_loop_if_large
-from modi.server.context import body_size_of, caller_of, ensemble_of, record_of
+from modi.runtime.threads import off_loop_if_large
+from modi.server.context import caller_of, ensemble_of, record_of
 from modi.server.routes.models import model_not_found
 from modi.server.streaming import EventStream, size_of
 
@@ -181,7 +181,7 @@ async def resolve_request(body: ClientRequest, request: Request) -> tuple[Resolv
         raise refusal(
             "models", f"`model` already names one; set it to {ENSEMBLE_NAME} to choose among several"
         )
-    parsed = await off_loop_if_large(body_size_of(request), _parse, body, request)
+    parsed = await off_loop_if_large(record_of(request).body_size, _parse, body, request)
     options: Json = {name: getattr(body, name) for name in _OPTION_NAMES} | {"stream": bool(body.stream)}
     options |= {name: value for name, value in parsed.options.items() if value}
     if is_named:

@@ -24,7 +24,7 @@ from modi.prompteval import Comparison, Estimate, EstimateRequest, EvaluationPla
 from modi.prompteval.requests import CompareRequest
 from modi.server.context import record_of
 from modi.server.routes import evaluation_jobs
-from modi.server.routes.score_files_job import ReadReply, ReadRequest, run_read
+from modi.server.routes.evaluation_jobs import ReadReply, ReadRequest, run_read
 
 MAX_RUNNING = min(4, max(1, (os.cpu_count() or 1) // 2))
 MAX_SECONDS = 300

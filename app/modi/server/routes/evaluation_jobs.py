@@ -1,17 +1,29 @@
 """What an evaluation worker process does: a request's bytes in, the reply's bytes out."""
 
 import os
+import re
 import signal
 import sys
+from base64 import b64decode
+from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from tempfile import mkdtemp
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
 
 from modi.errors import InputError
 from modi.prompteval import EstimateRequest, PlanRequest, compare, estimate, plan
 from modi.prompteval.arrays import Floats
 from modi.prompteval.features import Lesson
-from modi.prompteval.requests import CompareRequest, validated
+from modi.prompteval.files.reading import FileChoices, Reading, ReadingChoices, check_file_names
+from modi.prompteval.files.scores import read_scores
+from modi.prompteval.requests import MAX_MODELS, MAX_PROMPTS, MAX_QUESTIONS, CompareRequest, validated
+from modi.request import Strict
 from modi.studies.embedding import embed_templates
+from modi.tables import Layout
 
 NICENESS = 5
 
@@ -59,3 +71,134 @@ def _limit_memory(num_more_bytes: int | None) -> None:
         in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
         is_lower = num_more_bytes and (most == resource.RLIM_INFINITY or in_use + num_more_bytes < most)
         resource.setrlimit(resource.RLIMIT_DATA, (in_use + (num_more_bytes or 0) if is_lower else most, most))
+
+
+# The readers name a set of harness logs after its folder.
+_UPLOAD = "the upload"
+_FLAG = re.compile(
+    r"--(metric|filter|provider|model|scale|rows|sheet|header|tasks|merge|repeats|prompts|questions)\b"
+)
+_COLUMN_FLAG = re.compile(r"--column (\w+)=\S*[^\s,;.]")
+
+
+def _plain_name(name: str) -> str:
+    # Windows has the most ways to spell a path: either slash, and drives.
+    if name == ".." or "\0" in name or PureWindowsPath(name).name != name:
+        raise ValueError("give the file's name alone, without a folder")
+    return name
+
+
+class ScoreFile(Strict):
+    name: Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_plain_name)]
+    """Its ending says what kind of file it is."""
+    content: str
+    """The file's bytes in base64."""
+
+
+class ReadRequest(ReadingChoices):
+    files: list[ScoreFile] = Field(min_length=1, max_length=MAX_PROMPTS, fail_fast=True)
+    by_file: dict[str, FileChoices] = Field(default={}, max_length=MAX_PROMPTS)
+    """Choices for single files, each under the name that an error's `file` or a reply's `files` has."""
+    provider: str | None = None
+    model: str | None = None
+    """Which model to read, if the files have several. Likewise `provider`."""
+    tasks: str | None = Field(default=None, max_length=200)
+    """How a harness's tasks are named, such as `mmlu_{prompt}_{subtask}`."""
+    compare: bool = False
+    """Read every model and provider into `models`, and do not ask for one."""
+    repeats: bool = False
+    """Several scores for a cell are of one model, and are averaged."""
+    merge: bool = False
+    """The files are parts of one evaluation, not a model each."""
+    prompts: int | None = Field(default=None, ge=1, le=MAX_PROMPTS)
+    """How many prompts there are, if the files do not name them all. Likewise `questions`."""
+    questions: int | None = Field(default=None, ge=1, le=MAX_QUESTIONS)
+
+
+class ModelReply(Strict):
+    body: dict[str, Any]
+    """The body for `/eval/estimate`."""
+    warnings: list[str]
+    model: str
+    """The model's name. Cells that have it in a column `model` are merged into these scores."""
+    files: list[str]
+    """The files and sheets that they came from."""
+
+
+class ReadReply(ModelReply):
+    """The first model's scores."""
+
+    models: dict[str, ModelReply] = {}
+    """Every model's, if `compare` finds several."""
+
+
+def run_read(temporary: Path, body: bytes) -> bytes:
+    request = validated(ReadRequest, body)
+    reading = Reading(
+        providers=[request.provider] if request.provider else [],
+        all_providers=request.compare,
+        models=[request.model] if request.model else [],
+        layout=Layout(
+            {str(role): name for role, name in request.columns.items()}, request.header, request.sheet
+        ),
+        scale=request.scale or (0, 1),
+        by_file=request.by_file,
+        **request.model_dump(
+            include={"metric", "filter", "rows", "tasks", "merge", "repeats", "prompts", "questions"}
+        ),
+    )
+    # A job whose worker was killed runs again, and must not meet its own files.
+    folder = Path(mkdtemp(dir=temporary)).resolve() / _UPLOAD
+    paths = _save(request.files, folder)
+    check_file_names("by_file", request.by_file, [_without(folder, str(path)) for path in (folder, *paths)])
+    try:
+        models = read_scores(paths, reading, partial(_without, folder))
+    except InputError as error:
+        raise InputError(_reworded(error.message, folder), **error.details) from None
+    if len(models) > (MAX_MODELS if request.compare else 1):
+        raise InputError(
+            f"The files hold scores for {', '.join(map(repr, models))}. Choose with `model`",
+            option="model",
+            choices=list(models),
+        )
+    replies = {
+        name: ModelReply(
+            body=scores.fields,
+            warnings=[_reworded(text, folder) for text in scores.warnings],
+            model=name,
+            files=scores.files,
+        )
+        for name, scores in models.items()
+    }
+    reply = ReadReply(**dict(next(iter(replies.values()))), models=replies if len(replies) > 1 else {})
+    return _without(folder, reply.model_dump_json()).encode()
+
+
+def _save(files: list[ScoreFile], folder: Path) -> list[Path]:
+    """A second file of the same name goes in a folder `(2)`, since the readers take meaning from names."""
+    paths, seen = [], Counter[str]()
+    for file in files:
+        seen[key := file.name.casefold()] += 1
+        paths.append(path := folder / (f"({seen[key]})" if seen[key] > 1 else "") / file.name)
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with path.open("xb") as saved:
+                saved.write(b64decode(file.content, validate=True))
+        except OSError as error:
+            raise InputError(f"files: {file.name!r} cannot be saved: {error.strerror}") from None
+        except ValueError:
+            raise InputError(f"files: the content of {file.name!r} is not base64") from None
+    return paths
+
+
+def _without(folder: Path, text: str) -> str:
+    """The readers quote paths, in messages and in some ids; the caller knows only the files' names."""
+    text = re.sub(rf"{re.escape(str(folder))}/(\(\d+\))/", r"\1 ", text)
+    return text.replace(f"{folder}/", "").replace(str(folder), _UPLOAD)
+
+
+def _reworded(message: str, folder: Path) -> str:
+    """The readers name the command line's flags; here they are fields, and none can be repeated."""
+    message = _COLUMN_FLAG.sub(r"`columns.\1`", _without(folder, message))
+    message = re.sub(r"(\(for this file alone, )--for .*", r"\1under `by_file`)", message, flags=re.S)
+    return _FLAG.sub(r"`\1`", message).replace(" (repeat it to compare them)", "")

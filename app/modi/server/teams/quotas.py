@@ -6,7 +6,6 @@ grants the claim only if it still fits. One such exchange serves all requests th
 """
 
 import asyncio
-import contextlib
 import math
 import random
 import secrets
@@ -30,6 +29,7 @@ from modi.ensemble import AccountingHooks
 from modi.errors import DatabaseUnavailableError, ModiError, QuotaBusyError, QuotaExceededError
 from modi.providers.refusals import MAX_TURNING_AWAY_S
 from modi.reply import Bill
+from modi.runtime.background import wait_at_most
 from modi.server.store import quota_shares
 from modi.server.store.database import Database
 
@@ -364,9 +364,9 @@ class QuotaKeeper:
         while True:
             has_holds = any(queue.holds for queue in self._queues.values())
             # Even with none, a claim that was withdrawn may still stand in the database.
-            await _wait(self._changed, WATCH_HOLDS_S if has_holds else RETRY_S)
+            await wait_at_most(WATCH_HOLDS_S if has_holds else RETRY_S, self._changed)
             # With jitter, so that two replicas whose claims collided do not collide again.
-            await _wait(self._urgent, random.uniform(POLL_S / 4, POLL_S))
+            await wait_at_most(random.uniform(POLL_S / 4, POLL_S), self._urgent)
             self._urgent.clear()
             self._changed.clear()
             await self.flush()
@@ -472,9 +472,3 @@ class QuotaAccounting(AccountingHooks):
         if hold := self._holds.pop(request.record_id, None):
             lengths = [each.completion_tokens for each in bill.candidates] if bill else []
             self._keeper.settle(hold, used_by(request, bill), max(lengths, default=0))
-
-
-async def _wait(event: asyncio.Event, timeout_s: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout_s):
-            await event.wait()

@@ -60,9 +60,8 @@ class Spool:
     def read(self, path: Path) -> tuple[list[RequestEntry], Shares]:
         try:
             batch = json.loads(path.read_bytes())
-            return [
-                RequestEntry(row, [Line(*each) for each in lines]) for row, lines in batch["records"]
-            ], batch["shares"]
+            entries = [RequestEntry(row, [Line(*each) for each in lines]) for row, lines in batch["records"]]
+            return entries, batch["shares"]
         except FileNotFoundError:  # another replica has written it
             return [], []
         except (ValueError, LookupError, TypeError):

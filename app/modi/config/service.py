@@ -1,4 +1,4 @@
-"""A pool file's database, and what is kept in it."""
+"""A pool file's settings for the service: its limits, its response cache, its database and its samples."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from modi.config.fields import Count
 from modi.config.keys import Quotas
-from modi.request import Number, Strict
+from modi.request import Integer, Number, Strict
 
 POSTGRESQL_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 Days = Annotated[Number, Field(gt=0, le=36500)]
@@ -67,3 +67,21 @@ class CaptureConfig(SamplingConfig):
     """The share of routed requests that is stored, and also put to the other models."""
     min_agreement: Annotated[Number, Field(ge=0, le=1)] | None = None
     """The agreement with the baseline below which to alert. Default: what the requests' targets allow."""
+
+
+class ServerConfig(Strict):
+    max_body_bytes: Count = 32 * 1024 * 1024
+    """The largest request body, except on `/eval` routes."""
+    max_eval_body_bytes: Count = 32 * 1024 * 1024
+    """The largest request body on `/eval` routes."""
+    max_requests: Count = 512
+    """Requests in progress at once; one more gets a 503."""
+    drain_s: Annotated[Integer, Field(ge=0)] = 130
+    """Seconds that requests in progress get to finish after SIGTERM."""
+
+
+class CacheConfig(Strict):
+    ttl_s: Annotated[Number, Field(gt=0)] = 3600
+    """Seconds for which an answer is given again."""
+    max_mb: Annotated[Number, Field(gt=0)] = 64
+    """Megabytes of memory on each replica. The answers used longest ago make room."""
