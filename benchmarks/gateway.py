@@ -6,6 +6,7 @@
 
 Needs `wrk`. Each case runs in turn, several rounds over, and the median round is reported. The router is
 the one that `--freeze-encoder` picks on the records, laid out as `router_trials` says, or else the starter's.
+It is sent prompts that it did not learn from, and gets their recorded answers.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import re
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -23,14 +24,15 @@ from typing import Any, NamedTuple
 import httpx2
 
 from benchmarks.load.processes import Server
-from benchmarks.load.servers import Servers
+from benchmarks.load.recorded_worker import PADDING
+from benchmarks.load.servers import Servers, Trained
 from benchmarks.load.wrk import KEY, Run, load
 from benchmarks.router_trials import read_set
 from modi.routing.recipe import Recipe
 from modi.routing.training import fit_router
 
 PROMPT = "What is NUMBER plus two? Answer in one sentence."
-LONG_PROMPT = "A shop sells apples by the crate, and its owner keeps careful count. " * 133 + PROMPT
+NUM_NEW_PROMPTS = 200
 CHOSEN, ROUTED = "one of three chosen", "routed"
 LONG = "on 2,000 tokens"
 TARGETS = (
@@ -47,44 +49,46 @@ class Case(NamedTuple):
     server: Callable[[], Server]
     fields: dict[str, Any]
     connections: tuple[int, ...] = (1, 32)
-    prompt: str = PROMPT
+    prompts: Sequence[str] = (PROMPT,)
 
     def run(self, connections: int, seconds: int) -> Run:
-        body = {"messages": [{"role": "user", "content": self.prompt}], **self.fields}
-        return load(self.server(), body, connections, seconds)
+        bodies = [{"messages": [{"role": "user", "content": each}], **self.fields} for each in self.prompts]
+        return load(self.server(), bodies, connections, seconds)
 
     def calls_a_request(self) -> float:
         """A cascade makes several, where LiteLLM makes one."""
         fields = {name: value for name, value in self.fields.items() if name != "model"}
         url, headers = self.server().url, {"authorization": f"Bearer {KEY}"}
         with httpx2.Client(base_url=url, headers=headers, trust_env=False) as client:
-            bodies = [{"prompt": self.prompt.replace("NUMBER", str(10**8 + n)), **fields} for n in range(20)]
+            bodies = [{"prompt": prompt, **fields} for prompt in self.prompts]
             texts = [client.post("/generate", json=body).text for body in bodies]
         # A stream's last event is the reply.
         replies = [json.loads(text.strip().rpartition("\ndata: ")[2]) for text in texts]
         return statistics.mean(len(reply["candidates"]) for reply in replies)
 
 
-def trained_pool(path: Path, folder: Path) -> dict[str, Any]:
+def train(path: Path, folder: Path) -> Trained:
     records, config = read_set(path)
-    encoder = fit_router(records, config, None, folder, Recipe(freeze_encoder=True)).router.manifest.encoder
+    new, known = records[:NUM_NEW_PROMPTS], records[NUM_NEW_PROMPTS:]
+    encoder = fit_router(known, config, None, folder, Recipe(freeze_encoder=True)).router.manifest.encoder
     print(f"The router's encoder is {encoder.name if encoder else 'none'}.\n")
-    return config.model_dump(mode="json", exclude_unset=True) | {"router": str(folder)}
+    pool = config.model_dump(mode="json", exclude_unset=True) | {"router": str(folder)}
+    return Trained(pool, path, [record.conversation.turns[-1].text for record in new])
 
 
 def modi_cases(servers: Servers, checkout: Path | None) -> list[Case]:
     modi = partial(servers.modi, checkout=checkout)
     plain, routed = partial(modi, "instant"), partial(modi, "instant", routed=True)
     named, chosen = {"model": "large"}, {"model": "modi", "policy": "single", "budget": {"flops": 1e15}}
+    prompts = servers.trained.new_prompts if servers.trained else [PROMPT]
     cases = [
         Case("a named model", plain, named),
         Case(CHOSEN, plain, chosen),
         Case("the same on a tight budget", plain, {**chosen, "budget": {"fraction": 0.8}}),
         Case("three models and a vote", plain, {**chosen, "policy": "all"}),
-        Case(ROUTED, routed, {"model": "modi"}),
-        Case(f"{ROUTED} and streamed", routed, {"model": "modi", "stream": True}, (32,)),
-        Case(f"{ROUTED}, on an ample budget", routed, {**chosen, "policy": "auto"}),
-        Case(f"{ROUTED}, {LONG}", routed, {"model": "modi"}, (32,), LONG_PROMPT),
+        Case(ROUTED, routed, {"model": "modi"}, prompts=prompts),
+        Case(f"{ROUTED} and streamed", routed, {"model": "modi", "stream": True}, (32,), prompts),
+        Case(f"{ROUTED}, {LONG}", routed, {"model": "modi"}, (32,), [PADDING + each for each in prompts]),
         Case(PLAIN_TOKENS, partial(modi, "long"), chosen, (32,)),
         Case(SCORED_TOKENS, partial(modi, "long with logprobs"), chosen, (32,)),
         Case("200 ms worker", partial(modi, "slow"), chosen, (256,)),
@@ -97,7 +101,7 @@ def all_cases(servers: Servers, litellm: str | None, against: Path | None) -> li
     if litellm:
         proxy = partial(servers.litellm, litellm)
         cases.append(Case("LiteLLM", proxy, {"model": "instant"}))
-        cases.append(Case(f"LiteLLM, {LONG}", proxy, {"model": "instant"}, (32,), LONG_PROMPT))
+        cases.append(Case(f"LiteLLM, {LONG}", proxy, {"model": "instant"}, (32,), [PADDING + PROMPT]))
         cases.append(Case("LiteLLM, streamed", proxy, {"model": "instant", "stream": True}, (32,)))
         cases.append(Case("LiteLLM, 200 ms worker", proxy, {"model": "slow"}, (256,)))
     checkouts = [None, against.resolve()] if against else [None]
@@ -143,8 +147,8 @@ def main() -> None:
     rounds: dict[tuple[str, int], list[Run]] = {}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        routed_pool = args.records and trained_pool(args.records, folder)
-        cases = all_cases(Servers(stack, routed_pool), args.litellm, args.against)
+        trained = args.records and train(args.records, folder)
+        cases = all_cases(Servers(stack, trained), args.litellm, args.against)
         cases = [case for case in cases if re.search(args.only, case.name)]
         for case in cases:
             case.run(4, 1)

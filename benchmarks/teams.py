@@ -35,7 +35,7 @@ def throughput(url: str, database: str, seconds: int, rounds: int, loads: list[i
         servers = {name: stack.enter_context(processes.modi(pool)) for name, pool in pools.items()}
         for connections in loads:
             runs = [
-                {n: load(each, CHAT, connections, seconds) for n, each in servers.items()}
+                {n: load(each, [CHAT], connections, seconds) for n, each in servers.items()}
                 for _ in range(rounds)
             ]
             for name in servers:

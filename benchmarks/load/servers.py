@@ -3,8 +3,9 @@
 import json
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.load import processes
 from benchmarks.load.processes import Server
@@ -19,10 +20,15 @@ WORKERS: dict[str, dict[str, Any]] = {
 }
 
 
+class Trained(NamedTuple):
+    pool: dict[str, Any]  # a pool file with a router
+    records: Path
+    new_prompts: list[str]  # of the records that it did not learn from
+
+
 class Servers:
-    def __init__(self, stack: ExitStack, routed_pool: dict[str, Any] | None = None) -> None:
-        """`routed_pool` is a pool file with a router; its models' addresses are replaced."""
-        self._stack, self._routed_pool = stack, routed_pool
+    def __init__(self, stack: ExitStack, trained: Trained | None = None) -> None:
+        self._stack, self.trained = stack, trained
         self._running: dict[Hashable, Server] = {}
 
     def worker(self, kind: str) -> Server:
@@ -32,8 +38,10 @@ class Servers:
         """With `routed`, it has the router that was given, or else that of its own starter pool."""
         url = f"{self.worker(worker).url}/v1"
         pool: dict[str, Any] = {"models": processes.three_models(url)}
-        if routed and (given := self._routed_pool):
-            pool = given | {"models": [each | {"url": url} for each in given["models"]]}
+        if routed and (trained := self.trained):
+            start = partial(processes.worker, options=[trained.records], module="recorded_worker")
+            url = f"{self._once('recorded', start).url}/v1"
+            pool = trained.pool | {"models": [each | {"url": url} for each in trained.pool["models"]]}
         elif routed:
             router = (checkout / "app/modi/starter" if checkout else STARTER_POOL.parent) / "router"
             names = json.loads((router / "manifest.json").read_bytes())["models"]

@@ -15,11 +15,10 @@ _SCRIPT = """
 wrk.method = "POST"
 wrk.headers["Content-Type"] = "application/json"
 wrk.headers["Authorization"] = "Bearer %s"
--- No prompt repeats, so that no cache can help.
-local body, number = [==[%s]==], %d
+local bodies, number = {%s}, %d
 request = function()
   number = number + 1
-  return wrk.format(nil, nil, nil, (body:gsub("NUMBER", tostring(number))))
+  return wrk.format(nil, nil, nil, (bodies[number %% #bodies + 1]:gsub("NUMBER", tostring(number))))
 end
 done = function(summary, latency)
   local e = summary.errors
@@ -37,11 +36,12 @@ class Run(NamedTuple):
     num_errors: float
 
 
-def load(server: Server, body: dict[str, Any], connections: int, seconds: int) -> Run:
-    """The word NUMBER in the body becomes a new number in every request."""
+def load(server: Server, bodies: list[dict[str, Any]], connections: int, seconds: int) -> Run:
+    """Sends the bodies in turn. The word NUMBER in one becomes a new number in every request."""
     process = psutil.Process(server.process.pid)
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        script.write(_SCRIPT % (KEY, json.dumps(body), random.randrange(10**9)))
+        strings = ", ".join(f"[==[{json.dumps(body)}]==]" for body in bodies)
+        script.write(_SCRIPT % (KEY, strings, random.randrange(10**9)))
         script.flush()
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", script.name]
         before = sum(process.cpu_times()[:2])
