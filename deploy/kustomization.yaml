@@ -4,8 +4,8 @@ kind: Kustomization
 namespace: modi
 
 images:  # where you pushed them. Give each build a new tag: that is what rolls the pods
-  - {name: modi, newName: registry.example.com/modi, newTag: 0.1.0}  # Dockerfile
-  - {name: modi-gpu, newName: registry.example.com/modi-gpu, newTag: 0.1.0}  # Dockerfile.gpu
+  - {name: modi, newName: registry.example.com/modi, newTag: 0.2.0}  # Dockerfile
+  - {name: modi-gpu, newName: registry.example.com/modi-gpu, newTag: 0.2.0}  # Dockerfile.gpu
 
 resources:
   - kubernetes/storage.yaml
