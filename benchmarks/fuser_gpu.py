@@ -24,7 +24,7 @@ from modi.data.scorers import AnswerToScore
 from modi.fusion.gen_fuser.model import FuserModel
 from modi.fusion.gen_fuser.protocol import FLAN_T5_XL, FuseRequest
 from modi.providers.base import Call
-from modi.providers.local import LocalProvider
+from modi.providers.local.provider import LocalProvider
 from modi.providers.transcript import Transcript
 from modi.runtime.checkpoints import best_device
 

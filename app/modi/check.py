@@ -52,7 +52,7 @@ class Finding(NamedTuple):
 
 
 async def examine(pool: Pool) -> AsyncIterator[Finding]:
-    """Makes seven short calls to each replica, and one to the fuser and to each embedding model's."""
+    """Check a pool, by seven short calls to each replica, and one to the fuser and to each embedder."""
     for member in pool.members.values():
         provider = member.provider
         if isinstance(provider, RemoteProvider):
@@ -185,12 +185,8 @@ async def _examine_fuser(fuser: Fuser) -> Finding:
         raise FusionError("GEN-FUSER asks no pool model")
 
     answers = [Answer("", text) for text in ("It is Paris.", "Paris is the capital.")]
-    job = FusionJob(
-        Conversation.of_prompt("What is the capital of France?"),
-        answers,
-        Ledger(Limit("flops", 1e30)),
-        no_model,
-    )
+    question = Conversation.of_prompt("What is the capital of France?")
+    job = FusionJob(question, answers, Ledger(Limit("flops", 1e30)), no_model)
     try:
         async with asyncio.timeout(TIMEOUT_S):
             await fuser.fuse(job)
@@ -203,7 +199,7 @@ async def _examine_fuser(fuser: Fuser) -> Finding:
 
 
 async def try_abilities(provider: Provider) -> dict[str, Verdict]:
-    """By their keys in the pool file. `provider` must send the role `developer` as it is."""
+    """A verdict on each ability, by its key in the pool file. `provider` must send `developer` as it is."""
     trials = {
         "tools": _tools,
         "response_format": _response_format,
@@ -251,7 +247,7 @@ async def _images(provider: Provider) -> bool:
 
 
 async def _developer_role(provider: Provider) -> bool:
-    """A template may drop the message silently, which shows in the prompt's length."""
+    """Whether the role reaches the prompt. A template may drop it silently, which its length shows."""
     lengths = []
     for instruction in (Turn.of_text("developer", _INSTRUCTION), Turn.of_text("system", _INSTRUCTION)):
         _, transcript = await _ask(provider, Conversation((instruction, Turn.of_text("user", "Hi"))), 16)

@@ -70,7 +70,7 @@ async def discover(
 
 
 def _address(url: str, provider: str | None) -> ModelConfig:
-    """Its base URL; and its provider and its model, where the address names them."""
+    """An address as a model's entry: its base URL, and the provider and the model where it names them."""
     url = (url if "://" in url else f"http://{url}").rstrip("/")
     if "generativelanguage.googleapis.com" in url:
         provider = provider or "gemini"
@@ -140,7 +140,7 @@ async def _add_abilities(found: Found, api_key: str | None, session: aiohttp.Cli
     if provider.thinks_past_cap:
         entry["thinks_past_cap"] = True
         found.notes.append("It bills thinking beyond its cap, so each call reserves its whole `context`.")
-    elif provider.is_unknown and api_key and "unknown" not in verdicts.values():
+    elif provider.cap_is_unproven and api_key and "unknown" not in verdicts.values():
         entry["thinks_past_cap"] = False
     for ability, verdict in verdicts.items():
         if verdict == "unknown":
@@ -158,7 +158,7 @@ def _short_name(served: str) -> str:
 
 
 def _size_of(listed: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
-    """From the most exact source there is: the worker, the model's config, or its name."""
+    """A model's size, and its source: the worker if it tells, else the model's config, else its name."""
     meta = listed["meta"] if isinstance(listed.get("meta"), dict) else {}
     if meta.get("n_params"):
         embeddings = meta.get("n_vocab", 0) * meta.get("n_embd", 0)
@@ -167,8 +167,7 @@ def _size_of(listed: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
     source = str(listed.get("root") or listed.get("id"))
     if "/" in source and ":" not in source:
         with contextlib.suppress(ConfigError):
-            params, layers, hidden_size, _ = read_shape(source)
-            return {"params": params, "layers": layers, "hidden_size": hidden_size}, "its config"
+            return read_shape(source)._asdict(), "its config"
     # An "A3B" after the total is the active size of a mixture of experts.
     sizes = sorted(_SIZE_IN_NAME.findall(_short_name(source).replace("_", "-")), key=lambda size: not size[0])
     if sizes:
@@ -218,7 +217,7 @@ def suggested_prices(model_id: str, url: str, provider: str) -> dict[str, Any]:
 
 
 def _still_to_apply(prices: Any) -> list[Any]:
-    """Those of every hour, and any announced. An entry whose date has come replaces all before it."""
+    """The prices of every hour, and any announced. An entry whose date has come replaces all before it."""
     from genai_prices.types import StartDateConstraint
 
     if not isinstance(prices, list):

@@ -46,7 +46,7 @@ class LivePool:
 
     @property
     def needs_key(self) -> bool:
-        """It stays true when every key has been withdrawn."""
+        """Whether requests need an API key. It stays true when every key has been withdrawn."""
         return bool(self._from_file.api_keys or self._listed)
 
     async def start(self) -> None:
@@ -56,7 +56,7 @@ class LivePool:
         self._asked.set()
 
     async def watch_once(self) -> None:
-        """Polls, since that also sees a swapped symbolic link and a file on a network share."""
+        """Look for changes on disk, and close idle old pools. Polling also sees links and network shares."""
         await wait_at_most(POLL_S, self._asked)
         before, self._seen = self._seen, self._on_disk()
         was_asked = self._asked.is_set()

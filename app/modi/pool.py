@@ -94,7 +94,7 @@ class Pool:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """A pool that has been replaced stays open for as long as a request is inside this."""
+        """Count a request as using the pool, which then stays open even if it is replaced."""
         self.num_requests += 1
         try:
             yield
@@ -102,14 +102,14 @@ class Pool:
             self.num_requests -= 1
 
     def synthesizer_among(self, members: Sequence[PoolModel]) -> Synthesize:
-        """By the pool file's synthesizer if that is one of them, else by the best one that is up."""
+        """Fuser `synthesize`, by the pool file's synthesizer if among them, else by the best that is up."""
         config = self.config
         writer = max(members, key=lambda m: (m.name == config.synthesizer, m.provider.ready, m.prior_quality))
         return Synthesize(writer.name, writer.cost, config.nominal_answer_tokens)
 
     @property
     def writing_fuser(self) -> Fuser | None:
-        """The one that a fraction budget pays for, whatever a request picks."""
+        """The fuser that a fraction budget pays for, whatever a request picks."""
         if self.gen_fuser or not self.config.synthesizer:
             return self.gen_fuser
         return self.synthesizer_among(list(self.members.values()))
@@ -134,7 +134,7 @@ def size_of(cost: CostModel) -> float:
 
 
 def cost_model(config: ModelConfig) -> CostModel:
-    """From the pool file, or from the model's own config where the file gives no size."""
+    """A model's costs, from the pool file, or from the model's own config where the file gives no size."""
     params, layers, hidden_size = config.params, config.layers, config.hidden_size
     prices = config.usd_per_million
     needs_size = not (prices and config.url)
@@ -317,6 +317,6 @@ async def _start_embedder(config: EmbeddingConfig, session: aiohttp.ClientSessio
 def _provider(config: ModelConfig, session: aiohttp.ClientSession, load_in_background: bool) -> Provider:
     if config.url:
         return RemoteProvider(config, session)
-    from modi.providers.local import LocalProvider
+    from modi.providers.local.provider import LocalProvider
 
     return LocalProvider(config, load_in_background=load_in_background)

@@ -124,7 +124,7 @@ def _valid_part(entry: Any) -> KeyConfig | None:
 
 
 def _fault_at(path: Path, text: bytes, location: Location, fault: str) -> str:
-    """Names the line and the setting. With a space or a quote missing, a secret is parsed as a name."""
+    """A fault with its line and its setting. Odd names are hidden, since a secret may be parsed as one."""
     node, line, shown = yaml.compose(text, _Loader), 0, list(location)
     for depth, part in enumerate(location):
         if isinstance(node, yaml.SequenceNode) and isinstance(part, int):
@@ -187,7 +187,7 @@ def _expand(value: Any, location: Location = ()) -> Any:
 
 
 def _variable(name: str) -> str | None:
-    """A file in the secrets folder comes first. Unlike the environment, it can change while we run."""
+    """A variable's value: from a file in the secrets folder, which can change, or else the environment."""
     folder = os.environ.get("MODI_SECRETS_DIR")
     if folder and (file := Path(folder, name)).exists():
         return file.read_text(encoding="utf-8").strip()

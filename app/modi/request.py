@@ -49,7 +49,7 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _has_few_keys(cls, given: Any) -> Any:
-        """Checked first, since an error would be built for every unknown one."""
+        """Refuse too many keys at once, since an error would be built for every unknown one."""
         if isinstance(given, dict) and len(given) > MAX_KEYS:
             raise ValueError(f"it has over {MAX_KEYS} fields")
         return given

@@ -11,9 +11,9 @@ from modi.config import ModelConfig
 from modi.core.conversation import Conversation
 from modi.errors import ConfigError
 from modi.providers.base import Call, ProviderError
-from modi.providers.local import LocalProvider
 from modi.providers.local.generation import Generation, StopFilter
 from modi.providers.local.int8 import Int8Linear
+from modi.providers.local.provider import LocalProvider
 from modi.providers.transcript import Transcript
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -148,7 +148,7 @@ def test_a_download_that_hangs_does_not_hold_up_the_exit(tmp_path):
 import asyncio, os, socket
 hub = socket.create_server(("127.0.0.1", 0))
 os.environ["HF_ENDPOINT"] = f"http://127.0.0.1:{hub.getsockname()[1]}"
-from modi.providers.local import LocalProvider
+from modi.providers.local.provider import LocalProvider
 from modi.config import ModelConfig
 async def main():
     provider = LocalProvider(ModelConfig(name="some/model", background=True), load_in_background=True)

@@ -27,7 +27,7 @@ def with_template(folder, template):
 
 def test_the_starter_pool_states_its_models_true_shape():
     model = load_config().models[0]
-    assert read_shape(model.model_id) == (model.params, model.layers, model.hidden_size, 8192)
+    assert read_shape(model.model_id) == (model.params, model.layers, model.hidden_size)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_a_shape_counts_the_active_parameters_without_embeddings(tmp_path, model
     config.save_pretrained(tmp_path)
     with torch.device("meta"):
         num_params = transformers.AutoModel.from_config(config).num_parameters(exclude_embeddings=True)
-    assert read_shape(str(tmp_path))[:3] == (pytest.approx(num_params - num_idle, rel=0.002), 3, 256)
+    assert read_shape(str(tmp_path)) == (pytest.approx(num_params - num_idle, rel=0.002), 3, 256)
 
 
 def test_a_folder_with_no_config_has_no_shape(tmp_path):

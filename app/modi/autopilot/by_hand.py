@@ -40,7 +40,7 @@ class Learner:
         async with learn.training_lease(self.database) as may_train:
             if not may_train:
                 raise ModiError("Another process is training on this database; try again in a minute.")
-            has_judge, lessons, at = await self._label(await self._workloads()), [], time.time()
+            has_judge, results, at = await self._label(await self._workloads()), [], time.time()
             for workload in await self._workloads():
                 await self.database.run(guard.review, workload, has_judge)
             found = await self._workloads()
@@ -53,9 +53,9 @@ class Learner:
                     )
                 if trained and not dry_run:
                     number = await self.database.run(learn.promote, workload, trained, at, by_autopilot=False)
-                lessons.append(LearningResult(workload, trained, number))
+                results.append(LearningResult(workload, trained, number))
                 advance(1)
-            return lessons
+            return results
 
     async def records(self) -> list[Record]:
         """Every sample, also those from before a fall back; the earliest first."""

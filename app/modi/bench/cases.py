@@ -30,7 +30,7 @@ class Cases:
 
 
 def scores_of(records: Sequence[Record], models: Sequence[str]) -> np.ndarray:
-    """A row for each record and a column for each model."""
+    """The scores, with a row for each record and a column for each model."""
     by_model = [{answer.model: answer.score for answer in record.candidates} for record in records]
     return np.array([[each[model] for model in models] for each in by_model], dtype=float)
 

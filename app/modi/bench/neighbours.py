@@ -47,7 +47,7 @@ def nearest_neighbour_outcomes(
     costs: Sequence[float],
     basis: Basis,
 ) -> dict[Setting, np.ndarray]:
-    """It takes the lowest cost weight that keeps to each cost, and its encoder is free."""
+    """The router's outcomes at each cost, by the lowest cost weight that keeps to it. Its encoder is free."""
     alone = np.stack([outcomes[Setting(policy="model", model=name)] for name in models], axis=1)
     prices = np.array([column(alone[:, index], basis.unit).mean() for index in range(len(models))])
     baseline, rows = prices[models.index(basis.baseline)], np.arange(len(alone))

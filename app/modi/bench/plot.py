@@ -20,7 +20,7 @@ MAX_PANELS_ACROSS = 3
 
 
 def save_plot(tables: Mapping[str, BenchTable], path: Path) -> None:
-    """One panel for each titled table."""
+    """Save a plot with a panel for each titled table."""
     across, down = min(len(tables), MAX_PANELS_ACROSS), math.ceil(len(tables) / MAX_PANELS_ACROSS)
     figure = Figure(figsize=(max(7.5, 4.4 * across), 1 + 3.9 * down), layout="constrained")
     legend: dict[str, Artist] = {}
@@ -38,9 +38,8 @@ def save_plot(tables: Mapping[str, BenchTable], path: Path) -> None:
 
 def _points(rows: Sequence[BenchRow]) -> tuple[list[float], list[float]]:
     # A free model has no place on a logarithmic axis, so it stands at the left edge.
-    return [max(100 * row.baseline_share.value, 0.1) for row in rows], [
-        100 * row.quality.value for row in rows
-    ]
+    costs = [max(100 * row.baseline_share.value, 0.1) for row in rows]
+    return costs, [100 * row.quality.value for row in rows]
 
 
 def _draw(axes: Axes, table: BenchTable) -> None:

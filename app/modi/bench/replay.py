@@ -38,12 +38,12 @@ class ReplayOutcome(NamedTuple):
 
 
 def column(outcomes: np.ndarray, field: str) -> np.ndarray:
-    """Of an array with a row for each record."""
+    """One field of `ReplayOutcome`, from an array with a row for each record."""
     return outcomes[:, ReplayOutcome._fields.index(field)]
 
 
 def seconds_of(calls: Sequence[Candidate], record: Record) -> float:
-    """Each stage lasts as long as its slowest call did when it was recorded. Self-checks have no times."""
+    """A request's time: for each stage, that of its slowest recorded call. Self-checks have no times."""
     stages: dict[int, float] = {}
     for call in (each for each in calls if each.purpose == "answer"):
         answer = record.answer_of(call.model)
@@ -153,7 +153,7 @@ class Replayer:
 async def open_replayer(
     config: PoolConfig, trained: TrainedRouter | None, cases: Cases, scorer: TextScorer | None = None
 ) -> AsyncIterator[Replayer]:
-    """With no `scorer` for the text that fusers write, none of those is started and no worker is called."""
+    """A replayer. With no `scorer` for fusers' text, no fuser is started and no worker is called."""
     # A model that has a recorded answer could be sent that prompt's tools and response format.
     able = [model.model_copy(update={"tools": True, "response_format": True}) for model in config.models]
     config = config.model_copy(update={"models": able})

@@ -123,9 +123,8 @@ def verdict(table: BenchTable) -> list[str]:
         _on_fusing(row, everyone) for row in table.rows if row.setting.fuser and not row.setting.fraction
     ]
     as_good = [row for row in autos if row.quality.value >= everyone.quality.value - 1e-9]
-    if (
-        match := min(as_good, key=lambda row: row.cost_share.value, default=None)
-    ) and match.cost_share.value < 1:
+    match = min(as_good, key=lambda row: row.cost_share.value, default=None)
+    if match and match.cost_share.value < 1:
         sentences.append(
             f"{_how(match)} matches asking every model for {match.cost_share.value:.0%} of that cost."
         )
@@ -161,7 +160,7 @@ def _spending(row: BenchRow, table: BenchTable) -> str:
 
 
 def dollars(row: BenchRow) -> str:
-    """For a thousand requests."""
+    """The cost of a thousand requests, as text."""
     amount = 1000 * row.usd
     return f"${amount:,.2f}" if amount >= 1 else f"${amount:.3g}"
 

@@ -38,7 +38,7 @@ class Setting(BaseModel, frozen=True):
         return self.model or (f"{policy}, {terms}" if terms else policy)
 
     def options(self, unit: Unit) -> Options:
-        """Only `all` is freed from the pool file's default budget."""
+        """The request's options. Only `all` is freed from the pool file's default budget."""
         options = Options.model_validate(self.model_dump(include={"policy", "min_gain", "fuser", "ranker"}))
         options.target = Target(cost=self.cost) if self.cost else None
         if self.fraction or self.policy == "all":
@@ -60,7 +60,7 @@ def settings_for(
     curves: Collection[str],
     live_fusion: bool,
 ) -> list[Setting]:
-    """Those that go through the engine. The other rows are read from the records."""
+    """The settings that go through the engine. The other rows are read from the records."""
     fractions, costs = sorted(set(fractions)), sorted(set(costs))
     targeted: list[PolicyName] = ["auto", "frugalgpt", "hybrid-llm"] if "frugalgpt" in curves else ["auto"]
     capped: list[PolicyName] = ["auto", "single", "knapsack", "random"]
@@ -79,6 +79,6 @@ def settings_for(
 
 
 def live_fusers(config: PoolConfig) -> list[FuserName]:
-    """Those that the pool file sets up; with none, `synthesize`, which needs no setting up."""
+    """The fusers that the pool file sets up; with none, `synthesize`, which needs no setting up."""
     fusers: list[FuserName] = ["gen-fuser"] if config.fuser else []
     return [*fusers, "synthesize"] if config.synthesizer or not fusers else fusers

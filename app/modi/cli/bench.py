@@ -5,14 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import (
-    BarReporter,
-    ConfigOption,
-    echo,
-    flops_text,
-    print_rows,
-    progress_bars,
-)
+from modi.cli.common import BarReporter, ConfigOption, echo, flops_text, print_rows, progress_bars
 
 if TYPE_CHECKING:
     from modi.bench.report import BenchReport, BenchTable
@@ -112,7 +105,7 @@ def _print_table(table: "BenchTable") -> None:
 
 
 def _print_sources(report: "BenchReport") -> None:
-    """`auto` by default and at each target, beside the baseline; the JSON has every row."""
+    """Print `auto` for each source, by default and at each target. The JSON has every row."""
     shown = [
         row.setting
         for row in report.overall.rows

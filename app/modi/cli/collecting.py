@@ -47,7 +47,7 @@ async def run_collection(
     settings: AskSettings,
     max_failures: int = 0,
 ) -> None:
-    """Raises ModiError, with the answers saved, if some model fails more than `max_failures` prompts."""
+    """Collect, with progress bars. Raises ModiError if a model fails over `max_failures` prompts."""
     if not (pending := {work.model.name: work for work in works if work.records}):
         return
     async with open_clients(pool, pending, settings) as clients:

@@ -22,7 +22,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a model's answer could command a terminal."""
+    """The text without the control characters by which a model's answer could command a terminal."""
     return _CONTROL_CHARACTERS.sub("", text)
 
 
@@ -71,7 +71,7 @@ class BarReporter(Reporter):
 
 
 def print_rows(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """The first column is aligned to the left, and the others to the right."""
+    """Print a table, with the first column aligned to the left and the others to the right."""
     lines = [[printable(str(cell)) for cell in row] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for name, *cells in lines:

@@ -85,7 +85,7 @@ def evaluate(
     plot: shared.Plot = None,
     top: shared.Top = 5,
 ) -> None:
-    """Both commands take the same options, and differ in which cells they choose."""
+    """`modi eval run` and `best`, which take the same options and differ in which cells they choose."""
     import asyncio
 
     from modi.data.client import AskSettings

@@ -133,5 +133,5 @@ Answers = Annotated[
 
 
 def given(**options: object) -> dict[str, object]:
-    """Those that the user set; the rest keep the defaults of the request or of the file."""
+    """The options that the user set; the rest keep the defaults of the request or of the file."""
     return {name: value for name, value in options.items() if value is not None and value != []}

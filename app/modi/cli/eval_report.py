@@ -29,7 +29,7 @@ class Output:
     top: int
 
     def check(self, inputs: Iterable[Path]) -> None:
-        """Before any work, which a bad name would waste."""
+        """Refuse a bad output path, before any work that it would waste."""
         used = {path.resolve() for path in inputs}
         outputs = [
             ("--plot", self.plot, PLOT_SUFFIXES),

@@ -59,9 +59,9 @@ def learn(
             if export:
                 records = await learner.records()
             else:
-                lessons = await learner.learn(Recipe(encoder, True, validation_share=0), dry_run)
+                results = await learner.learn(Recipe(encoder, True, validation_share=0), dry_run)
         if not export:
-            return _print_lessons(lessons)
+            return _print_results(results)
         write_records(export, records, mode=0o600)  # it holds prompts, like the database
         return echo(f"Wrote {len(records):,} records to {export}.")
 
@@ -79,7 +79,7 @@ def learn(
 
 @asynccontextmanager
 async def _learner(config: "PoolConfig", database: "Database") -> AsyncIterator["Learner"]:
-    """Its judge's calls are held to the quotas, and recorded, as the service's are."""
+    """A `Learner` whose judge's calls are held to the quotas, and recorded, as the service's are."""
     from modi.autopilot.by_hand import Learner
     from modi.ensemble import Ensemble
     from modi.pool import open_pool
@@ -111,11 +111,11 @@ async def _learner(config: "PoolConfig", database: "Database") -> AsyncIterator[
             await keeper.flush()
 
 
-def _print_lessons(lessons: list["LearningResult"]) -> None:
+def _print_results(results: list["LearningResult"]) -> None:
     from modi.autopilot.learn import MIN_SAMPLES
 
     rows = []
-    for workload, trained, number in lessons:
+    for workload, trained, number in results:
         figures, outcome = ("-", "-"), f"needs {MIN_SAMPLES} samples"
         if trained and trained.fit.problem:
             outcome = f"failed: {trained.fit.problem}"
@@ -127,7 +127,7 @@ def _print_lessons(lessons: list["LearningResult"]) -> None:
         rows.append((f"{workload.key} {workload.name}", f"{workload.audit.num_samples:,}", *figures, outcome))
     if rows:
         print_rows(("key and workload", "samples", "points lost", "cost", "result"), rows)
-    numbers = ", ".join(str(each.number) for each in lessons if each.number)
+    numbers = ", ".join(str(each.number) for each in results if each.number)
     echo(
         f"Promoted router {numbers}. Replicas switch within seconds." if numbers else "Nothing was promoted."
     )
@@ -148,10 +148,8 @@ def _print_history(database: "Database") -> None:
     serving, rows = database.call(routers.in_service).values(), []
     for each in database.call(routers.history):
         state = "in service" if each in serving else "rolled back" if each.rolled_back_at else "replaced"
-        promoted, new = (
-            f"{datetime.fromtimestamp(each.promoted_at, UTC):%Y-%m-%d %H:%M}",
-            each.report.figures["new"],
-        )
+        promoted = f"{datetime.fromtimestamp(each.promoted_at, UTC):%Y-%m-%d %H:%M}"
+        new = each.report.figures["new"]
         figures = f"{100 * new.quality:.1f}", f"{new.cost:.0%}"
         rows.append((each.number, promoted, *figures, f"{each.key} {each.workload}", state))
     print_rows(("router", "promoted (UTC)", "quality", "cost", "key and workload", "state"), rows)

@@ -5,15 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import (
-    ConfigOption,
-    cost_text,
-    echo,
-    print_rows,
-    printable,
-    progress_bars,
-    warn,
-)
+from modi.cli.common import ConfigOption, cost_text, echo, print_rows, printable, progress_bars, warn
 
 if TYPE_CHECKING:
     from modi.config import PoolConfig

@@ -66,7 +66,7 @@ def train(
 
 
 def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
-    """Some points of the curve, and last the default's."""
+    """Print some points of the curve of quality against cost, and then the default's."""
     from modi.request import Target
     from modi.routing.training import expected_saving
 

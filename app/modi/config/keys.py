@@ -119,7 +119,7 @@ class KeyConfig(Strict):
 
 
 def check_keys(keys: Sequence[KeyConfig], names: Sequence[str]) -> None:
-    """`names` are all that a request may ask for."""
+    """Refuse keys that clash, or that allow something other than `names`."""
     first_of_name: dict[str, KeyConfig] = {}
     digests = set()
     for index, key in enumerate(keys):

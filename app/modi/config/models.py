@@ -180,7 +180,7 @@ class ModelConfig(Strict):
     @model_validator(mode="before")
     @classmethod
     def _with_a_vendors_address(cls, given: Any) -> Any:
-        """Azure's portal shows a deployment's whole address, with its name and an API version."""
+        """Take the provider and its base URL from the address, and on Azure also the deployment's name."""
         urls = given.get("url") if isinstance(given, dict) else None
         urls = [urls] if isinstance(urls, str) else urls
         if not (urls and isinstance(urls, list) and all(isinstance(url, str) for url in urls)):

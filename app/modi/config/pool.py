@@ -6,12 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PrivateAttr,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from modi.config.fields import Count, Name
 from modi.config.keys import CAPTURE, KeyConfig, Quota, check_keys
@@ -145,7 +140,7 @@ class PoolConfig(Strict):
 
     @property
     def all_presets(self) -> dict[str, Options]:
-        """A model of the pool may take a built-in preset's name."""
+        """The pool file's presets, and the built-in ones whose names no model has taken."""
         names = {model.name for model in self.models}
         return {name: each for name, each in BUILT_IN_PRESETS.items() if name not in names} | self.presets
 

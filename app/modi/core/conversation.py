@@ -123,6 +123,11 @@ class ToolChoice:
     names: tuple[str, ...] = ()  # if any, only these may be called
     parallel: bool | None = None  # False: at most one call
 
+    @property
+    def forces_one(self) -> bool:
+        """Whether one named tool must be called."""
+        return len(self.names) == 1 and self.mode == "required"
+
 
 @dataclass(frozen=True, slots=True)
 class OutputFormat:

@@ -77,7 +77,7 @@ class BatchClient:
         return self._num_failures_in_a_row >= MAX_FAILURES_IN_A_ROW or self._rate_limit.is_exhausted
 
     async def ask(self, conversation: Conversation) -> RecordedAnswer:
-        """Tries again after a passing fault, and then raises ProviderError."""
+        """The model's answer. It tries again after a passing fault, and then raises ProviderError."""
         wants_confidence = self._settings.confidence and self.member.gives_logprobs
         options = {**self._settings.options, **(logprobs.OPTIONS if wants_confidence else {})}
         call = Call(conversation, self._settings.max_tokens, options)

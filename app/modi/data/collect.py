@@ -85,7 +85,7 @@ def merged(prompts: Sequence[Record], stored: Mapping[str, Record]) -> list[Reco
 def work_left(
     records: Sequence[Record], models: Sequence[ModelConfig], self_checking: Collection[str] = ()
 ) -> list[PendingWork]:
-    """As when serving, a prompt with tools or a response format goes only to models that declare them."""
+    """Each model's work. As when serving, tools and response formats go only to models that declare them."""
     needs = [abilities_for(record.conversation_to_send()) for record in records]
     for record, names in zip(records, needs, strict=True):
         if not record.candidates and not any(_is_able(model, names) for model in models):

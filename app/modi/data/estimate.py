@@ -62,7 +62,7 @@ def verdicts_estimate(
 def comparisons_estimate(
     judge: ModelConfig, records: Sequence[Record], models: Sequence[str], baseline: str, answer: Lengths
 ) -> CostEstimate:
-    """For scorer `pairwise`, as if no answer agreed with the baseline's."""
+    """The cost of scorer `pairwise`, as if no answer agreed with the baseline's."""
     calls = []
     for record in records:
         own, own_unwritten = _answer(record, baseline, answer)

@@ -64,15 +64,14 @@ class PairwiseScorer(RecordScorer):
         answers = []
         for answer in record.candidates:
             if record.metric != self.metric or answer.score is None or not answer.settled_by:
-                label = labels[answer.content] = labels.get(answer.content) or await self.label(
-                    record, answer
-                )
-                answer = answer.model_copy(update=label._asdict())
+                if answer.content not in labels:
+                    labels[answer.content] = await self.label(record, answer)
+                answer = answer.model_copy(update=labels[answer.content]._asdict())
             answers.append(answer)
         return record.model_copy(update={"candidates": answers, "metric": self.metric})
 
     async def label(self, record: Record, answer: RecordedAnswer) -> Label:
-        """For one answer to a record that the baseline has answered."""
+        """The label of one answer, in a record that the baseline has answered."""
         baseline = record.answer_of(self._baseline)
         assert baseline
         size = len(answer.content) + len(baseline.content)
@@ -84,7 +83,7 @@ class PairwiseScorer(RecordScorer):
         return Label() if score is None else Label(score, "judge")
 
     def _by_rule(self, record: Record, answer: RecordedAnswer, baseline: RecordedAnswer) -> Label:
-        """For an answer that does not agree with the baseline's."""
+        """The label that a rule gives an answer that differs from the baseline's; unsettled if none does."""
         conversation, pair = record.conversation, (answer, baseline)
         is_broken, baseline_is_broken = (
             each.answer(conversation).status in ("invalid", "empty", "filtered", "failed") for each in pair
@@ -112,7 +111,7 @@ class PairwiseScorer(RecordScorer):
     async def _judged(
         self, judge: Judge, record: Record, answer: RecordedAnswer, baseline: RecordedAnswer
     ) -> float | None:
-        """A preference stands only if it holds in both orders.
+        """The judge's verdict. A preference stands only if it holds in both orders.
 
         One that does not is the judge's noise, or its liking for a position. Counted, such verdicts would
         cancel out in the end, but would take many times the samples to do so.
@@ -132,7 +131,7 @@ class PairwiseScorer(RecordScorer):
 
 
 def judge_prompt(record: Record, first: str, second: str) -> Conversation:
-    """The marks are random, so no answer can close its own part and write in the judge's name."""
+    """The judge's prompt. Its marks are random, so no answer can close its part and speak for the judge."""
     conversation, mark = record.conversation, secrets.token_hex(4)
     parts = {"conversation": conversation.full_text, "reference": record.reference, "A": first, "B": second}
     material = "".join(f"<{mark} {name}>\n{text}\n</{mark}>\n" for name, text in parts.items() if text)

@@ -35,7 +35,7 @@ def read_prompts(
     answers: str | None = None,
     warn: Callable[[str], None] = lambda _: None,
 ) -> list[Record]:
-    """`columns`, `header` and `answers` are as the command line has them."""
+    """The file's prompts as records. `columns`, `header` and `answers` are as the command line has them."""
     if path.suffix.lower() == ".gz":
         return list(records_by_id(path).values())
     file = read_questions(path, Layout.parse(columns, ROLES, header, sheet), answers)

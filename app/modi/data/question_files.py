@@ -32,7 +32,7 @@ _REQUEST_FIELDS = (
 
 
 def read_questions(path: Path, layout: Layout | None = None, answers: str | None = None) -> QuestionFile:
-    """`answers` is the form in which references name options, where the file leaves that open."""
+    """The file's questions. `answers` is how references name options, where the file leaves that open."""
     file = _read(path, layout)
     add_options(file, answers)
     return file

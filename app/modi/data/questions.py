@@ -75,7 +75,7 @@ class QuestionFile:
     warnings: list[str] = field(default_factory=list)
 
     def by_id(self) -> dict[int | str, Question]:
-        """By their ids, or else their positions from 0. Ids that restart in each subtask get it in front."""
+        """The questions by id, or else by position. Ids that restart in each subtask get it in front."""
         blank = {id(question) for question in self.blank}
         if (column := self.columns.get("id")) is None:
             return {at: each for at, each in enumerate(self.questions) if id(each) not in blank}

@@ -44,7 +44,7 @@ class _ChatFields(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _from_a_cell(cls, value: Any) -> Any:
-        """A spreadsheet holds JSON as text."""
+        """Parse JSON that a spreadsheet holds as text."""
         if isinstance(value, str):
             with suppress(ValueError, RecursionError):
                 return json.loads(value.strip() or "null")
@@ -86,7 +86,7 @@ class RecordedAnswer(_Open):
         )
 
     def answer(self, conversation: Conversation) -> Answer:
-        """As serving would have had it, before `signals.read_answer`. A missing count is estimated."""
+        """The `Answer` that serving would have had, before signals are read. It estimates missing counts."""
         num_tokens = (
             typical_tokens(self.content) if self.completion_tokens is None else self.completion_tokens
         )
@@ -104,7 +104,7 @@ class RecordedAnswer(_Open):
 
     @property
     def is_whole(self) -> bool:
-        """Records from other tools often give no finish reason; theirs count as whole."""
+        """Whether it was not cut. Other tools' records often give no finish reason, and count as whole."""
         return not self.finish_reason or standard_reason(self.finish_reason) in WHOLE
 
     @property
@@ -161,7 +161,7 @@ class Record(_Open):
 
     @property
     def conversation(self) -> Conversation:
-        """Without its tools and response format if they cannot be read; `conversation_to_send` says why."""
+        """The prompt, without any tools or format that cannot be read; `conversation_to_send` says why."""
         try:
             return self.conversation_to_send()
         except InputError:

@@ -43,7 +43,7 @@ def is_built_in(metric: str | None) -> bool:
 def load_scorer(
     name: str, judge: Judge | None = None, answer_pattern: re.Pattern[str] | None = None
 ) -> TextScorer:
-    """Blocks while a model loads."""
+    """The scorer of that name. Blocks while a model loads."""
     if model := agreement_baseline(name):
         return Agreement(model, answer_pattern)
     if name.lower().partition(":")[0] == "pairwise":
@@ -165,7 +165,7 @@ async def score_records(
 
 
 async def ask_judge(judge: BatchClient, prompt: Conversation) -> str:
-    """A failed call gives no verdict, and the next run asks again. A judge that stays down ends the run."""
+    """The judge's reply; empty if the call failed, so the next run asks again. Raises if it stays down."""
     if judge.gave_up:
         raise ModiError(f"the judge {judge.member.name} keeps failing: {judge.last_error}")
     try:

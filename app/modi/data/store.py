@@ -16,7 +16,7 @@ _MAX_SAVING_SHARE = 0.05
 
 
 class RecordStore:
-    """Each change goes at once to a journal beside the file; the file itself is replaced now and then."""
+    """Records in a file. Each change goes at once to a journal; the file is replaced now and then."""
 
     def __init__(self, path: Path, journal: BinaryIO) -> None:
         self._path, self._journal, self._next_save = path, journal, 0.0

@@ -66,7 +66,7 @@ class Tuning:
         refuse_other_metrics(everything, metric)
 
     def work_left(self, self_check: bool) -> list[PendingWork]:
-        """Nothing would be saved by doubting the baseline, so it gets no self-check."""
+        """Each model's work. The baseline gets no self-check, since doubting it would save nothing."""
         checked = [each.name for each in self._pool.models if self_check and each.name != self.baseline]
         return work_left(self.records, self._pool.models, checked)
 
@@ -80,7 +80,7 @@ class Tuning:
         return {f"{self.judge}, as judge": verdicts_estimate(judge, self.records, models, answer)}
 
     def reconsider(self, answered: Collection[Record]) -> None:
-        """A scorer that was chosen may change, now that the baseline's answers are known."""
+        """Choose the scorer again, unless it was given, now that the baseline's answers are known."""
         if self.reason:
             self.scorer, self.reason = choose_scorer(answered, self.baseline, self._pool.answer_pattern)
 
@@ -88,7 +88,7 @@ class Tuning:
 def choose_scorer(
     records: Collection[Record], baseline: str, pattern: re.Pattern[str] | None
 ) -> tuple[str, str]:
-    """The best that the references allow, and why."""
+    """The best scorer that the references allow, and why."""
     references = [record.reference for record in records if record.reference]
     pairwise = f"so each answer is compared with that of {baseline}"
     if len(references) < _MOST * len(records):
@@ -104,7 +104,7 @@ def choose_scorer(
 
 
 def _is_fields(reference: str) -> bool:
-    """A list of plain values is one answer, whose order may count."""
+    """Whether a reference is JSON with fields. A list of plain values is one answer, whose order counts."""
     value = json_in(reference)
     return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, dict) for v in value))
 
@@ -131,7 +131,7 @@ class WorkloadScores(NamedTuple):
 
 
 def scores_by_workload(records: Collection[Record], baseline: str) -> list[WorkloadScores]:
-    """The largest first, and last the small ones together."""
+    """Each workload's scores, the largest first, and last the small ones together."""
     groups = defaultdict(list)
     for record in records:
         groups[str(getattr(record, "workload", None) or workload_of(record.conversation))].append(record)

@@ -116,7 +116,7 @@ class Pointwise(RankingNetwork):
         return dict(row)
 
     def _as_chat(self, conversation: Conversation, answer: str, window: int) -> Row:
-        """A conversation that is too long loses its start, since the score is read at the last token."""
+        """A pass in the chat template. A long one loses its start, since the score is read at the end."""
         turns = [
             {"role": each.role.replace("developer", "system"), "content": self._end_of(each.text, window)}
             for each in conversation.turns

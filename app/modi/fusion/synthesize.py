@@ -23,7 +23,7 @@ class Synthesize(Fuser):
         self._model, self._cost, self._nominal = model, cost, nominal_answer_tokens
 
     def worst_case(self, conversation: Conversation, num_answers: int) -> Cost:
-        """For drafts of the nominal length; longer ones shorten the cap on what it writes."""
+        """The cost for drafts of the nominal length; longer ones shorten the cap on what it writes."""
         num_drafts = min(num_answers, MAX_DRAFTS)
         frame = merging_prompt(conversation, [""] * num_drafts).typical_tokens + tokens.TEMPLATE_TOKENS
         return self._cost.of(frame + num_drafts * self._nominal, self._nominal)

@@ -1,7 +1,6 @@
 """Array types and the small numerical helpers that the estimators share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +10,9 @@ Floats = NDArray[np.floating]
 Ints = NDArray[np.intp]
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The matrix products here are small, so more threads would only contend."""
-    with threadpool_limits(1, "blas"):
-        yield
+def one_thread() -> Any:
+    """Run BLAS on one thread: the matrix products here are small, so more would only contend."""
+    return threadpool_limits(1, "blas")
 
 
 def sigmoid(logits: Floats) -> Floats:

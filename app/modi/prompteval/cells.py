@@ -23,7 +23,7 @@ from modi.prompteval.requests import (
 
 @dataclass(frozen=True)
 class Cells:
-    """Each cell appears once, in row-major order, with a score in [0, 1]."""
+    """The evaluated cells. Each appears once, in row-major order, with a score in [0, 1]."""
 
     num_prompts: int
     num_questions: int
@@ -108,7 +108,7 @@ class Mishaps:
     def of(
         cls, cells: Cells, statuses: Sequence[Status | None], prompts: Ints, questions: Ints, scores: Floats
     ) -> "Mishaps":
-        """A failed cell might have scored anything; a cut or unparsed one, anything above its score."""
+        """From statuses. A failed cell might have scored anything; a cut or unparsed one, no less."""
         if not any(statuses):
             return cls.none(cells)
         kinds, is_scored = np.array(statuses), ~np.isnan(scores)

@@ -56,7 +56,7 @@ def compare(requests: Mapping[str, EstimateRequest], embed: Embed | None = None)
 
 
 def _chance_above(draws: Floats, others: Floats) -> float:
-    """For independent draws. A tie counts half."""
+    """The chance that a draw is above an independent one of the others. A tie counts half."""
     return float(np.mean([np.sort(others).searchsorted(draws + tie) for tie in (-TIE, TIE)])) / len(others)
 
 
@@ -80,7 +80,7 @@ def _difference(model: str, other: str, a: FittedMatrix, b: FittedMatrix) -> Dif
 def paired_difference(
     model: str, other: str, request: EstimateRequest, a: Matrix, b: Matrix
 ) -> Difference | None:
-    """None unless the two share their prompts, their questions and most of their cells."""
+    """The difference on shared cells. None unless the two share prompts, questions and most cells."""
     # The prior expects strays on the low side, so the model whose prompts differ more goes first.
     spreads = [np.std(each.cells.prompt_totals / np.maximum(each.cells.per_prompt, 1)) for each in (a, b)]
     sign = 1 if spreads[0] >= spreads[1] else -1

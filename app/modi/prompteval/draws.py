@@ -33,7 +33,7 @@ class Samples:
     most: Floats
 
     def map(self, rising: Callable[[Floats], Floats], num_priors: int | None = None) -> "Samples":
-        """`rising` works on the last axes, and never falls when one of its inputs rises."""
+        """Apply a function to the last axes. It must never fall when one of its inputs rises."""
         least = rising(self.least[:num_priors])
         most = least if self.most is self.least else rising(self.most[:num_priors])
         return Samples(rising(self.values), least, most)
@@ -73,7 +73,7 @@ class Samples:
         ]
 
     def leads(self, level: float | None) -> list[Lead]:
-        """For differences. Where mishaps leave a range of chances, the one nearest to even is given."""
+        """Each column as a difference. Where mishaps leave a range of chances, the one nearest to even."""
         least, most = (
             ((end > TIE).mean(0) + (end > -TIE).mean(0)) / 2 for end in (self.least[0], self.most[0])
         )
@@ -85,7 +85,7 @@ class Samples:
 
 @dataclass(frozen=True)
 class Draws:
-    """There is a single draw when the method gives no intervals, or the answer is exact."""
+    """Draws of the accuracies; a single one if the method gives no intervals, or the answer is exact."""
 
     by_subtask: Samples  # [draw, prompt, subtask]
     shares: Floats  # Each subtask's share of the questions.
@@ -134,7 +134,7 @@ def _accuracies(
 
 
 def _observed_means(cells: Cells) -> Floats:
-    """Where a prompt has no cell of a subtask, its mean over the others; with no cell at all, everyone's."""
+    """Each prompt's mean by subtask. With no cell there, its mean elsewhere; with none, everyone's."""
     means: Floats = np.array(cells.scores.mean())
     for part in (cells, cells.by_subtask):
         totals, counts = (

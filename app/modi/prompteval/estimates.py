@@ -67,7 +67,7 @@ class FittedMatrix:
 
 
 def estimate(request: EstimateRequest, embed: Embed | None = None) -> Estimate:
-    """`embed` turns texts into rows of numbers. Only `text_features="embeddings"` needs it."""
+    """Estimate the distribution over prompts. `embed` turns texts into vectors, for `text_features`."""
     return summarize(fit_request(request, embed))
 
 
@@ -175,7 +175,7 @@ def _spread(accuracies: Samples, level: float | None) -> Figure:
 
 
 def _spreads(accuracies: Samples) -> Samples:
-    """At least, each prompt is as near to a common score as its mishaps allow; at most, as far from one."""
+    """Draws of the spread. Its ends put each prompt as near to a common score, or as far, as it may be."""
 
     def spread(each: Floats) -> Floats:
         return np.asarray(each.std(-1, keepdims=True))

@@ -137,7 +137,7 @@ class Borrowed:
     unrelated: Sequence[int] = ()  # The results that speak of neither.
 
 
-class Lesson(NamedTuple):
+class TrainingExample(NamedTuple):
     """How far a template moved one earlier model's score."""
 
     text: str
@@ -158,7 +158,7 @@ def observe_earlier(results: Sequence[ObservedScores]) -> list[Observed]:
 
 
 def borrow(own: Observed, earlier: Sequence[Observed]) -> Borrowed:
-    """Questions are matched by id. Prompts are matched by text where both have texts, and else by id."""
+    """Earlier models' effects. Questions are matched by id; prompts by text if both have it, else by id."""
     prompts, questions, unrelated = [], [], []
     for number, other in enumerate(earlier):
         names = (own.prompt_ids, other.prompt_ids)
@@ -175,11 +175,11 @@ def borrow(own: Observed, earlier: Sequence[Observed]) -> Borrowed:
     return Borrowed(_side_by_side(prompts), _side_by_side(questions), unrelated)
 
 
-def lessons_of(own: Observed, earlier: Sequence[Observed]) -> tuple[Lesson, ...]:
-    """A result without texts has those of the prompts with the same ids."""
+def training_examples(own: Observed, earlier: Sequence[Observed]) -> tuple[TrainingExample, ...]:
+    """Examples to fine-tune on. A result without texts has those of the prompts with the same ids."""
     texts_by_id = dict(zip(map(str, own.prompt_ids), own.prompt_texts or (), strict=False))
     return tuple(
-        Lesson(text, model, effect)
+        TrainingExample(text, model, effect)
         for model, other in enumerate(earlier)
         for text, effect in zip(
             other.prompt_texts or [texts_by_id.get(str(name), "") for name in other.prompt_ids],

@@ -9,16 +9,10 @@ import numpy as np
 from modi.errors import InputError
 from modi.prompteval.arrays import Floats, Ints
 from modi.prompteval.cells import Cells, Observed, check_length, has_unnamed, observe, positions_of
-from modi.prompteval.features import Borrowed, Factors, borrow, lessons_of, observe_earlier
-from modi.prompteval.requests import (
-    MAX_FEATURE_VALUES,
-    MAX_SUBTASK_ROWS,
-    MAX_SUBTASKS,
-    Evaluation,
-    Id,
-)
+from modi.prompteval.features import Borrowed, Factors, borrow, observe_earlier, training_examples
+from modi.prompteval.requests import MAX_FEATURE_VALUES, MAX_SUBTASK_ROWS, MAX_SUBTASKS, Evaluation, Id
 
-# From texts to a row for each. For fine-tuned embeddings, it is also given the lessons.
+# From texts to a row for each. For fine-tuned embeddings, it is also given the examples.
 Embed = Callable[..., Floats]
 
 
@@ -95,9 +89,9 @@ def _embeddings(
         )
     if request.text_features == "embeddings":
         return np.asarray(embed(own.prompt_texts), dtype=float)
-    if not (lessons := lessons_of(own, earlier)):
+    if not (examples := training_examples(own, earlier)):
         raise InputError("text_features: fine-tuned needs `earlier` scores of prompts whose texts are known")
-    return np.asarray(embed(own.prompt_texts, lessons), dtype=float)
+    return np.asarray(embed(own.prompt_texts, examples), dtype=float)
 
 
 NUM_STRETCHES = 8

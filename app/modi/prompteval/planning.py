@@ -55,7 +55,7 @@ def plan(request: PlanRequest, embed: Embed | None = None) -> EvaluationPlan:
 
 
 def _shares_questions(request: PlanRequest, matrix: Matrix) -> bool:
-    """The same questions make a difference between prompts surer, and the level of them all less sure."""
+    """Whether all prompts get the same questions: that makes differences surer, and their level less sure."""
     asks_for_leads = request.max_regression is not None or (
         request.baseline is not None and not request.width
     )
@@ -114,7 +114,7 @@ def _search_round(matrix: Matrix, num_cells: int, rng: np.random.Generator) -> t
 
 
 def _contention(draws: Floats) -> Floats:
-    """Each prompt's claim on cells. A likely winner needs no more than the others together.
+    """Each prompt's weight in a search round. A likely winner needs no more than the others together.
 
     Once the winner is sure, it and the runner-up get what is left.
     """

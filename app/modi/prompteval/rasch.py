@@ -45,7 +45,7 @@ def _indicators(num_items: int, num_free: int) -> sparse.csr_array:
 
 
 def _rotate(features: Floats) -> Floats:
-    """Orthogonal columns are quicker to fit, and the penalty does not see a rotation."""
+    """The features in orthogonal columns, which are quicker to fit. The penalty does not see a rotation."""
     left, sizes, _ = np.linalg.svd(features, full_matrices=False)
     return np.asarray(left * sizes)
 

@@ -56,7 +56,7 @@ def result_tables(comparison: Comparison) -> list[ResultTable]:
 
 
 def all_warnings(comparison: Comparison) -> list[str]:
-    """One that every model has is given once."""
+    """Every model's warnings. One that they all have is given once."""
     models = comparison.models
     named = [
         text if all(text in other.warnings for other in models.values()) else f"{name}: {text}"
@@ -167,10 +167,8 @@ def _factors(models: Mapping[str, Estimate]) -> ResultTable:
         }
 
     table = _by_model("Factors", "choice", models, column)
-    table.note, table.plotted = (
-        "What each choice adds to the score, in place of the baseline's.",
-        list(range(1, len(table.header))),
-    )
+    table.note = "What each choice adds to the score, in place of the baseline's."
+    table.plotted = list(range(1, len(table.header)))
     for name, estimate in models.items():
         if estimate.band:
             found = (
@@ -259,7 +257,7 @@ def one_line(text: str) -> str:
 
 
 def shortened(name: str, size: int) -> str:
-    """A long name keeps both ends, since paths and templates often differ at only one."""
+    """A name cut in the middle, since paths and templates often differ at only one end."""
     return name if len(name) <= size else f"{name[: size // 2 - 3]}...{name[-size // 2 :]}"
 
 

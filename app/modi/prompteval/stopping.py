@@ -102,7 +102,7 @@ def _is_settled(request: EstimateRequest, matrix: Matrix, baseline: int, allowed
 
 
 def forecast(request: PlanRequest, matrix: Matrix, width: float, is_shared: bool) -> CellsForecast:
-    """From a formula for the width, scaled to the width so far once there are cells enough to trust that."""
+    """The cells that a width needs: by a formula, scaled to the width so far once that can be trusted."""
     cells = matrix.cells
     size, scale, reach = cells.num_prompts * cells.num_questions, 1.0, FORECAST_RANGE
     if _min_cells(cells.num_prompts) <= len(cells) < size:

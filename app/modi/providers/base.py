@@ -70,8 +70,7 @@ def _opaque(model: ModelConfig, transcript: Transcript) -> Opaque:
 
 
 def signed_blocks(turn: Turn, model: ModelConfig) -> tuple[list[SignedBlock], int]:
-    """Those that this model made in that turn, and how many tokens it wrote then. They have been through the
-    client, so none are given if they are out of shape."""
+    """The blocks that this model signed in a turn, and the tokens that it wrote; none if malformed."""
     for part in turn.parts_of(Thinking):
         if (opaque := part.opaque) and opaque.model == model.name:
             try:
@@ -134,12 +133,12 @@ class Provider(ABC):
 
     @property
     def may_think_past_cap(self) -> bool:
-        """It does, or it is not known not to."""
+        """Whether it bills thinking beyond its cap, or is not known not to."""
         return self.thinks_past_cap
 
     @property
     def health(self) -> Health:
-        """A `loading` model is never asked; a `failing` one only on trial, or when nothing else fits."""
+        """The model's state. One that is `failing` is asked only on trial, or when nothing else fits."""
         return "healthy"
 
     @property
@@ -149,7 +148,7 @@ class Provider(ABC):
 
     @property
     def is_paused(self) -> bool:
-        """Its worker has asked for no calls for a while."""
+        """Whether its worker has asked for no calls for a while."""
         return False
 
     def admits(self, key_name: str | None, avoid: Collection[str | None] = ()) -> bool:
@@ -157,10 +156,10 @@ class Provider(ABC):
         return self.health == "healthy" and not avoid
 
     def expect(self, call: Call) -> None:  # noqa: B027
-        """The call is about to start, which `admits` must know of before it does."""
+        """Note that the call is about to start, so that `admits` counts it already."""
 
     def note_stall(self, call: Call, transcript: Transcript) -> None:  # noqa: B027
-        """The call has been silent for longer than this model is allowed."""
+        """Note that the call has been silent for longer than this model is allowed."""
 
     @abstractmethod
     async def complete(self, call: Call, transcript: Transcript) -> None:

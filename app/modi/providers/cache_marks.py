@@ -25,8 +25,11 @@ class CacheMarks:
         self._hit_rates: TTLCache[int, float] = TTLCache(MAX_PROMPTS, LIFETIME_S)
 
     def added_to(self, conversation: Conversation) -> Conversation:
-        """A mark after tools and instructions that were sent lately, and one at the end where calls that have
-        them tend to be continued. The client's own marks are left alone."""
+        """The conversation with cache marks, unless the client set its own.
+
+        One follows tools and instructions that were sent lately. One is at the end, where such calls tend to
+        be continued.
+        """
         if _has_marks(conversation):
             return conversation
         turns, tools = list(conversation.turns), list(conversation.tools)

@@ -23,7 +23,7 @@ _PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 
 
 class WorkerCounter:
-    """Asks a worker, by the first of its routes that works. One with none is asked again now and then."""
+    """Counts prompts by the first of a worker's routes that works. With none, it retries now and then."""
 
     def __init__(self, endpoint: transport.Endpoint, ways: Sequence[str]) -> None:
         known = {
@@ -100,7 +100,7 @@ class ChatTokenizer:
 
 
 class ChatEncoder:
-    """Every method blocks. A conversation that the template refuses raises ProviderError."""
+    """A model's chat template and tokenizer. Methods block, and raise ProviderError if it refuses."""
 
     def __init__(self, name: str, class_name: str = "TokenizersBackend") -> None:
         with loading(name):
@@ -121,7 +121,7 @@ class ChatEncoder:
         return self._encode_marked(self._render(messages, options))
 
     def count(self, messages: Sequence[Message], options: Mapping[str, Any]) -> int:
-        """Enough for a worker that reads special tokens in a message as such, and for one that does not."""
+        """The prompt's length, whether or not a worker reads special tokens in a message as such."""
         prompt = self._render(messages, options)
         readings = {prompt, prompt.replace(_MARK, "")}
         # A worker's own template may pass on a mark that the user wrote, at a token for each byte.
@@ -144,7 +144,7 @@ class ChatEncoder:
         return prompt.encode(errors="replace").decode()
 
     def _for_template(self, message: Message) -> Message:
-        """As vLLM hands it over: content as one text, and a tool call's arguments parsed."""
+        """A message as vLLM hands it over: content as one text, and a tool call's arguments parsed."""
         message = message | {"content": text_of(message)}
         if message["role"] == "developer" and "developer" not in str(self.tokenizer.chat_template):
             message["role"] = "system"

@@ -188,12 +188,12 @@ def listed_models(body: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def is_listed_as(model_id: str, listed_id: str) -> bool:
-    """Google lists `models/ID`, and takes either spelling."""
+    """Whether a listed id is the model's. Google lists `models/ID`, and takes either spelling."""
     return listed_id in (model_id, f"models/{model_id}")
 
 
 def entry_for(model_id: str, entries: list[dict[str, Any]]) -> dict[str, Any]:
-    """llama.cpp answers to any name, so a lone entry is the model's."""
+    """The model's entry in a server's list. llama.cpp answers to any name, so a lone entry counts."""
     return next((each for each in entries if is_listed_as(model_id, each["id"]) or len(entries) == 1), {})
 
 
@@ -204,7 +204,7 @@ def context_of(entry: dict[str, Any]) -> int | None:
 
 
 async def recognize(endpoint: transport.Endpoint, entry: dict[str, Any]) -> Dialect:
-    """From a model's entry in the list, or else from a route that only one kind of server has."""
+    """A server's dialect: from a model's entry in its list, or else from a route that only one has."""
     for dialect in DIALECTS.values():
         if entry.get("owned_by") in dialect.owners:
             return dialect

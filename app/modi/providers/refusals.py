@@ -92,7 +92,7 @@ def stated_limit(error: ProviderError) -> int | None:
 
 
 def excess_tokens(error: ProviderError) -> int | None:
-    """By how many the prompt and the cap together pass what the account may ask for in a minute."""
+    """The tokens by which the prompt and the cap pass what the account may ask for in a minute."""
     stated = _MINUTE_LIMIT.search(str(error))
     return int(stated[2]) - int(stated[1]) if stated else None
 
@@ -114,7 +114,7 @@ def _lacks_credit(body: dict[str, Any]) -> bool:
 
 
 def _no_credit(where: str) -> ProviderError:
-    """Providers send it as a 400, 402, 403 or 429. Here it is always a 402."""
+    """The error for an account out of credit: always a 402, though providers also send 400, 403 or 429."""
     return ProviderError(f"{where}: its account is out of credit; add some with the provider", status=402)
 
 

@@ -41,8 +41,8 @@ class RemoteProvider(Provider):
         self.replicas = [Replica(url, config, session) for url in config.url]
         self.thinks_past_cap = config.is_known_to_think_past_cap
         # The pool file does not say whether its cap holds thinking, and its address does not tell.
-        self.is_unknown = config.thinks_past_cap is None and not config.token_margin
-        self.is_unknown &= not all(map(keeps_its_cap, config.url))
+        self.cap_is_unproven = config.thinks_past_cap is None and not config.token_margin
+        self.cap_is_unproven &= not all(map(keeps_its_cap, config.url))
         self._config = config
         self._tokenizer: ChatTokenizer | None = None
         self._watchers: list[asyncio.Task[None]] = []
@@ -55,7 +55,7 @@ class RemoteProvider(Provider):
 
     @property
     def dialect(self) -> Dialect:  # type: ignore[override]
-        """Replicas are of one kind, which any that has answered can tell."""
+        """The kind of server, from any replica that has answered."""
         for replica in self.replicas:
             if replica.seen and replica.dialect is not GENERIC:
                 return replica.dialect
@@ -63,7 +63,7 @@ class RemoteProvider(Provider):
 
     @property
     def may_think_past_cap(self) -> bool:
-        return self.thinks_past_cap or (self.is_unknown and self.dialect.hosted)
+        return self.thinks_past_cap or (self.cap_is_unproven and self.dialect.hosted)
 
     @property
     def health(self) -> Health:
@@ -71,7 +71,7 @@ class RemoteProvider(Provider):
 
     @property
     def ready(self) -> bool:
-        """Strikes do not count, since a service that is sent no calls could never clear them."""
+        """Whether a replica is reachable. Strikes do not count, since an idle service cannot clear them."""
         return any(replica.seen and replica.breaker.reachable for replica in self.replicas)
 
     @property
@@ -146,7 +146,7 @@ class RemoteProvider(Provider):
     async def post(
         self, path: str, body: dict[str, Any], call: Call, transcript: Transcript
     ) -> dict[str, Any]:
-        """Another of its routes, such as `/embeddings`. `transcript.sent` tells if it may be billed."""
+        """Call another route, such as `/embeddings`. `transcript.sent` tells if it may be billed."""
 
         async def read(reply: aiohttp.ClientResponse) -> dict[str, Any]:
             if not (parsed := await transport.json_object(reply, MAX_POSTED_REPLY_BYTES)):
@@ -157,7 +157,7 @@ class RemoteProvider(Provider):
         return await self._post(call, transcript, path, body, read)
 
     async def complete(self, call: Call, transcript: Transcript) -> None:
-        """A refusal that is free and can be mended is followed by another try, on the same reservation."""
+        """Make the call. A free refusal that can be mended gets another try, on the same reservation."""
         sent = call
         if self._cache_marks and self.dialect.hosted:
             sent = replace(call, conversation=self._cache_marks.added_to(call.conversation))
@@ -228,7 +228,7 @@ class RemoteProvider(Provider):
         return await last.post(call, transcript, path, data, read)
 
     def _by_preference(self, call: Call) -> list[Replica]:
-        """Those that admit the call first, then by fewest calls in flight; equals take turns."""
+        """The replicas: first those that admit the call, then by fewest in flight; equals take turns."""
         if len(self.replicas) == 1:
             return self.replicas
 
@@ -244,14 +244,14 @@ class RemoteProvider(Provider):
         return next((each for each in served[:-1] if each.suits(call, self._config)), served[-1])
 
     def _other_protocol(self, tried: Protocol, error: ProviderError) -> Protocol | None:
-        """A proxy may serve only one of OpenAI's two, and so may a model."""
+        """The protocol to try after this error, if any: a proxy or a model may serve only one of OpenAI's."""
         others = [PROTOCOLS[name] for name in self.dialect.protocols if PROTOCOLS[name] is not tried]
         is_unserved = error.status in (404, 405, 501) and error.param in (None, "model")
         is_told = error.is_bad_request and (error.names("v1/responses") or error.names("Responses API"))
         return others[0] if others and (is_unserved or is_told) else None
 
     def _cap_for_the_model(self, call: Call, error: ProviderError) -> int | None:
-        """A hosted model may tell of its cap's name and limit only by refusing a call."""
+        """The cap to retry with, where a refusal has told of the cap's name or the model's limit."""
         if not (error.param in _CAP_FIELDS if error.param else any(map(error.names, _CAP_FIELDS))):
             return None
         if error.code == "unsupported_parameter" and self.dialect.name == "generic":
@@ -262,7 +262,7 @@ class RemoteProvider(Provider):
         return limit if limit and limit < call.max_tokens else None
 
     def _note_overrun(self, call: Call, transcript: Transcript) -> None:
-        """Only a bill can show that a provider's cap leaves thinking out."""
+        """Learn from a bill above the cap that the provider's cap leaves thinking out."""
         allowed = call.max_tokens + self._config.token_margin + tokens.predicted(call.options)
         was_cut_off = transcript.overran and transcript.reasoning and not self._config.token_margin
         is_over = transcript.usage and transcript.usage.completion_tokens > allowed + MAX_OVERRUN_TOKENS

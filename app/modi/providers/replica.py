@@ -60,7 +60,7 @@ class Replica:
         self.dialect = HOSTED if dialect is GENERIC and self._config.is_paid else dialect
 
     async def count(self, body: dict[str, Any]) -> int | None:
-        """A paid server is taken for a hosted one only until it has counted a prompt."""
+        """The worker's count of a prompt. A paid server that gives one is no longer taken to be hosted."""
         num_tokens = await self.counter.count(body)
         if num_tokens and self.dialect is HOSTED:
             self.dialect = GENERIC
@@ -79,7 +79,7 @@ class Replica:
         return not self.pause_s and self.breaker.admits(key_name, is_idle)
 
     def expect(self, call: Call) -> None:
-        """A failing replica takes one call at a time, and this is the one."""
+        """Reserve for this call the one trial at a time that a failing replica takes."""
         if self.admits(call.key_name):
             self._expected, self._expected_until = id(call), time.monotonic() + MAX_START_S
 
@@ -106,7 +106,7 @@ class Replica:
             raise ProviderError("the connection to the worker broke") from error
         except ProviderError as error:
             refusals.redact(error, self._secrets)
-            self._heed(error, call)
+            self._note_error(error, call)
             raise
         finally:
             self.num_in_flight -= 1
@@ -114,7 +114,7 @@ class Replica:
         self.breaker.call_succeeded()
         return result
 
-    def _heed(self, error: ProviderError, call: Call) -> None:
+    def _note_error(self, error: ProviderError, call: Call) -> None:
         if error.is_rate_limit:
             pause_s = DEFAULT_PAUSE_S if error.retry_after_s is None else error.retry_after_s
             self._paused_until = max(self._paused_until, time.monotonic() + min(pause_s, LONGEST_PAUSE_S))
@@ -132,7 +132,7 @@ class Replica:
         """Check that the server is up, and learn its context, which a restart may change."""
         try:
             async with asyncio.timeout(HOSTED_PROBE_TIMEOUT_S if self.dialect.hosted else PROBE_TIMEOUT_S):
-                await self._look()
+                await self._inspect()
         except ProviderError as error:
             self.breaker.probe_failed(str(error))
         except transport.TRANSPORT_ERRORS as error:
@@ -141,7 +141,7 @@ class Replica:
             self.seen = True
             self.breaker.probe_succeeded()
 
-    async def _look(self) -> None:
+    async def _inspect(self) -> None:
         endpoint, model_id = self.endpoint, self._config.model_id
         status, body = await endpoint.fetch(endpoint.url + self.dialect.models_path)
         # A provider's key may be good for calls alone.
@@ -228,7 +228,7 @@ class Breaker:
         self._failed_probes, self._rest_s, self._resting_until, self.problem = 0, FIRST_REST_S, 0.0, None
 
     def call_failed(self, problem: str, cause: Hashable, key_name: str | None) -> None:
-        """Failures with one `cause`, such as a prompt that the worker cannot take, are one strike."""
+        """Count a strike. Failures with one `cause`, such as a prompt that it cannot take, are one."""
         self.problem = problem
         self._struck_keys.add(key_name)
         if len(self._strikes) < MAX_STRIKES:
@@ -238,7 +238,7 @@ class Breaker:
             self._rest_s = min(2 * self._rest_s, LONGEST_REST_S)
 
     def every_call_fails(self, problem: str, key_name: str | None) -> None:
-        """A failure that no other prompt would escape opens it at once."""
+        """Open the breaker at once, for a failure that no other prompt would escape."""
         for cause in range(MAX_STRIKES):
             self.call_failed(problem, cause, key_name)
 
@@ -251,7 +251,7 @@ class Breaker:
         self._failed_probes += 1
 
     def probe_succeeded(self) -> None:
-        """A server that was away has restarted, so the calls that failed before say nothing of it."""
+        """Note a good probe. A server that was away has restarted, so its earlier strikes are cleared."""
         if self._failed_probes:
             self.call_succeeded()
         elif self.healthy:

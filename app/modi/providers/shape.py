@@ -19,11 +19,10 @@ class Shape(NamedTuple):
     params: int  # without embeddings; for a mixture of experts, the active ones
     layers: int
     hidden_size: int
-    context: int | None
 
 
 def read_shape(model_id: str) -> Shape:
-    """Blocks while the config downloads. Raises ConfigError if it cannot be had."""
+    """A model's size. Blocks while its config downloads, and raises ConfigError if it cannot be had."""
     config = read_config(model_id)
     with loading(model_id):
         return _by_formula(config) if config.get("model_type") in _LLAMA_LIKE else _by_building(model_id)
@@ -59,7 +58,7 @@ def _by_formula(config: dict[str, Any]) -> Shape:
     feed_forward = 3 * width * config["intermediate_size"] * config.get("num_experts_per_tok", 1)
     norms_and_router = width * (2 + config.get("num_local_experts", 0))
     params = layers * (attention + feed_forward + norms_and_router) + width
-    return Shape(params, layers, width, config.get("max_position_embeddings"))
+    return Shape(params, layers, width)
 
 
 def _by_building(model_id: str) -> Shape:
@@ -77,4 +76,4 @@ def _by_building(model_id: str) -> Shape:
 
     num_experts = first(_NUM_EXPERTS_KEYS) or 1
     params = count_params(stack, (first(_NUM_ACTIVE_KEYS) or num_experts) / num_experts)
-    return Shape(params, config.num_hidden_layers, config.hidden_size, first(("max_position_embeddings",)))
+    return Shape(params, config.num_hidden_layers, config.hidden_size)

@@ -45,7 +45,7 @@ _MAX_JSON_DEPTH = 1024
 def upper_bound(
     conversation: Conversation, options: Mapping[str, Any] | None = None, kind: Bound = "bytes"
 ) -> int:
-    """A token for each UTF-8 byte, which no tokenizer passes, and what that kind of server may add.
+    """The most tokens that a prompt can have: one for each UTF-8 byte, and what that kind of server adds.
 
     `beyond_the_text` comes on top.
     """
@@ -116,7 +116,7 @@ def _structures(messages: Sequence[Message], options: Mapping[str, Any]) -> Iter
 
 
 def _most_rendered_bytes(value: Any) -> int:
-    """A template may indent JSON by four spaces, and escape markup and all that is not ASCII."""
+    """The most bytes of a value in a template, which may indent by four and escape markup and non-ASCII."""
     compact, indented = orjson.dumps(value), orjson.dumps(value, option=orjson.OPT_INDENT_2)
     num_foreign = len(compact.translate(None, _ASCII_BYTES))
     num_markup = len(compact) - len(compact.translate(None, b"<>&'"))

@@ -70,7 +70,7 @@ class PartialCall:
 
 
 class Transcript:
-    """A provider fills it as it goes, on the event loop's thread, so it outlives a cancelled call."""
+    """A call's output so far. A provider fills it on the event loop, and it outlives a cancelled call."""
 
     def __init__(self) -> None:
         self.sent = False  # the model may have done work; False means that the call cost nothing
@@ -189,7 +189,7 @@ class Transcript:
         self.signed.append(SignedBlock(self._num_chars, len(self.tool_calls), fields))
 
     def note_output(self, piece: str) -> None:
-        """Anything that the model wrote: an answer, thinking, a refusal or a tool's arguments."""
+        """Count anything that the model wrote: an answer, thinking, a refusal or a tool's arguments."""
         self._note_time()
         self._uncounted.append(piece)
         self.min_tokens_seen += _num_tokens(piece, _MOST_CHARS_PER_TOKEN)
@@ -238,7 +238,7 @@ class Transcript:
         self._on_text = self._on_reasoning = self._on_tool_call = None
 
     def thinking_and_text(self, thinks_first: bool) -> tuple[str, str]:
-        """Thinking comes in a field of its own, or between think tags."""
+        """The thinking and the answer. Thinking comes in a field of its own, or between think tags."""
         written = "".join(self.pieces)
         thinking, text = split_thinking(written, thinks_first)
         if self.streamed and written.startswith("".join(self.streamed)):
@@ -246,7 +246,7 @@ class Transcript:
         return "".join(self.reasoning) or thinking, text or "".join(self.refusal)
 
     def logprobs_of(self, answer_text: str) -> list[tuple[int, float]]:
-        """Those of the text's own tokens, which follow any thinking."""
+        """The log-probabilities of the answer's own tokens, which follow any thinking."""
         start = self._num_chars - len(answer_text)
         return [(end - start, logprob) for end, logprob in self.logprobs if end > start]
 
@@ -317,7 +317,7 @@ def split_thinking(text: str, thinks_first: bool = False) -> tuple[str, str]:
 
 
 def _was_opened_by_template(text: str) -> bool:
-    """Then the first tag of any kind is a closing one, on a line of its own and outside any code block."""
+    """Whether the text starts inside thinking: its first tag closes, alone on a line and outside code."""
     first = _CLOSING_TAG.search(text)
     if first is None or not _CLOSING_LINE.match(text, first.start()):
         return False

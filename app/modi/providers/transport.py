@@ -54,7 +54,7 @@ _parsed = functools.lru_cache(1024)(URL)
 
 
 def open_session() -> aiohttp.ClientSession:
-    """Deadlines come from the request, and the service bounds concurrency, so neither is limited here."""
+    """An HTTP session with no limit on time or connections: the request and the service set those."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S),
         timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT_S),
@@ -69,7 +69,7 @@ def headers_for(api_key: str | None) -> dict[str, str]:
 
 
 def proxy_for(url: str) -> str | None:
-    """By HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY. A local address never takes one."""
+    """A URL's proxy, by HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY. A local one never takes any."""
     address = URL(url)
     if is_local(address.host or ""):
         return None
@@ -89,7 +89,7 @@ def is_local(host: str) -> bool:
 
 
 def why_unreachable(error: BaseException) -> str:
-    """Never the error's own text, which may quote a proxy's password."""
+    """The cause in plain words; never the error's own text, which may quote a proxy's password."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         why = getattr(error.certificate_error, "verify_message", "unknown reason").rstrip(".")
         return f"the worker's TLS certificate was refused ({why}); SSL_CERT_FILE names authorities to trust"

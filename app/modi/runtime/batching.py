@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 class Batcher(Generic[Item, Result]):
-    """A lone item starts at once; those that arrive while a batch runs form the next one.
+    """Runs items in batches. A lone item starts at once; those that arrive meanwhile form the next batch.
 
     Only items with equal `group(item)` share a batch. An item cancelled while it waits is never run.
     Brief batches take turns with the steps of other models; long ones get a thread of their own.

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable
 
 
 def escaper(marks: Iterable[str]) -> Callable[[str], str]:
-    """A space inside "[SEP]" keeps it text; `split_special_tokens` does not, in a unigram vocabulary."""
+    """A function that puts a space inside each mark, as in "[ SEP]".
+
+    `split_special_tokens` does not keep a mark as text in a unigram vocabulary.
+    """
     pattern = re.compile("|".join(map(re.escape, marks)) or "(?!)")
 
     def escape(text: str) -> str:

@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 class FairCache(Generic[Value]):
-    """When it is full, the owner that holds most loses the entry that it used longest ago."""
+    """A cache by owner. When it is full, the owner that holds most loses its least recently used entry."""
 
     def __init__(self, max_bytes: float, lifetime_s: float) -> None:
         self._max_bytes, self._lifetime_s = max_bytes, lifetime_s

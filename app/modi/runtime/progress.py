@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 
 class Reporter:
-    """This one says nothing."""
+    """Takes a job's progress and notes, and shows nothing. The command line has a subclass that does."""
 
     def task(self, label: str, total: int) -> Callable[[int], None]:
         """Begin a step; the function returned counts work done toward `total`."""

@@ -28,12 +28,9 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         self._await_head()
         if len(self.connections) > MAX_CONNECTIONS:
-            others = (
-                each for each in self.connections if isinstance(each, BoundedProtocol) and each is not self
-            )
-            next(
-                (each for each in others if each.is_idle and not each.transport.is_closing()), self
-            ).transport.abort()
+            others = (each for each in self.connections if isinstance(each, BoundedProtocol))
+            idle = (c for c in others if c is not self and c.is_idle and not c.transport.is_closing())
+            next(idle, self).transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         for timer in filter(None, (self._head_timer, self._unread_timer)):

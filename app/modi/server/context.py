@@ -20,7 +20,7 @@ SCOPE_KEY = "modi.record"
 
 @dataclass(slots=True)
 class RequestRecord(Listener):
-    """Filled in while a request runs, for its log line, its metrics and its stored record."""
+    """What is known of one request, filled in as it runs, for its log line, metrics and stored record."""
 
     request_id: str
     key: KeyConfig | None = None
@@ -46,7 +46,7 @@ class RequestRecord(Listener):
 
     @property
     def outcome(self) -> str:
-        """Of a request to generate that has a bill."""
+        """How a request that has a bill ended, as metrics and records name it."""
         if isinstance(self.bill, Reply):
             return "answered"
         if self.error_code in ("no_answer", "rate_limited"):

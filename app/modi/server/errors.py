@@ -71,14 +71,14 @@ def internal_error() -> ModiError:
 
 
 def is_final(request: Request, error: ModiError) -> bool:
-    """Whether sending the request again could not mend it: it was at fault, or no worker failed."""
+    """Whether a retry could not help: the request was at fault, or every model answered with nothing."""
     bill = record_of(request).bill
     were_all_blank = bill and {each.status for each in bill.candidates} == {"empty"}
     return error.status == InputError.status or bool(isinstance(error, NoAnswerError) and were_all_blank)
 
 
 def error_body(request: Request, error: ModiError) -> dict[str, Any]:
-    """In the shape that the request's client parses, with modi's `code` and details.
+    """An error's JSON, in the shape that the request's client parses, with modi's `code` and details.
 
     Agents compact their context on an overflow, which they know by OpenAI's code or by Anthropic's words.
     """

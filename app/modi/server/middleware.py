@@ -28,7 +28,7 @@ BODY_TIMEOUT_S = 30
 LARGE_BODY_BYTES = 1024 * 1024
 MAX_LARGEST_BODIES = 16
 MAX_LARGEST_BODIES_A_KEY = 12
-MAX_FAREWELL_S = 1
+MAX_SHUTDOWN_REPLY_S = 1
 CLIENT_HUNG_UP = 499
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
 
@@ -39,13 +39,13 @@ class Admission(Protocol):
     """A service's rules for letting requests in. A ModiError from any of them refuses the request."""
 
     def is_open(self, scope: Scope) -> bool:
-        """Whether it is for a probe or a page, which is neither limited nor reported."""
+        """Whether the request is for a probe or a page, which is neither limited nor reported."""
 
     def admit(self, scope: Scope) -> AbstractContextManager[int]:
         """Hold the request's slots while it runs, and give the most bytes that its body may have."""
 
     def report(self, scope: Scope, status: int, seconds: float) -> None:
-        """Called once for each request that is not open, however it ended."""
+        """Log and count a request that is not open. Called once, however it ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,10 @@ class RequestMiddleware:
         try:
             if is_open := self.admission.is_open(scope):
                 return await self.app(scope, receive, send_with_ids)
-            with self.admission.admit(scope) as max_bytes, self._room(record.key_name, max_bytes) as hold:
+            with (
+                self.admission.admit(scope) as max_bytes,
+                self._body_memory(record.key_name, max_bytes) as hold,
+            ):
                 body = await _read_body(scope, receive, max_bytes, hold)
                 await self._run_until_hang_up(scope, body, receive, send_with_ids)
         except ClientDisconnect:
@@ -82,7 +85,7 @@ class RequestMiddleware:
         except asyncio.CancelledError:
             # Only the server cancels a request's own task, when `drain_s` has passed. The task ends here.
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(MAX_FAREWELL_S):
+                async with asyncio.timeout(MAX_SHUTDOWN_REPLY_S):
                     await _send_shutdown_error(scope, receive, send_with_ids)
         except Exception as error:
             if not isinstance(error, ModiError):
@@ -96,8 +99,8 @@ class RequestMiddleware:
                 self.admission.report(scope, status, time.perf_counter() - started)
 
     @contextlib.contextmanager
-    def _room(self, key_name: str, max_bytes: int) -> Iterator[Callable[[int], None]]:
-        """Gives a function that holds room for the request's body at that size, until the request ends."""
+    def _body_memory(self, key_name: str, max_bytes: int) -> Iterator[Callable[[int], None]]:
+        """Yields a function that reserves memory for the request's body at a size, until the request ends."""
         held, own = self._large_bytes, 0
 
         def hold(size: int) -> None:

@@ -20,7 +20,7 @@ from starlette.types import ASGIApp
 from modi.config import PoolConfig
 from modi.errors import ConfigError
 from modi.server.connection import BoundedProtocol
-from modi.server.middleware import MAX_FAREWELL_S
+from modi.server.middleware import MAX_SHUTDOWN_REPLY_S
 from modi.server.service import open_service
 
 # Longer than the idle time of common load balancers, which must be the side that closes.
@@ -53,7 +53,7 @@ def bind(host: str, port: int, *, beyond_loopback: bool) -> socket.socket:
 
 
 def _allow_many_connections() -> None:
-    """A full service holds a socket for each request and each call, which passes the usual 1,024."""
+    """Raise the limit on open files: each request and each call holds a socket, and 1,024 are too few."""
     if sys.platform != "win32":
         import resource
 
@@ -65,7 +65,7 @@ def _allow_many_connections() -> None:
 
 @contextlib.contextmanager
 def serve_metrics(registry: CollectorRegistry, host: str, port: int) -> Iterator[int]:
-    """Every key's metrics, on a port that needs no key. Yields the port."""
+    """Serve every key's metrics on a port that needs no key. Yields the port."""
     try:
         server, _ = start_http_server(port, host, registry)
     except OSError as error:
@@ -121,17 +121,17 @@ async def serve_app(app: ASGIApp, listener: socket.socket, drain_s: int) -> None
 
 
 def tune_collector() -> None:
-    """What is loaded by now lives for good, and a full collection would stall requests to walk it."""
+    """Exempt what is loaded from garbage collection, which would stall requests to walk it."""
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
 class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Requests that were cancelled get a moment to tell their clients, and to close their bills."""
+        """Shut down, and give cancelled requests a moment to tell their clients and close their bills."""
         await super().shutdown(sockets)
         if self.server_state.tasks:
-            await asyncio.wait(self.server_state.tasks, timeout=2 * MAX_FAREWELL_S)
+            await asyncio.wait(self.server_state.tasks, timeout=2 * MAX_SHUTDOWN_REPLY_S)
 
 
 class JsonFormatter(logging.Formatter):

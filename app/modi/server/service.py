@@ -55,7 +55,7 @@ _OTHER_ROUTES = (
 
 class Service(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """The gateway checks keys before any route runs, so no route declares the scheme itself."""
+        """The schema, with the bearer scheme added: keys are checked before routing, so no route has it."""
         schema = super().openapi()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"key": []}] if self.state.live.needs_key else []
@@ -66,7 +66,7 @@ class Service(FastAPI):
 async def open_service(
     config: PoolConfig, *, load_in_background: bool = False, local_only: bool = False
 ) -> AsyncIterator[FastAPI]:
-    """With `local_only`, a service with no keys answers only to this machine's names."""
+    """The running app. With `local_only`, a service with no keys answers only to this machine's names."""
     async with AsyncExitStack() as stack:
         database = teams = None
         if config.database:

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 class EventStream(Listener, ABC):
-    """The reply begins with the first event, so that an error before it keeps its HTTP status."""
+    """A streamed reply. It begins with its first event, so that an earlier error keeps its HTTP status."""
 
     error_event: str | None = None
 
@@ -39,7 +39,7 @@ class EventStream(Listener, ABC):
         self.request, self.record = request, record_of(request)
         self.is_streamed = False  # until `respond`, nothing is sent
         self._unsent: list[bytes] = []
-        self._news = asyncio.Event()
+        self._wakeup = asyncio.Event()
 
     @abstractmethod
     def on_reply(self, reply: Reply) -> None:
@@ -53,7 +53,7 @@ class EventStream(Listener, ABC):
 
     def send(self, data: str, event: str | None = None) -> None:
         self._unsent.append(format_sse_event(data_str=data, event=event))
-        self._news.set()
+        self._wakeup.set()
 
     def send_json(self, data: object, event: str | None = None) -> None:
         if self.is_streamed:
@@ -63,14 +63,14 @@ class EventStream(Listener, ABC):
         self.send(json.dumps(error_body(self.request, error)), self.error_event)
 
     def is_streamed_error(self, error: ModiError) -> bool:
-        """Whether it is sent as an event even where none came before."""
+        """Whether this error is sent as an event even if the stream has not begun."""
         return False
 
     async def respond(self, resolved: ResolvedRequest) -> EventSourceResponse:
         self.is_streamed = True
         work = self.record.work = asyncio.create_task(ensemble_of(self.request).answer(resolved, self))
-        work.add_done_callback(lambda _: self._news.set())
-        await self._wait_for_news()
+        work.add_done_callback(lambda _: self._wakeup.set())
+        await self._wait_for_events()
         error = work.exception() if work.done() and not self._unsent else None
         if error and not (isinstance(error, ModiError) and self.is_streamed_error(error)):
             raise error
@@ -79,7 +79,7 @@ class EventStream(Listener, ABC):
     async def _events(self, work: asyncio.Task[Reply]) -> AsyncIterator[bytes]:
         while not work.done():
             yield self._take() or KEEPALIVE_COMMENT
-            await self._wait_for_news()
+            await self._wait_for_events()
         try:
             await off_loop_if_large(size_of(work.result()), self.on_reply, work.result())
         except ModiError as error:
@@ -101,9 +101,9 @@ class EventStream(Listener, ABC):
         unsent, self._unsent = self._unsent, []
         return b"".join(unsent)
 
-    async def _wait_for_news(self) -> None:
-        await wait_at_most(KEEP_ALIVE_S, self._news)
-        self._news.clear()
+    async def _wait_for_events(self) -> None:
+        await wait_at_most(KEEP_ALIVE_S, self._wakeup)
+        self._wakeup.clear()
 
 
 def size_of(reply: Reply) -> int:

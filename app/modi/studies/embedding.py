@@ -4,13 +4,13 @@ import os
 
 from modi.errors import ConfigError, InputError
 from modi.prompteval.arrays import Floats
-from modi.prompteval.features import Lesson
+from modi.prompteval.features import TrainingExample
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def embed_templates(texts: list[str], lessons: tuple[Lesson, ...] = ()) -> Floats:
-    """With `lessons`, the encoder is first fine-tuned on them."""
+def embed_templates(texts: list[str], examples: tuple[TrainingExample, ...] = ()) -> Floats:
+    """With `examples`, the encoder is first fine-tuned on them."""
     # These load torch.
     from modi.routing.transformer import embed_texts
     from modi.studies.fine_tuning import fine_tuned_embeddings
@@ -18,7 +18,9 @@ def embed_templates(texts: list[str], lessons: tuple[Lesson, ...] = ()) -> Float
     encoder = os.environ.get("MODI_EVAL_ENCODER") or DEFAULT_ENCODER
     try:
         return (
-            fine_tuned_embeddings(tuple(texts), lessons, encoder) if lessons else embed_texts(texts, encoder)
+            fine_tuned_embeddings(tuple(texts), examples, encoder)
+            if examples
+            else embed_texts(texts, encoder)
         )
     except ConfigError as error:
         raise InputError(

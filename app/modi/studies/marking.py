@@ -35,7 +35,7 @@ class Marker:
                 raise InputError(f"{question.place}: {error.message}") from None
 
     async def mark(self, answer: LoggedAnswer, study: Study) -> None:
-        """Its score stays None if the scorer has no verdict."""
+        """Score the answer in place. Its score stays None if the scorer has no verdict."""
         question, is_final = study.material.questions[answer.question], self.scorer.metric == "final-answer"
         reference = question.reference
         if question.options and question.answer is not None:

@@ -33,7 +33,7 @@ class Material:
 
     @property
     def subtasks(self) -> list[str]:
-        """Each question's, or empty unless there are several."""
+        """Each question's subtask; empty unless there are several."""
         names = [question.subtask or NO_SUBTASK for question in self.questions.values()]
         return names if len(set(names)) > 1 else []
 
@@ -89,7 +89,7 @@ def read_material(
 
 
 def _offer_question(question: Question, columns: dict[str, str]) -> None:
-    """`{question}` works whatever the file calls it, and is the last turn of a conversation."""
+    """Add the field `question`, whatever the file calls it. Of a conversation, it is the last turn."""
     if isinstance(question.messages, list) and not question.text:
         if not all(isinstance(turn, dict) and "role" in turn for turn in question.messages):
             raise InputError(f"{question.place}: each of the messages needs a role")
@@ -125,7 +125,7 @@ def _migrate_version_1(log: RunLog, texts: Mapping[Id, str], path: Path, layout:
 
 
 def _try_out(template: Template, questions: Iterable[Question], warnings: list[str]) -> None:
-    """On one question of each shape, since a list may be too short for an index."""
+    """Fill the template with one question of each shape, since a list may be too short for an index."""
     shapes = {
         len(each.options or ()) if template.is_plain else _shape(template, each): each for each in questions
     }
@@ -150,7 +150,7 @@ def _shape(template: Template, question: Question) -> tuple[object, ...]:
 
 
 def _digest(question: Question) -> str:
-    """Empty fields do not count, so a column can be added for new questions."""
+    """A question's digest. Empty fields do not count, so a column can be added for new questions."""
     fields = {key: value for key, value in question.fields.items() if value is not None}
     content = json.dumps([fields, question.reference], sort_keys=True, default=str)
     return hashlib.sha256(content.encode()).hexdigest()[:16]

@@ -22,7 +22,7 @@ in. Reply with the new template alone, between the same tags.
 
 
 async def paraphrase(template: str, count: int, pool: PoolConfig, model: str, seed: int) -> list[str]:
-    """At least one, and `count` at most."""
+    """From 1 to `count` rewordings of the template."""
     placeholders = sorted(re.findall(FIELD, template))
     request = Conversation.of_prompt(_REQUEST.format(placeholders=", ".join(placeholders), template=template))
     found: dict[str, str] = {_words(template): template}

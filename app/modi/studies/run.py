@@ -28,14 +28,14 @@ from modi.studies.study import Cell, Study
 
 
 def models_named(pool: PoolConfig, names: Sequence[str]) -> list[ModelConfig]:
-    """In the order given. With no names, the pool's only model."""
+    """The pool's models of those names, in the order given. With no names, its only model."""
     if not names and len(pool.models) > 1:
         raise InputError(f"choose a --model: {', '.join(each.name for each in pool.models)}")
     return [chosen_models(pool, [name])[0] for name in dict.fromkeys(names)] or list(pool.models)
 
 
 def open_logs(out: Path, models: Sequence[str]) -> dict[str, RunLog]:
-    """Several models get a log each, named after `out`; which stays the log of one that it already has."""
+    """A log for each model, named after `out`. That stays the log of a model that it already has."""
     paths = {model: out.with_stem(f"{out.stem}.{re.sub(r'[^A-Za-z0-9._-]', '_', model)}") for model in models}
     if len({path.name.lower() for path in paths.values()}) < len(paths):
         raise InputError(
@@ -143,7 +143,7 @@ class Runner:
         return result
 
     def _next_round(self) -> dict[str, list[Cell]]:
-        """First the cells that failed before or that another model has, so that all end on the same ones."""
+        """Each model's next cells: first those that failed or that another has, so that all end alike."""
         study, tried, work = self.study, self.study.tried(), {}
         spent = {model: study.scored(model) | failures.keys() for model, failures in self.failures.items()}
         for model, log in study.logs.items():

@@ -36,7 +36,7 @@ class Study:
         return self.estimate_options.get("max_regression")
 
     def messages(self, cell: Cell) -> list[Message]:
-        """A question that is a conversation keeps its earlier turns; the template makes the last."""
+        """A cell's prompt. A conversation keeps its earlier turns, and the template makes the last."""
         template, question = self.material.templates[cell[0]], self.material.questions[cell[1]]
         system = self.system or question.system
         opening = [{"role": "system", "content": system}] if system else []
@@ -48,7 +48,7 @@ class Study:
         return self.logs[model].observations(self.material.templates, self.material.questions)
 
     def scores(self, model: str) -> dict[Cell, float | None]:
-        """For each cell that the model was asked; None where it failed."""
+        """The score of each cell that the model was asked; None where it failed."""
         return {(seen["prompt"], seen["question"]): seen["score"] for seen in self.observations(model)}
 
     def scored(self, model: str) -> set[Cell]:

@@ -19,7 +19,7 @@ PLACEHOLDER = re.compile(
 
 
 def used_fields(template: str, fields: Collection[str]) -> set[str]:
-    """Raises for a placeholder that no field fills."""
+    """The fields that a plain template uses. Raises for a placeholder that no field fills."""
     used = set()
     for match in PLACEHOLDER.finditer(template):
         if match["command"]:
@@ -128,7 +128,7 @@ class Template:
 
 
 def is_jinja(text: str, fields: Collection[str]) -> bool:
-    """`{{question}}` and `{{"answer": 4}}` are not: plain templates have those."""
+    """Whether a template is Jinja. `{{question}}` and `{{"answer": 4}}` occur in plain ones too."""
     return bool(STATEMENT.search(text)) or any(
         column_key(name) in fields for name in _EXPRESSION.findall(text)
     )

@@ -172,16 +172,13 @@ def _styled(part: TemplatePart, chosen: Mapping[str, str], has_labels: bool) -> 
 
 
 def _ordered(parts: list[TemplatePart], order: str | None) -> list[TemplatePart]:
-    """A closing cue stays last, and nothing moves if a sentence says where something stands."""
+    """The parts in that order. A closing cue stays last, and nothing moves if a sentence says where it is."""
     movable, cue = (parts, []) if parts[-1].body else (parts[:-1], parts[-1:])
     fields = [at for at, part in enumerate(movable) if not part.is_prose]
     if not fields or any(_POINTS_AHEAD.search(re.sub(FIELD, "x", part.body)) for part in movable):
         return parts
-    before, middle, after = (
-        movable[: fields[0]],
-        movable[fields[0] : fields[-1] + 1],
-        movable[fields[-1] + 1 :],
-    )
+    start, end = fields[0], fields[-1] + 1
+    before, middle, after = movable[:start], movable[start:end], movable[end:]
     if order == "instruction moved":
         return [*middle, *before, *after, *cue] if before else [*after, *middle, *cue]
     # Fields without labels are told apart by their order alone.
@@ -210,7 +207,7 @@ def check_template(template: str) -> None:
 def make_variants(
     template: str, count: int, seed: int, paraphrases: Sequence[str] = (), kept: Collection[str] = ()
 ) -> Templates:
-    """At most `count`, in which each choice and each pair of choices comes up about equally often.
+    """At most `count` variants, in which each choice and each pair of choices is about equally common.
 
     The first is the template itself. Factors in `kept` do not vary.
     """

@@ -193,7 +193,7 @@ def _row(place: str, keys: list[str], cells: list[Any]) -> Row:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Columns of one name are numbered. That is an error only for a reader that looks for the name."""
+    """The names, with repeated ones numbered. That is an error only for a reader that looks for one."""
     keys = [column_key(name) for name in names]
     if len(set(keys)) == len(keys):
         return names
@@ -246,7 +246,7 @@ def _read_delimited(path: Path, expected: set[str]) -> Grid:
 
 
 def check_size(name: object, num_cells: int, num_bytes: int = 0) -> None:
-    """A small file can declare a vast table, so this comes before the reading."""
+    """Refuse a table that is too large, before it is read: a small file can declare a vast one."""
     if num_cells > MAX_CELLS:
         raise InputError(f"{name} has over {MAX_CELLS:,} cells, counting empty ones")
     if num_bytes > MAX_UNPACKED_BYTES:

@@ -83,7 +83,7 @@ class Spellings:
 
 
 def guarded(text: str) -> str:
-    """As a cell that no spreadsheet takes for a formula."""
+    """The text as a cell that no spreadsheet takes for a formula."""
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 

@@ -15,7 +15,7 @@ INFO_TIMEOUT_S = 3.0
 
 
 class FuserClient:
-    """`fuse` raises a ModiError if the server did no work, so nothing is billed, and else FusionError."""
+    """A client of the server. It raises ModiError if that did no work, and otherwise FusionError."""
 
     def __init__(self, url: str) -> None:
         self._url = url

@@ -49,7 +49,7 @@ def sample_posterior(
     is_rough: bool = False,
     with_poor: bool = False,
 ) -> Posterior:
-    """A rough posterior has fewer draws: enough to plan by, but not for intervals."""
+    """Draw from the posterior. A rough one has fewer draws: enough to plan by, but not for intervals."""
     cells = matrix.cells
     # Further prompts have no texts or features, so what those explain is part of their spread.
     prompt_basis = None if target == "new_prompts" else _prompt_basis(matrix)
@@ -93,10 +93,8 @@ def _prompt_basis(matrix: Matrix) -> Floats | None:
 
 
 def _question_basis(matrix: Matrix) -> Floats | None:
-    cells, features = (
-        matrix.cells,
-        similarity_basis(matrix.question_features, earlier=matrix.borrowed.questions),
-    )
+    cells = matrix.cells
+    features = similarity_basis(matrix.question_features, earlier=matrix.borrowed.questions)
     if cells.num_subtasks == 1:
         return features
     subtasks = np.eye(cells.num_subtasks)[cells.subtasks] - cells.subtask_sizes / cells.num_questions
@@ -104,13 +102,13 @@ def _question_basis(matrix: Matrix) -> Floats | None:
 
 
 def _num_chains(cells: Cells) -> int:
-    """Few cells leave much in doubt and make a sweep cheap; many settle it and make a sweep dear."""
+    """More chains for fewer cells, which leave more in doubt and make a sweep cheap."""
     size = max(len(cells), 4 * cells.num_prompts * cells.num_subtasks)
     return 16 if size <= 600 else 8 if size <= 4_000 else 4
 
 
 def _score_range(cells: Cells) -> tuple[float, float]:
-    """Continuous scores may keep to a part of [0, 1]; a judge may use any of its marks at any time."""
+    """The range that scores keep to: a part of [0, 1] if they are continuous, and all of it for marks."""
     trust = 0 if len(np.unique(cells.scores)) <= MAX_SCALE_MARKS else max(0, 1 - 8 / len(cells))
     return trust * float(cells.scores.min()), 1 - trust * (1 - float(cells.scores.max()))
 
@@ -236,7 +234,7 @@ class Chains:
         return (own_levels + offsets).clip(0, len(self.response.levels) - 1)
 
     def _move_all_levels(self) -> None:
-        """Better prompts and harder questions look alike, so neither moves far while the other is held."""
+        """Move all prompts at once, since levels and easiness can mimic each other and so mix slowly."""
         shape, own, grid = self.shape, self._own_levels, self.response.levels
         reach = 0.7 / np.sqrt(len(self.questions.seen)) / grid[1]
         jumps = np.ceil(reach * np.abs(self.rng.standard_normal(len(own)))) * self.rng.choice(
@@ -271,7 +269,7 @@ def _starting_point(cells: Cells, num_chains: int, rng: np.random.Generator) -> 
 
 
 def _num_levels(noise_variance: float, num_rows: int) -> int:
-    """Levels lie well within the noise of one prompt's own cells, as far as time allows."""
+    """The grid's size: fine against the noise of one prompt's own cells, as far as time allows."""
     wanted = min(5 / np.sqrt(noise_variance), 256_000 / num_rows)
     return next((size for size in (96, 192, 384) if size >= wanted), 768)
 

@@ -1,4 +1,4 @@
-"""The prompts' side of the model: how their levels are distributed, and what features and subtasks add."""
+"""The model of the prompts: how their levels are distributed, and what features and subtasks add."""
 
 from collections.abc import Callable
 
@@ -17,12 +17,12 @@ BROKEN_SHARE = 0.6  # Of the poor prompts.
 
 
 def _main_width(shape: Floats) -> Floats:
-    """Nine times in ten, a standard deviation between 0.4 and 11 points."""
+    """The main group's standard deviation: nine times in ten, between 0.4 and 11 points."""
     return np.asarray(0.022 * np.exp(shape[..., WIDTH]))
 
 
 def _share(coordinate: Floats, chance_of_none: float) -> Floats:
-    """Zero, or else uniform up to 1."""
+    """A share that is zero with that chance, and otherwise uniform up to 1."""
     return np.maximum((ndtr(coordinate) - chance_of_none) / (1 - chance_of_none), 0)
 
 
@@ -233,7 +233,7 @@ class Shifts:
 
 
 def _scale_log_prior(scales: Floats, widths: Floats) -> Floats:
-    """Features may explain a few times what they leave over, or any amount less, down to nothing."""
+    """The scale's log prior: features may explain a few times what they leave over, or any amount less."""
     ratios = np.log(scales / widths)
     return np.where(ratios > 0, -0.5 * np.square(ratios / 0.8), 0.7 * ratios)
 

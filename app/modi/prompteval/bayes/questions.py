@@ -1,4 +1,4 @@
-"""The questions' side of the model: their classes of easiness, and what their features say."""
+"""The model of the questions: their classes of easiness, and what their features say."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ _RUNNING_SUM = np.tri(NUM_CLASSES, dtype=np.float32)
 
 
 class Questions:
-    """Only questions with an evaluated cell are sampled; the rest are drawn when they are needed."""
+    """The questions' state in the chains. Those with no evaluated cell are drawn only when needed."""
 
     def __init__(
         self,

@@ -39,7 +39,7 @@ GUESSING = FAILURE_MODES.index((1.0, 1.0))
 
 @dataclass(frozen=True)
 class Response:
-    """A curve is `failure mode * NUM_STEEPNESSES + steepness`."""
+    """The table of chances. A curve is `failure mode * NUM_STEEPNESSES + steepness`."""
 
     levels: Floats  # Angles from 0 to pi/2.
     chance: Floats  # [curve, level, class]

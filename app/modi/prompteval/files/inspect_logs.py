@@ -98,7 +98,7 @@ def is_inspect_log(value: Any) -> bool:
 
 
 def parse_log(path: Path, value: Any = None) -> InspectLog:
-    """Without its JSON `value`, the file is an archive."""
+    """A log from its JSON `value`; with none, from the archive at `path`."""
     try:
         log = _read_archive(path) if value is None else InspectLog.model_validate(value)
     except ValidationError as error:
@@ -125,7 +125,7 @@ def _read_archive(path: Path) -> InspectLog:
 
 
 def task_logs(logs: Sequence[tuple[Path, InspectLog]]) -> list[TaskLog]:
-    """A task's name gets the arguments in which its logs differ, such as its template."""
+    """The logs as tasks. A task's name gets the arguments in which its logs differ, such as its template."""
     arguments = [log.eval.task_args | (log.eval.solver_args or {}) for _, log in logs]
     seen = defaultdict(set)
     for (_, log), given in zip(logs, arguments, strict=True):
@@ -199,7 +199,7 @@ def _reduce_epochs(result: TaskLog, log: InspectLog) -> None:
 
 
 def _reduced(reducer: str, cells: list[Any], place: str) -> float | None:
-    """For a log that lacks the reduced scores, as one of an unfinished run does."""
+    """One score from a sample's epochs, for a log that lacks it, as that of an unfinished run does."""
     name, k = match.groups() if (match := re.fullmatch(r"(.+)_(\d{1,4})", reducer)) else (reducer, "1")
     if name not in _REDUCERS:
         raise InputError(f"{place}: the log lacks the result of its reducer {reducer!r}. Let the run finish")

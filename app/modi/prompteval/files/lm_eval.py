@@ -29,7 +29,7 @@ def _is_sample(value: Any) -> bool:
 
 
 def read_log(path: Path, lines: list[tuple[int, Any]], results: dict[Path, Any]) -> TaskLog:
-    """A line does not say which task made it, so the file's name does. `results` is a cache."""
+    """One task's log, named after its file since no line names the task. `results` is a cache."""
     task, date = match.groups() if (match := _LOG_NAME.fullmatch(path.stem)) else (path.stem, None)
     log = TaskLog(path, task, [], {})
     for line, sample in lines:

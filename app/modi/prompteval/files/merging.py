@@ -53,7 +53,7 @@ class Model:
 
 
 def models_of(parts: list[Part], reading: Reading, shown: Callable[[str], str]) -> list[Model]:
-    """In the order of the files."""
+    """The models that the parts belong to, in the order of the files."""
     models = _chosen(_with_plans_joined(parts, reading, shown), reading)
     if reading.merge:
         models = _merged(models, reading, shown)
@@ -126,7 +126,7 @@ def _owners(plan: Part, models: list[Model]) -> list[Model]:
 
 
 def _chosen(models: list[Model], reading: Reading) -> list[Model]:
-    """Those that were asked for. In a merge, also the files that name no model, unless files are models."""
+    """The models that were asked for. In a merge, also files that name none, unless files are models."""
     if not reading.models:
         return models
     for asked in reading.models:
@@ -150,7 +150,7 @@ def _chosen(models: list[Model], reading: Reading) -> list[Model]:
 
 
 def _merged(models: list[Model], reading: Reading, shown: Callable[[str], str]) -> list[Model]:
-    """Files of the same model are joined. One that names no model joins the only one."""
+    """The models, with files of the same one joined. A file that names no model joins the only one."""
     groups: list[Model] = []
     # Three files that name no model may be two models and a plan, and then few cells show it.
     max_overlap = 0 if sum(not model.is_named for model in models) > 2 else 0.5
@@ -208,7 +208,7 @@ def _scores(source: Source) -> dict[object, float]:
 
 
 def _check_overlap(first: Source, second: Source, max_share: float) -> None:
-    """Parts of one evaluation cover different cells. Files that share theirs may be of two models."""
+    """Refuse parts that share cells and differ on them, since they may be of two models."""
     ours, theirs = _scores(first), _scores(second)
     shared = ours.keys() & theirs.keys()
     if len(shared) > max_share * min(len(ours), len(theirs)) and any(

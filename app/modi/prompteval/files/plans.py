@@ -21,7 +21,7 @@ _VALUE_LIKE = re.compile(
 
 
 def plan_text(plan: EvaluationPlan, form: Literal["json", "csv", "lm-eval"], scores: ModelScores) -> str:
-    """A plan that continues some scores names their model, so that its cells merge back into no other."""
+    """A plan in that form. It names the scores' model, so that its cells merge back into no other."""
     if form == "lm-eval":
         if not plan.cells:
             raise InputError("every cell is evaluated; an empty --samples would run everything again")
@@ -59,7 +59,7 @@ def _samples_option(plan: EvaluationPlan, tasks: Mapping[tuple[Id, str], str]) -
 
 
 def _task_name(prompt: Id, subtask: str, tasks: Mapping[tuple[Id, str], str]) -> str:
-    """For a task that has no log yet: made as the name of another template's on that subtask is."""
+    """The name of a task that has no log yet, made like another template's on that subtask."""
     for (other, known), task in tasks.items():
         if subtask and known == subtask:
             return task.replace(str(other), str(prompt), 1)

@@ -52,7 +52,7 @@ class _Result(BaseModel):
 
 
 def read_promptfoo(name: str, values: list[Any]) -> Source | None:
-    """None if the values are not promptfoo's."""
+    """The scores in promptfoo's JSON; None if the values are something else."""
     summary: Any = values[0] if len(values) == 1 and not _is_result(values[0]) else {"results": values}
     if isinstance(summary, dict) and isinstance(summary.get("results"), dict):
         summary = summary["results"]
@@ -94,7 +94,7 @@ def _provider(result: _Result) -> str:
 
 
 def _prompt_names(name: str, results: list[_Result]) -> list[str]:
-    """Labels where they tell the prompts apart, else ids. Last comes `promptIdx`, which is per provider."""
+    """Each result's prompt: by label if those tell them apart, else by id, else by `promptIdx`."""
     labels = [result.prompt.label or result.prompt.display or "" for result in results]
     if any(result.promptIdx is None for result in results):
         if not all(labels):
@@ -109,7 +109,7 @@ def _prompt_names(name: str, results: list[_Result]) -> list[str]:
 
 
 def _question_numbers(results: list[_Result]) -> list[int]:
-    """`--repeat` gives each repeat its own `testIdx`, so a test is known by its variables and assertions."""
+    """Each result's question, known by its variables and assertions: `--repeat` changes `testIdx`."""
     indices = [at if result.testIdx is None else result.testIdx for at, result in enumerate(results)]
     tests: dict[int, str] = {}
     for index, result in zip(indices, results, strict=True):
@@ -123,7 +123,7 @@ def _question_numbers(results: list[_Result]) -> list[int]:
 
 
 def read_promptfoo_csv(table: Table) -> Source | None:
-    """None if the table is not promptfoo's. Older ones have the verdict in the answer's cell."""
+    """The scores in promptfoo's CSV, or None. Older ones have the verdict in the answer's cell."""
     outputs: dict[str, dict[str, str]] = {}  # For each column of answers, the columns that detail it.
     for column, following in pairwise([*table.columns, ""]):
         if outputs and (detail := _DETAIL.fullmatch(column)):
@@ -163,8 +163,5 @@ def _verdict(row: Row, column: str, details: dict[str, str]) -> tuple[str, dict[
     else:
         raise InputError(f"{row.place}, column {column}: promptfoo's [PASS], [FAIL] or [ERROR] is missing")
     is_passed = status == "PASS"
-    return (
-        (status, {"score": is_passed if score is None else score, "success": is_passed, **named})
-        if status
-        else None
-    )
+    metrics = {"score": is_passed if score is None else score, "success": is_passed, **named}
+    return (status, metrics) if status else None

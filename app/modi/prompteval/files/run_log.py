@@ -16,7 +16,7 @@ _OPENING = b'{"format":"modi-eval-run"'
 
 
 class Description(BaseModel):
-    """It opens the file, and comes again when templates or questions are added or removed."""
+    """What a run asks. It opens the file, and comes again when templates or questions change."""
 
     format: Literal["modi-eval-run"] = "modi-eval-run"
     version: Literal[1, 2] = 2  # In version 1, options have no letters and templates only plain placeholders.
@@ -70,7 +70,7 @@ class RunLog:
 
     @property
     def version(self) -> Literal[1, 2]:
-        """A log goes on as it began, so that all its answers are to prompts made the same way."""
+        """The log's format. It goes on as it began, so that all its prompts are made the same way."""
         return self.descriptions[-1].version if self.answers else 2
 
     @property

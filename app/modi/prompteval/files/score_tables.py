@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from modi.errors import InputError
@@ -76,21 +76,15 @@ class Columns:
         self.table = table
         self.roles = {role: table.column_for(role, *names) for role, names in _OTHER_ROLES.items()}
         ignored = table.layout.columns.get("ignore", "")
-        self._taken = {
-            column_key(name)
-            for name in (
-                *filter(None, self.roles.values()),
-                *table.layout.columns.values(),
-                *ignored.split(","),
-            )
-        }
+        named = *filter(None, self.roles.values()), *table.layout.columns.values(), *ignored.split(",")
+        self._taken = set(map(column_key, named))
 
     def unused(self) -> list[str]:
         """The columns that have no role, whether given or by their name."""
         return [each for each in self.table.columns if column_key(each) not in self._taken | _NOT_SCORES]
 
     def has_marks(self, column: str) -> bool:
-        """Words such as `yes` are marks if the column's name says so, or if the table has no others."""
+        """Whether a column has marks. Words such as `yes` count if its name says so, or no other has any."""
         if _has_numbers(self.table, column):
             return True
         cells = [cell for row in self.table.rows if (cell := row.get(column)) is not None]
@@ -126,12 +120,8 @@ class Columns:
 
     def facets(self, row: Row) -> tuple[str, str, str, str]:
         """An entry's model, provider, filter and subtask."""
-        return (
-            self.text(row, "model"),
-            self.text(row, "provider"),
-            self.text(row, "filter"),
-            self.text(row, "subtask"),
-        )
+        text = partial(self.text, row)
+        return text("model"), text("provider"), text("filter"), text("subtask")
 
     def status(self, row: Row, is_scored: bool) -> Status | None:
         if is_cut(reason := self.text(row, "finish_reason")) and not _is_empty(reason):
@@ -270,7 +260,7 @@ def _likely_headers(width: int) -> list[str]:
 
 
 def read_score_table(table: Table, reading: Reading, stem: str) -> Source:
-    """`stem` names the prompt of a table that has only one."""
+    """The scores in a table, long or wide. `stem` names the prompt of a table that has only one."""
     if reading.is_shared:  # Names that were given for all files may be another file's.
         named = {
             role: name
@@ -369,7 +359,7 @@ def _check_prompts(columns: Columns, prompt: str | None, source: Source, suspect
 
 
 def _check_repeats(columns: Columns, source: Source, rows: list[Row], suspects: list[str]) -> None:
-    """Scores of one cell are averaged, unless another column says that they are of different things."""
+    """Refuse repeated scores of one cell that another column shows to be of different things."""
     cells = defaultdict(list)
     for entry, row in zip(source.entries, rows, strict=True):
         cells[entry.prompt, entry.question, *columns.facets(row), columns.text(row, "metric")].append(row)

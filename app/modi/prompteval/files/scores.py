@@ -37,7 +37,7 @@ class ModelScores:
     files: list[str]
 
     def request(self, model: type[Request], **options: Any) -> Request:
-        """A file may be the body of a plan, whose own fields an estimate drops."""
+        """A request of that type. A file may be the body of a plan, whose own fields an estimate drops."""
         others = PlanRequest.model_fields.keys() - model.model_fields.keys()
         return validated(model, {key: self.fields[key] for key in self.fields if key not in others} | options)
 
@@ -45,7 +45,7 @@ class ModelScores:
 def read_scores(
     paths: Sequence[Path], reading: Reading | None = None, shown: Callable[[str], str] = str
 ) -> dict[str, ModelScores]:
-    """`shown` gives a file's name as the user knows it."""
+    """Each model's scores in the files. `shown` gives a file's name as the user knows it."""
     reading = reading or Reading()
     sources = read_sources(paths, reading, shown)
     skipped = [f"{source.name} was left out, as asked." for source in sources if source.reading.own.skip]
@@ -72,7 +72,7 @@ def read_scores(
 
 
 def read_earlier(paths: Sequence[Path], reading: Reading) -> list[dict[str, Any]]:
-    """For the field `earlier`. Each file may have several models, and other prompts or questions."""
+    """The field `earlier`. Each file may have several models, and other prompts or questions."""
     whole = replace(
         reading, providers=(), all_providers=True, models=(), merge=False, prompts=None, questions=None
     )
@@ -87,7 +87,7 @@ def read_earlier(paths: Sequence[Path], reading: Reading) -> list[dict[str, Any]
 def _fields(
     source: Source, all_questions: set[Id], subtasks: dict[Id, str], reading: Reading
 ) -> dict[str, Any]:
-    """Adds to the source's warnings."""
+    """A request's fields for one model. It adds to the source's warnings."""
     entries, warnings = source.entries, source.warnings
     observations = [_observation(entry) for entry in entries if entry.score is not None or entry.status]
     prompts = _axis("prompt", entries, reading.prompts, source.prompts, set())
@@ -168,7 +168,7 @@ def _axis(
 
 
 def _subtasks_of(questions: list[Id], known: Mapping[Id, str], warnings: list[str]) -> list[str] | None:
-    """None unless there are several. Questions whose subtask nobody names are shared out like the rest."""
+    """Each question's subtask, if there are several. Those with none are shared out like the rest."""
     names = set(known.values())
     prefixes = [str(name).rpartition(SUBTASK_MARK)[0] for name in questions]
     found = [

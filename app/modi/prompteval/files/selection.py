@@ -66,7 +66,7 @@ def _parts_of(source: Source) -> list[Part]:
 
 
 def _part(source: Source, name: str) -> Part:
-    """Its entries keep one metric each."""
+    """One model's part of a source, in which each entry keeps one metric."""
     found, asked = {metric for entry in source.entries for metric in entry.metrics}, source.reading.metric
     keys = set(map(column_key, found))
     # A file that calls its scores `score`, as a filled plan does, goes with any metric of the others.
@@ -104,7 +104,7 @@ def _choose(
 
 
 def _with_metric(entry: Entry, metric: str) -> Iterator[Entry]:
-    """A list of verdicts, such as one for each of a prompt's instructions, is that many questions."""
+    """The entry with that metric's cell. A list of verdicts becomes that many questions."""
     cell = next((cell for name, cell in entry.metrics.items() if column_key(name) == metric), None)
     if isinstance(cell, list) and all(isinstance(item, bool) for item in cell):
         for number, verdict in enumerate(cell, 1):

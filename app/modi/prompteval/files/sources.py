@@ -19,15 +19,7 @@ from modi.prompteval.files.score_tables import (
 from modi.prompteval.files.task_logs import TaskLog, joined
 from modi.prompteval.matrix import to_matrix
 from modi.prompteval.requests import Evaluation, ObservedScores, validated
-from modi.tables import (
-    JSON_SUFFIXES,
-    Table,
-    as_text,
-    read_json_values,
-    read_table,
-    table_from_json,
-    to_id,
-)
+from modi.tables import JSON_SUFFIXES, Table, as_text, read_json_values, read_table, table_from_json, to_id
 from modi.tables.reading import ALL_SHEETS, read_sheets
 
 _SCORE_SUFFIXES = (*JSON_SUFFIXES, ".eval", ".csv", ".tsv", ".xlsx", ".parquet")
@@ -86,7 +78,7 @@ def read_sources(paths: Sequence[Path], reading: Reading, shown: Callable[[str],
 
 
 def _read_path(path: Path, reading: Reading, logs: _Logs, shown: Callable[[str], str]) -> list[Source]:
-    """Nothing for a harness's log, which goes to `logs`."""
+    """The sources at one path; none for a harness's log, which goes to `logs`."""
     if reading.own.skip:
         source = Source(str(path), [])
     elif path.is_dir():
@@ -125,7 +117,7 @@ def _read_sheets(path: Path, reading: Reading, shown: Callable[[str], str]) -> I
 
 
 def _check_named_columns(sources: list[Source], reading: Reading) -> None:
-    """A name that is given for all tables must be a column of one."""
+    """Refuse a column's name that is given for all tables, and is in none."""
     columns = list(dict.fromkeys(column for source in sources for column in source.columns))
     table = Table("each file" if len(sources) > 1 else "the file", columns, [], reading.layout)
     for role in reading.layout.columns.keys() - {"ignore"} if columns else ():

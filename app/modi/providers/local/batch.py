@@ -51,7 +51,7 @@ class Batch:
                 row.advance(row_logits)
 
     def _lengths(self) -> list[int]:
-        """A row's last token has been chosen, but is not in the cache yet."""
+        """Each row's length in the cache, which lacks the token that was chosen last."""
         return [len(row.tokens) - 1 for row in self._rows]
 
     def _read_prompt(self, newcomer: Generation) -> None:

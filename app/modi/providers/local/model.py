@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from modi.core.chat_format import Message
+from modi.core.chat_format import Message, given
 from modi.providers.base import ProviderError
 from modi.providers.counting import ChatEncoder
 from modi.providers.local.generation import Generation
@@ -70,15 +70,10 @@ class ChatModel:
         if max_tokens < 1:
             message = f"the prompt has {len(prompt)} tokens, and the model's context is {self.context}"
             raise ProviderError(message, retryable=False)
-        given = {
-            key: value
-            for each in (self._defaults, options)
-            for key, value in each.items()
-            if value is not None
-        }
+        chosen = given(**self._defaults) | given(**options)
         try:
             return Generation(
-                prompt, max_tokens, given, self._end_tokens, self.encoder.tokenizer.backend_tokenizer
+                prompt, max_tokens, chosen, self._end_tokens, self.encoder.tokenizer.backend_tokenizer
             )
         except (TypeError, ValueError) as error:
             raise ProviderError(f"a sampling option is not valid: {error}", retryable=False) from error
@@ -104,8 +99,7 @@ class ChatModel:
             inputs["position_ids"] = known
             inputs["attention_mask"] = (torch.arange(width + 1, device=self.device) >= width - known).long()
         inputs = {name: value for name, value in inputs.items() if name in self._accepted}
-        inputs["cache" if "cache" in self._accepted else "past_key_values"] = (
-            cache  # renamed within version 5
-        )
+        # transformers renamed it within version 5.
+        inputs["cache" if "cache" in self._accepted else "past_key_values"] = cache
         logits: torch.Tensor = self._network(**inputs, use_cache=True).logits
         return logits[:, -1]

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class LocalProvider(Provider):
-    """`load_in_background` is for a service. A one-shot command prepares only the models that it asks."""
+    """A model in this process. Without `load_in_background`, it is prepared only when it is asked."""
 
     def __init__(self, config: ModelConfig, *, load_in_background: bool) -> None:
         self._config, self._is_service = config, load_in_background

@@ -132,7 +132,7 @@ def _blocks(adapter: Adapter, turn: Turn) -> Iterator[Json]:
 
 
 def _said(adapter: Adapter, part: Text | Image) -> Iterator[Json]:
-    """Nothing for blank text, which is refused."""
+    """The block for a text or an image; none for blank text, which is refused."""
     if isinstance(part, Image):
         source = {"type": "url", "url": part.url}
         if inline := inline_image(part):
@@ -143,7 +143,7 @@ def _said(adapter: Adapter, part: Text | Image) -> Iterator[Json]:
 
 
 def _input(call: ToolCall) -> Any:
-    """As written, since parsing would round a long number."""
+    """A call's arguments as they were written, since parsing would round a long number."""
     return {} if call.parsed_arguments is None else orjson.Fragment(call.arguments)
 
 
@@ -155,19 +155,18 @@ def _tools(adapter: Adapter) -> Json:
     conversation, choice = adapter.call.conversation, adapter.call.conversation.tool_choice
     if not conversation.tools:
         return {}
-    is_one_named = len(choice.names) == 1 and choice.mode == "required"
     is_strict = any(tool.strict for tool in conversation.tools) and adapter.tries(
         "strict tools", "strict", "schema", when=orjson.dumps([tool.signature for tool in conversation.tools])
     )
     tools = []
-    for tool in conversation.tools if is_one_named else adapter.chosen_tools():
+    for tool in conversation.tools if choice.forces_one else adapter.chosen_tools():
         described = given(
             name=tool.name, description=tool.description, strict=(is_strict and tool.strict) or None
         )
         schema = {"type": "object", **(tool.parameters or {})}
         tools.append(adapter.marked(described | {"input_schema": schema}, tool.extra))
     chosen: Json = {"type": "any" if choice.mode == "required" else choice.mode or "auto"}
-    if is_one_named:
+    if choice.forces_one:
         chosen = {"type": "tool", "name": choice.names[0]}
     if choice.parallel is False and choice.mode != "none":
         chosen["disable_parallel_tool_use"] = True
@@ -198,7 +197,7 @@ def _thinking(adapter: Adapter, options: Json, is_adaptive: bool) -> tuple[Json 
 
 
 def _format_in_words(wanted: OutputFormat) -> str:
-    """For JSON with no schema, or one with keywords that it cannot enforce. modi checks the answer anyway."""
+    """An instruction to write JSON, where there is no schema that it can enforce. modi checks the answer."""
     if not wanted.is_json:
         raise cannot_send("response_format", "must be json_object or json_schema for this model")
     schema = f" that fits this JSON Schema: {orjson.dumps(wanted.schema).decode()}" if wanted.schema else "."
@@ -206,7 +205,7 @@ def _format_in_words(wanted: OutputFormat) -> str:
 
 
 def _read_usage(usage: Json, transcript: Transcript) -> None:
-    """A count that the last event leaves out stands as it was at the start."""
+    """Take in a usage report. A count that the last event leaves out stands as it was at the start."""
     earlier = transcript.usage or NO_USAGE
     counts = {
         "input_tokens": earlier.prompt_tokens - earlier.cached_tokens - earlier.cache_write_tokens,

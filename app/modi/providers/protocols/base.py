@@ -46,11 +46,11 @@ class Protocol(ABC):
 
     @abstractmethod
     def path(self, config: ModelConfig) -> str:
-        """After the base URL."""
+        """The route, after the base URL."""
 
     @abstractmethod
     def body(self, adapter: "Adapter") -> Json:
-        """Raises ProviderError for a call that it cannot express."""
+        """The call's JSON. Raises ProviderError for a call that it cannot express."""
 
     @abstractmethod
     def read_event(self, event: Json, transcript: Transcript, adapter: "Adapter") -> None:
@@ -59,7 +59,7 @@ class Protocol(ABC):
     async def read(
         self, reply: aiohttp.ClientResponse, transcript: Transcript, adapter: "Adapter", max_tokens: int
     ) -> None:
-        """The whole stream. A worker that writes past `max_tokens` is cut off."""
+        """Read the whole stream into the transcript. A worker that writes past `max_tokens` is cut off."""
         try:
             if reply.content_type != "text/event-stream":
                 self.read_event(await transport.json_object(reply), transcript, adapter)
@@ -99,7 +99,7 @@ def conclude(transcript: Transcript, max_tokens: int, context: int | None) -> No
 
 
 def stream_error(event: Json, transcript: Transcript) -> ProviderError:
-    """A refusal that comes before the model has begun is free, as it would be with a status of its own."""
+    """An error event as a ProviderError. A refusal before the model has begun is marked as free."""
     error = refusals.error_in_stream(event)
     if error.status in (400, 402, 413, 422, 429, 529) and not transcript.began:
         transcript.sent = False
@@ -154,7 +154,7 @@ class Adapter:
         return [each for each in found if each.name == found[0].name]
 
     def options(self, given: Mapping[str, Any], own_words: Mapping[str, str] | None = None) -> Json:
-        """Those to send. `own_words` has a protocol's name for each option that it takes; None takes all."""
+        """The options to send. `own_words` has a protocol's name for each that it takes; None takes all."""
         call, options = self.call, {}
         for name, value in given.items():
             is_optional = not call.needs_logprobs if name in _LOGPROBS else name in TUNING
@@ -177,7 +177,7 @@ class Adapter:
         return options
 
     def _tries_value(self, name: str, value: Any, own_words: Mapping[str, str] | None) -> bool:
-        """A refusal holds for that value alone, so that one client's mistake takes nothing from another."""
+        """Whether to send this value. A refusal holds for it alone, so that it harms no other client."""
         words = (own_words or {}).get(name, name).split()
         return self.tries(name, *words, when=(self._circumstances, repr(value)))
 
@@ -192,7 +192,7 @@ class Adapter:
         return {"service_tier": tier} if tier and self.tries("standard tier", "service_tier") else {}
 
     def chosen_tools(self) -> list[Tool]:
-        """For a server that cannot be told which tools it may call, and so is shown no other."""
+        """The tools that may be called, for a server that cannot be told so and must be shown no other."""
         conversation = self.call.conversation
         names = conversation.tool_choice.names
         return [tool for tool in conversation.tools if not names or tool.name in names]

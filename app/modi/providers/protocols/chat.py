@@ -141,8 +141,7 @@ def _fields(adapter: Adapter) -> Json:
     if not (call.options or conversation.is_structured):
         return {}
     choice = conversation.tool_choice
-    is_one_named = len(choice.names) == 1 and choice.mode == "required"
-    if choice.names and not (dialect.named_tool_choice if is_one_named else dialect.allowed_tools):
+    if choice.names and not (dialect.named_tool_choice if choice.forces_one else dialect.allowed_tools):
         tools = tuple(adapter.chosen_tools())
         conversation = Conversation((), tools, replace(choice, names=()), conversation.output_format)
     fields = {**call.options, **chat_fields(conversation)}
@@ -251,7 +250,7 @@ def _add_calls_and_thinking(adapter: Adapter, turn: Turn, message: Json) -> None
 
 
 def _add_placeholders(adapter: Adapter, messages: list[Json]) -> None:
-    """For a model that refuses a tool loop in which another model spoke, or whose thinking is lost."""
+    """Fill in the signatures and thinking that a model demands of earlier turns in a tool loop."""
     first_calls = [each["tool_calls"][0] for each in messages if "tool_calls" in each]
     unsigned = [call for call in first_calls if "extra_content" not in call]
     if unsigned and not adapter.tries("unsigned calls", "missing a thought_signature"):
@@ -270,7 +269,7 @@ def _signed_by_gemini(signature: str) -> Json:
 
 
 def _flat(message: Json) -> Json:
-    """With its content as one text, unless there is an image in it."""
+    """The message with its content as one text, unless there is an image in it."""
     parts = message["content"]
     is_text = isinstance(parts, list) and all("text" in part for part in parts)
     return message | {"content": "\n".join([part["text"] for part in parts])} if is_text else message
@@ -337,7 +336,7 @@ def _read_parts(parts: list[Json], transcript: Transcript) -> None:
 
 
 def _read_reasoning_detail(detail: Mapping[str, Any], transcript: Transcript) -> None:
-    """OpenRouter streams each in pieces, and wants it back whole."""
+    """Add a piece of OpenRouter's `reasoning_details`, which it wants back whole."""
     detail = given(**detail)
     last = transcript.signed[-1].fields if transcript.signed else {}
     is_same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
@@ -361,7 +360,7 @@ def _read_tool_call(call: Json, position: int, transcript: Transcript) -> None:
 
 
 def _tokens_of(reported: Any) -> list[Json]:
-    """With the keys that OpenAI's clients require. Anything in another shape is left out."""
+    """The reported tokens, with the keys that OpenAI's clients require; none if they are malformed."""
     try:
         return [
             {"bytes": None, **each, "top_logprobs": [{**other} for other in each.get("top_logprobs") or ()]}
@@ -372,7 +371,7 @@ def _tokens_of(reported: Any) -> list[Json]:
 
 
 def _logprobs(reported: Any, transcript: Transcript) -> list[float]:
-    """Nothing where they are malformed, since the answer is good without them."""
+    """A chunk's log-probabilities; none if they are malformed, since the answer is good without them."""
     try:
         tokens = reported["content"]
         if not transcript.pieces:

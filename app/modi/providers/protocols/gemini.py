@@ -125,7 +125,7 @@ def _image(image: Image) -> Json:
 
 
 def _model_parts(adapter: Adapter, turn: Turn) -> list[Json]:
-    """A signature belongs to the part that follows it, or else to the last."""
+    """An assistant's turn as parts. A signature belongs to the part that follows it, or else to the last."""
     parts: list[Json] = []
     signed: Json = {}
     for part in adapter.in_order(turn):

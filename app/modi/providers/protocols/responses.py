@@ -24,7 +24,7 @@ _CHAT_TUNING = ("seed", "frequency_penalty", "presence_penalty")
 
 class Responses(Protocol):
     def suits(self, call: Call, config: ModelConfig) -> bool:
-        """Only tools need it, and Chat Completions takes more options."""
+        """Whether the call has tools. Only those need this API, and Chat Completions takes more options."""
         needs_chat = any(name in call.options or name in config.extra_body for name in _CHAT_ONLY)
         needs_chat = needs_chat or call.needs_logprobs or call.max_tokens < MIN_CAP
         return bool(call.conversation.tools) and not needs_chat
@@ -131,8 +131,7 @@ def _tools(adapter: Adapter) -> Json:
     allowed = (
         {"type": "allowed_tools", "mode": choice.mode or "auto", "tools": named} if named else choice.mode
     )
-    is_one_named = len(named) == 1 and choice.mode == "required"
-    return given(tools=tools or None, tool_choice=named[0] if is_one_named else allowed)
+    return given(tools=tools or None, tool_choice=named[0] if choice.forces_one else allowed)
 
 
 def _format(conversation: Conversation) -> Json | None:

@@ -23,10 +23,8 @@ async def autopilot(request: Request, asked: Annotated[Filter, Query()]) -> Auto
     from modi.autopilot import report  # it loads SQLAlchemy
 
     reports, key = reports_of(request), visible_key(request, asked.key)
-    pilot, query = (
-        request.app.state.teams.autopilot,
-        UsageQuery(["key", "workload"], asked.since, asked.until, key),
-    )
+    pilot = request.app.state.teams.autopilot
+    query = UsageQuery(["key", "workload"], asked.since, asked.until, key)
     await reports.after(pilot.sync)
     return report.status(pilot, key, await reports.usage(query, record_of(request).key_name))
 

@@ -114,7 +114,7 @@ class ClientRequest(Options):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, given: Any) -> Any:
-        """Clients send every field that they know of, as null where it is not set."""
+        """Drop null fields: clients send every field that they know of, as null where it is not set."""
         if not isinstance(given, dict):
             return given
         if len(given) > MAX_KEYS:
@@ -123,7 +123,7 @@ class ClientRequest(Options):
 
     @abstractmethod
     def parse(self, request: Request) -> ParsedRequest:
-        """Raises InputError. For a large body this runs on a thread."""
+        """The body in the engine's terms, or InputError. For a large body this runs on a thread."""
 
     def fields_for_models(self, ignoring: Iterable[str] = (), **translated: Any) -> Json:
         fields = {name: self.__dict__[name] for name in sorted(self.model_fields_set & _MODEL_FIELDS)}
@@ -227,7 +227,7 @@ def _without_result_images(turn: Turn) -> Turn:
 
 
 def _model_options(given: Mapping[str, Any], is_named: bool) -> Json:
-    """A named model gets every field that the cap can bear; the ensemble, those that suit any model."""
+    """The fields to pass on: to a named model, all that the cap can bear; else those that suit any."""
     options = {}
     for name, value in given.items():
         # Ollama reads a field's name in any letter case.
@@ -271,7 +271,7 @@ class AnswerWriter(EventStream):
 
     @abstractmethod
     def write_opaque(self, packed: str, has_calls: bool) -> None:
-        """After the thinking; or, if later parts were streamed before it was known, after the tool calls."""
+        """Write signed thinking: after the thinking, or after the tool calls if those were streamed first."""
 
     @abstractmethod
     def write_text(self, piece: str, is_refusal: bool = False) -> None: ...

@@ -17,7 +17,7 @@ from pydantic import AfterValidator, Field
 from modi.errors import InputError
 from modi.prompteval import EstimateRequest, PlanRequest, compare, estimate, plan
 from modi.prompteval.arrays import Floats
-from modi.prompteval.features import Lesson
+from modi.prompteval.features import TrainingExample
 from modi.prompteval.files.reading import FileChoices, Reading, ReadingChoices, check_file_names
 from modi.prompteval.files.scores import read_scores
 from modi.prompteval.requests import MAX_MODELS, MAX_PROMPTS, MAX_QUESTIONS, CompareRequest, validated
@@ -43,7 +43,7 @@ def run_plan(body: bytes) -> bytes:
 
 
 def run_limited(job: Job, body: bytes, reply: Path, max_bytes: int) -> None:
-    """On a busy machine, generation goes first. Ctrl-C is for the service, which then ends its workers."""
+    """Run a job at low priority, within a memory limit. Ctrl-C is left to the service."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "win32":
         os.nice(max(0, NICENESS - os.nice(0)))
@@ -58,9 +58,9 @@ def run_limited(job: Job, body: bytes, reply: Path, max_bytes: int) -> None:
         _limit_memory(None)
 
 
-def _embed(texts: list[str], lessons: tuple[Lesson, ...] = ()) -> Floats:
+def _embed(texts: list[str], examples: tuple[TrainingExample, ...] = ()) -> Floats:
     _limit_memory(None)  # The encoder is the operator's, and reserves far more than it uses.
-    return embed_templates(texts, lessons)
+    return embed_templates(texts, examples)
 
 
 def _limit_memory(num_more_bytes: int | None) -> None:
@@ -175,7 +175,7 @@ def run_read(temporary: Path, body: bytes) -> bytes:
 
 
 def _save(files: list[ScoreFile], folder: Path) -> list[Path]:
-    """A second file of the same name goes in a folder `(2)`, since the readers take meaning from names."""
+    """Save the files. A repeated name goes in a folder `(2)`, since the readers take meaning from names."""
     paths, seen = [], Counter[str]()
     for file in files:
         seen[key := file.name.casefold()] += 1
@@ -192,13 +192,13 @@ def _save(files: list[ScoreFile], folder: Path) -> list[Path]:
 
 
 def _without(folder: Path, text: str) -> str:
-    """The readers quote paths, in messages and in some ids; the caller knows only the files' names."""
+    """The text without the temporary folder in its paths, since the caller knows only the files' names."""
     text = re.sub(rf"{re.escape(str(folder))}/(\(\d+\))/", r"\1 ", text)
     return text.replace(f"{folder}/", "").replace(str(folder), _UPLOAD)
 
 
 def _reworded(message: str, folder: Path) -> str:
-    """The readers name the command line's flags; here they are fields, and none can be repeated."""
+    """A reader's message, with the request's fields in place of the command line's flags."""
     message = _COLUMN_FLAG.sub(r"`columns.\1`", _without(folder, message))
     message = re.sub(r"(\(for this file alone, )--for .*", r"\1under `by_file`)", message, flags=re.S)
     return _FLAG.sub(r"`\1`", message).replace(" (repeat it to compare them)", "")

@@ -219,7 +219,7 @@ class MessageWriter(AnswerWriter):
         self._delta({"type": "input_json_delta", "partial_json": piece})
 
     def write_call(self, call: ToolCall) -> None:
-        """A tool's input must be an object, so a call with broken arguments is shown as text, and not run."""
+        """Write a call. One whose arguments are no object is shown as text, since the API cannot hold it."""
         if call.parsed_arguments is None:
             self.write_text(f"{call.name}({call.arguments})")
         else:

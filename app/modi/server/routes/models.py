@@ -56,7 +56,7 @@ def _model(name: str, request: Request) -> dict[str, Any]:
 
 
 def _context(name: str, pool: Pool) -> int | None:
-    """For an ensemble the longest known, since a prompt goes only to the models that it fits."""
+    """A name's context length. For an ensemble the longest, since a prompt goes only where it fits."""
     if pool.embeddings and name in pool.embeddings.members:
         return pool.embeddings.members[name].context
     preset = pool.config.all_presets.get(name)

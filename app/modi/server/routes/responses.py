@@ -245,7 +245,7 @@ def _part(part: Json) -> Text | Image:
 
 
 class ResponseWriter(AnswerWriter):
-    """One item is open at a time, and it has one part."""
+    """Writes an answer as output items. One is open at a time, and it has one part."""
 
     def __init__(self, request: Request, body: ResponsesRequest) -> None:
         super().__init__(request)
@@ -340,7 +340,7 @@ class ResponseWriter(AnswerWriter):
         return super().whole(reply)
 
     def is_streamed_error(self, error: ModiError) -> bool:
-        """Codex compacts only after an overflow that ends a stream."""
+        """True for an overflow and for running out of tokens: Codex compacts only if one ends a stream."""
         return isinstance(error, PromptTooLongError | OutOfTokensError)
 
     def send_error(self, error: ModiError) -> None:

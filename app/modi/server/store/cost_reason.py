@@ -10,7 +10,7 @@ _FAILED = ("failed", "timeout", "empty", "cancelled")
 
 
 def cost_reason(bill: Mapping[str, Any], answered_by: str | None) -> str:
-    """In money where the request cost any, and otherwise in FLOPs."""
+    """What most of the cost went on: in money where the request cost any, and otherwise in FLOPs."""
     unit = "usd" if bill.get("used", {}).get("usd") else "flops"
     parts: dict[str, float] = defaultdict(float)
     for name, amount in _parts(bill, answered_by, unit) if bill else ():

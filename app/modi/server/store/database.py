@@ -51,18 +51,15 @@ class Database:
         self._engine = _sqlite(Path(location)) if self.is_file else _postgresql(location)
         self._is_current, self._upgrading = False, threading.Lock()
         self._threads = anyio.CapacityLimiter(MAX_THREADS)
-        self._urgent_thread, self._report_threads = (
-            anyio.CapacityLimiter(1),
-            anyio.CapacityLimiter(MAX_THREADS),
-        )
+        self._urgent_thread = anyio.CapacityLimiter(1)
+        self._report_threads = anyio.CapacityLimiter(MAX_THREADS)
 
     @property
     def fingerprint(self) -> str:
-        """The same for one database, whatever the user, the password and the options."""
+        """An id of the database that does not depend on the user, the password or the options."""
         url = self._engine.url
-        return hashlib.sha256(
-            repr((url.host or url.query.get("host"), url.port, url.database)).encode()
-        ).hexdigest()[:16]
+        place = url.host or url.query.get("host"), url.port, url.database
+        return hashlib.sha256(repr(place).encode()).hexdigest()[:16]
 
     @classmethod
     def of(cls, config: PoolConfig) -> "Database":
@@ -103,13 +100,13 @@ class Database:
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
 
     async def run_urgently(self, job: Callable[[Connection], Result]) -> Result:
-        """On a thread of its own, so that requests never wait behind a report."""
+        """Run a job on a thread of its own, so that requests never wait behind a report."""
         return await anyio.to_thread.run_sync(
             self.call, job, abandon_on_cancel=True, limiter=self._urgent_thread
         )
 
     async def run_report(self, job: Callable[[Connection], Result], max_s: float) -> Result:
-        """A long read, on threads of its own so that no write waits for it. It is stopped after `max_s`."""
+        """Run a long read for at most `max_s`, on threads of its own so that no write waits for it."""
         work = partial(_within, max_s, job)
         return await anyio.to_thread.run_sync(
             self.call, work, abandon_on_cancel=True, limiter=self._report_threads
@@ -140,7 +137,7 @@ class Database:
 
 @contextmanager
 def for_a_command(config: PoolConfig) -> Iterator[Database]:
-    """To a command a missing file means a wrong path, and its user may be told why a server fails."""
+    """The database, for the command line: a missing file is an error, and a failure shows its cause."""
     location = config.database.get_secret_value() if config.database else None
     if location and "://" not in location and not Path(location).exists():
         raise ConfigError(f"database: {location} does not exist; `modi serve` creates it")

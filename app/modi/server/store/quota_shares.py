@@ -37,7 +37,7 @@ _STANDINGS = (
 def standings(
     connection: Connection, keys: Collection[str], now: float, without_process: str = ""
 ) -> dict[Window, Standing]:
-    """Of those keys' current windows."""
+    """What the processes have used and hold of those keys' quotas, in the current periods."""
     given = {"keys": list(keys), "now": now, "second": int(now), "process": without_process}
     return {
         Window(*window): Standing(used, held, waiting_since or math.inf)

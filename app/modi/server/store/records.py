@@ -77,7 +77,7 @@ def set_score(connection: Connection, record_id: str, key: str | None, score: fl
 
 
 def page(connection: Connection, asked: RequestQuery) -> RequestPage:
-    """Clients' requests. Autopilot's own calls are listed only under their key."""
+    """One page of clients' requests. Autopilot's own calls are listed only under their key."""
     column, is_latest_first = requests.c, asked.sort == "latest"
     query = select(requests).where(*_filters(requests, asked), column.outcome != "planned")
     if asked.key is None:
@@ -137,7 +137,7 @@ def _increase(dialect: str, table: Table) -> Executable:
 
 
 def usage_report(connection: Connection, asked: UsageQuery) -> UsageReport:
-    """The database groups, sorts and cuts the rows, so that memory does not grow with their number."""
+    """Sums of the daily totals. The database groups, sorts and cuts them, so memory stays bounded."""
     since, until = period_of(asked.since, asked.until)
     named = {*asked.by, *(name for name in _FILTERED if getattr(asked, name) is not None)}
     table = next((each for each in usage_tables if named <= set(each.c.keys())), None)
@@ -161,7 +161,7 @@ def usage_report(connection: Connection, asked: UsageQuery) -> UsageReport:
 
 
 def _plain(row: Row[Any]) -> dict[str, Any]:
-    """PostgreSQL sums integers as decimals, and a missing user or workload is stored as empty text."""
+    """A row as JSON values: PostgreSQL sums integers as decimals, and a missing name is stored empty."""
     return {
         name: int(value) if name in COUNTS else float(value) if name in AMOUNTS else value or None
         for name, value in zip(row._fields, row, strict=True)

@@ -37,7 +37,7 @@ def delete_some(connection: Connection, config: PoolConfig, now: float) -> bool:
 
 
 def _delete(connection: Connection, table: Table, where: ColumnElement[bool], most: int) -> int:
-    """The rows are found first, so that the search holds no write lock."""
+    """Delete at most `most` rows. They are found first, so that the search holds no write lock."""
     found = [row._asdict() for row in connection.execute(select(*table.primary_key).where(where).limit(most))]
     if found:
         connection.execute(
@@ -48,7 +48,7 @@ def _delete(connection: Connection, table: Table, where: ColumnElement[bool], mo
 
 
 def _truncate_log(connection: Connection) -> None:
-    """Deleted rows linger in SQLite's write-ahead log.
+    """Empty SQLite's write-ahead log, in which deleted rows linger.
 
     Waiting for a reader, such as a backup, would block every writer. So this gives up at once, and the next
     round tries again.

@@ -52,7 +52,7 @@ class Line(NamedTuple):
 
 
 def stored_user(user: str) -> str:
-    """PostgreSQL takes neither NUL nor half a surrogate pair, and bounds what it indexes."""
+    """A name as it is stored: bounded for the index, and without what PostgreSQL refuses in text."""
     return user[:MAX_USER_LENGTH].encode(errors="replace").decode().replace("\0", "?")
 
 
@@ -95,7 +95,7 @@ def period_of(since: date | None, until: date | None) -> tuple[date, date]:
 
 
 def dimensions(given: Sequence[str]) -> list[str]:
-    """Each of `given` may list several, with commas."""
+    """The distinct names in `given`, each of which may list several with commas."""
     names = (name.strip().lower() for each in given for name in each.split(","))
     return list(dict.fromkeys(filter(None, names)))
 
@@ -116,7 +116,7 @@ class RequestSummary(Documented):
     model: str | None
     """Whose answer was returned."""
     outcome: str
-    """`answered`, `no_answer`, `cancelled`, `error`, or `captured`."""
+    """`answered`, `no_answer`, `refused`, `rate_limited`, `cancelled`, `error`, or `captured`."""
     cached: bool
     """The response cache answered it."""
     status: int
@@ -162,7 +162,7 @@ class UsageReport(Documented):
     """Only the rows that cost most are listed; `total` still counts all."""
 
     def as_csv(self) -> bytes:
-        """For a spreadsheet. Each row names the period, so that it can be pasted beside another report's."""
+        """The report for a spreadsheet. Each row names the period, so it can be pasted beside another's."""
         text = io.StringIO()
         writer = csv.writer(text)
         writer.writerow([*self.by, *self.total, "since", "until"])

@@ -67,7 +67,7 @@ def _add_refusals(connection: Connection, rows: Sequence[dict[str, Any]]) -> Non
 def key_statuses(
     connection: Connection, pool: Pool, key: str | None, since: date, until: date
 ) -> list[KeyStatus]:
-    """Those that are refused now come first."""
+    """Each key's status, with those that are refused now first."""
     row = refusals.c
     query = select(row.key, row.code, func.sum(row["count"]), func.max(row.latest).label("last"))
     query = query.where(row.day.between(str(since), str(until))).group_by(row.key, row.code)

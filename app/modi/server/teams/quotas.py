@@ -107,7 +107,7 @@ class QuotaNeeds:
         return sum(calls) + max(calls) + (sum(lengths) if self._request.fuser.writes_text else 0)
 
     def least(self, unit: QuotaUnit) -> float:
-        """With less than this, it cannot be served."""
+        """The smallest amount with which it can be served."""
         if unit == "requests":
             return 1
         if unit == "tokens":
@@ -272,12 +272,8 @@ class KeyQueue:
                     return None
                 modest = needs.room_for(min(usual, needs.whole_tokens), unit)
                 whole = needs.room_for(needs.whole_tokens, unit)
-                need = Need(
-                    cap,
-                    unit == needs.named_unit,
-                    modest if waited_s > WHOLE_ANSWER_WAIT_S else whole,
-                    modest,
-                )
+                wanted = modest if waited_s > WHOLE_ANSWER_WAIT_S else whole
+                need = Need(cap, unit == needs.named_unit, wanted, modest)
                 offer = account.offer(need, len(self.waiters), now < self._contended_at + CONTENTION_MEMORY_S)
             if offer is None:
                 return None
@@ -285,7 +281,7 @@ class KeyQueue:
         return amounts
 
     def _grant(self, hold: Hold) -> Hold:
-        """A quota of requests is charged at once, since that amount never comes back."""
+        """Turn a claim into a hold. A quota of requests is charged at once, since that never comes back."""
         counted = [each for each in hold.accounts if each.window.unit == "requests"]
         for account in counted:
             account.used += not hold.needs.is_preview
@@ -334,7 +330,7 @@ class QuotaKeeper:
         self.is_down = False
 
     async def hold(self, key: str, quotas: Sequence[Quota], needs: QuotaNeeds) -> Hold:
-        """Raises QuotaExceededError or DatabaseUnavailableError."""
+        """Wait for a hold on the key's quotas. Raises QuotaExceededError or DatabaseUnavailableError."""
         if self.is_down:
             raise DatabaseUnavailableError
         queue = self._queues.get(key) or self._queues.setdefault(key, KeyQueue(key))

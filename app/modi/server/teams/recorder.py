@@ -102,7 +102,7 @@ class Recorder:
         await asyncio.shield(self._flush())
 
     async def spool_overdue(self) -> None:
-        """Runs beside `flush`, which a hanging database holds up."""
+        """Spool records that have waited too long. It runs beside `flush`, which a hung database blocks."""
         oldest = next(iter(self._buffer.values()), None)
         if oldest and (not self._database.is_up or time.monotonic() - oldest[1] > MAX_IN_MEMORY_S):
             await self.spool_all()
@@ -148,7 +148,7 @@ class Recorder:
             self._spooled.clear()  # until the next scan
 
     async def _write(self, entries: Sequence[RequestEntry], is_retry: bool = False) -> None:
-        """One bad record must not hold up the rest, so it is found by halving."""
+        """Write a batch. A record that is rejected is found by halving, so that it holds up no other."""
         try:
             await self._database.run(records.add, entries)
         except RejectedError as error:

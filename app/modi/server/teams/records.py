@@ -33,7 +33,7 @@ _BILL_FIELDS: dict[str, Any] = {
 def entry_of(
     record: RequestRecord, route: str, status: int, seconds: float, workload: str = "", sampled_key: str = ""
 ) -> RequestEntry:
-    """For a call that samples or judges, `sampled_key` is the key whose saving it comes off."""
+    """A request's row and totals. For autopilot's own call, `sampled_key` is the key whose saving pays."""
     assert record.state
     assert record.bill
     request, bill, key = record.state.request, record.bill, record.key_name
@@ -98,17 +98,8 @@ def _without_text(bill: Bill, pool: Pool) -> str:
 
 def _spending(bill: Bill, group: tuple[str, str, str, str]) -> list[Line]:
     lines = [
-        Line(
-            *group,
-            each.model,
-            0,
-            1,
-            each.prompt_tokens,
-            each.completion_tokens,
-            each.used.flops,
-            each.used.usd,
-        )
-        for each in bill.candidates
+        Line(*group, c.model, 0, 1, c.prompt_tokens, c.completion_tokens, c.used.flops, c.used.usd)
+        for c in bill.candidates
     ]
     others = [(ROUTER, bill.cost.predictor)]
     if not any(each.purpose == "fusion" for each in bill.candidates):
@@ -119,7 +110,7 @@ def _spending(bill: Bill, group: tuple[str, str, str, str]) -> list[Line]:
 
 
 class UnsentBills:
-    """Without a database: the latest bills that their clients never got, because they hung up."""
+    """The latest bills whose clients hung up, kept in memory by a service that has no database."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[str, StoredRequest] = OrderedDict()

@@ -37,7 +37,7 @@ NUM_RETRIES = 3
 
 
 class Reports:
-    """`key=None` reaches every key's records."""
+    """Reads for the routes, each after a flush and with a time limit. `key=None` reaches every key."""
 
     def __init__(self, database: Database, flush: Callable[[], Awaitable[None]]) -> None:
         self._database, self._flush = database, flush
@@ -74,7 +74,7 @@ class Reports:
         return await self._read_record(records.set_score, record_id, key, score)
 
     async def _long_read(self, job: Callable[[Connection], Found], caller: str) -> Found:
-        """One at a time for each caller, even if it hangs up, so that no key can take every thread."""
+        """Run a report. Each caller gets one at a time, even if it hangs up, so none takes every thread."""
         async with self._after_flush(MAX_READ_S + MAX_REPORT_S):
             await self._locks[caller].acquire()
             report = asyncio.create_task(self._database.run_report(job, MAX_REPORT_S))
@@ -82,7 +82,7 @@ class Reports:
             return await asyncio.shield(report)
 
     async def _read_record(self, job: Callable[..., Found], record_id: str, *arguments: object) -> Found:
-        """Tries a recent id again, since another replica may not have written its record yet."""
+        """Run a job on one record. A recent id is tried again, since another replica may still hold it."""
         for _ in range(NUM_RETRIES if abs(time.time() - time_of(record_id)) < RECENT_S else 0):
             if found := await self.read(job, record_id, *arguments):
                 return found
@@ -91,7 +91,7 @@ class Reports:
 
     @asynccontextmanager
     async def _after_flush(self, max_s: float = MAX_READ_S) -> AsyncIterator[None]:
-        """Writes this replica's waiting records first, so that a client sees its own requests."""
+        """A time limit that first writes this replica's waiting records, so a client sees its own."""
         try:
             async with asyncio.timeout(max_s):
                 async with asyncio.timeout(MAX_READ_S):

@@ -67,9 +67,8 @@ class Teams(Collector):
         """Record a request's bill, or count its refusal, once its reply has gone."""
         record: RequestRecord = scope[SCOPE_KEY]
         if record.state and record.bill:
-            workload = self.autopilot.observe(
-                record.state, record.bill if isinstance(record.bill, Reply) else None
-            )
+            reply = record.bill if isinstance(record.bill, Reply) else None
+            workload = self.autopilot.observe(record.state, reply)
             self._recorder.add(entry_of(record, route, status, seconds, workload))
         elif record.error_code and not is_lookup(scope) and route != "other":
             self._refusals.add(record)
