@@ -1,7 +1,7 @@
 """Compares answers for scorers, which see both at once and have time, and so accept more than the vote.
 
 `8` may match `8 g` and `8 kg`, though those two differ. No spelling can say that, so the vote misses it.
-`equivalent` compares two models' answers. `matches_reference` also trusts one side to be right.
+`equivalent` compares two models' answers. `matches_reference` also trusts the reference to be right.
 """
 
 import re
@@ -63,7 +63,7 @@ def equivalent(answer: Stated, reference: Stated, may_be_version: bool = True) -
 
 
 def _is_its_letter(text: str, spelled: str) -> bool:
-    """Beside a lone `B`, the `B.` in `B. Paris` is no initial."""
+    """Whether the text opens with that option's letter. Beside a lone `B`, `B. Paris` has no initial."""
     return len(spelled) == 1 and spelled.isalpha() and bool(re.match(rf"{spelled.upper()}\. \w\w", text))
 
 
@@ -93,7 +93,7 @@ def _same_quantity(bare: Quantity, other: Quantity) -> bool:
 
 
 def _is_a_unit(words: str) -> bool:
-    """True of `km` and `red apples`, and not of `June`, `pm` or `or more`."""
+    """Whether the words are a unit: true of `km` and `red apples`, not of `June`, `pm` or `or more`."""
     if _CHANGES_THE_NUMBER.search(words):
         return False
     first = re.split(r"[ /^]", re.sub(r"^(?:square|sq|cubic) ", "", words))[0]
@@ -237,7 +237,7 @@ _PLAIN_ROOT = re.compile(r"(?<!\\)sqrt\(([^()]*)\)")
 
 
 def is_mathematics(answer: str) -> bool:
-    """False for anything with words in it: math-verify reads `12 March` as 12."""
+    """Whether math-verify may read it. Anything with words may not: it reads `12 March` as 12."""
     if len(answer) > _MAX_CHARS:
         return False
     text = " ".join(plain(answer).split()).rstrip(".")
@@ -267,5 +267,5 @@ def _parsed(answer: str) -> Any:
 
 
 def _timeout_s() -> int | None:
-    """math-verify times out by a signal, which only the main thread may set."""
+    """math-verify's time limit. It works by a signal, which only the main thread may set."""
     return TIMEOUT_S if threading.current_thread() is threading.main_thread() else None

@@ -94,7 +94,7 @@ _NAME = re.compile(
 
 
 def choice_in(text: str) -> str | None:
-    """`b` for `(B)` or `B) Paris`, and `b,d` for `B and D`. None for `C. Dickens`, which may be a name."""
+    """The option chosen: `b` for `B) Paris`, `b,d` for `B and D`; None for `C. Dickens`, a name."""
     text = text.strip()
     # In `**C**. Dickens` the markup sets the letter apart.
     is_initial = _NAME.match(text.replace("**", "")) and not re.match(r"\*\*\w\.?\*\*", text)
@@ -201,9 +201,9 @@ def whole_json(text: str) -> Stated | None:
 
 def answer_field(text: str) -> Stated | None:
     """An answer field in JSON that is broken or stands among other text."""
-    if not (last := deque(_FIELD.finditer(text), maxlen=1)):
+    if not (last := _last(_FIELD, text)):
         return None
-    rest = text[last[0].end() : last[0].end() + MAX_FINAL_CHARS]
+    rest = text[last.end() : last.end() + MAX_FINAL_CHARS]
     line = rest.partition("\n")[0].rstrip(", ")
     try:
         value, end = json.JSONDecoder(strict=False).raw_decode(rest)
