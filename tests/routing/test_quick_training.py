@@ -138,3 +138,18 @@ def test_a_target_that_cannot_be_met_says_so(serve, support):
 )
 def test_code_is_parsed_and_never_run(text, parses):
     assert syntax.read(Answer("small", text)).get(syntax.NAME) == parses
+
+
+@pytest.mark.parametrize(("cached_tokens", "saves"), [(0, True), (3950, False)])
+def test_a_model_is_cheaper_only_if_it_beats_the_baselines_cached_price(cached_tokens, saves):
+    flat, caching = {"input": 1, "output": 1}, {"input": 3, "output": 15, "cached_input": 0.3}
+    caching["long_prompt"] = {"above": 200_000, "input": 6, "output": 22}
+    prices = {"small": flat, "medium": flat, "large": caching}
+    config = config_of(NOWHERE, changes={m: {"usd_per_million": usd} for m, usd in prices.items()})
+    answer = {"text": SAID, "score": AS_GOOD, "prompt_tokens": 4000, "completion_tokens": 10}
+    answers = [{"model": m, "cached_tokens": cached_tokens * (m == "large"), **answer} for m in prices]
+    records = [
+        Record(id=str(number), prompt=f"Ticket {number}", metric="pairwise:large", candidates=answers)
+        for number in range(300)
+    ]
+    assert (fit_router(records, config).saving.cost < 1) == saves

@@ -64,6 +64,7 @@ class RecordedAnswer(_Open):
     settled_by: str | None = None  # under scorer `pairwise`: `agreement`, `reference`, `rule` or `judge`
     prompt_tokens: Annotated[int, Field(ge=0)] | None = None
     completion_tokens: Annotated[int, Field(ge=0)] | None = None
+    cached_tokens: Annotated[int, Field(ge=0)] = 0  # of the prompt's
     finish_reason: str | None = None
     tool_calls: list[dict[str, Any]] | None = None  # in OpenAI's form
     seconds: Annotated[float, Field(ge=0)] | None = None
@@ -90,7 +91,8 @@ class RecordedAnswer(_Open):
         num_tokens = (
             typical_tokens(self.content) if self.completion_tokens is None else self.completion_tokens
         )
-        usage = Usage(self.prompt_tokens or conversation.typical_tokens, num_tokens)
+        prompt_tokens = self.prompt_tokens or conversation.typical_tokens
+        usage = Usage(prompt_tokens, num_tokens, min(self.cached_tokens, prompt_tokens))
         signals = {name: value for name in _SIGNALS if (value := getattr(self, name)) is not None}
         return make_answer(
             self.model,

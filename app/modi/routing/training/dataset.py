@@ -46,7 +46,7 @@ class Answers(NamedTuple):
     overlap: np.ndarray
     words: np.ndarray  # of arrays
     signals: np.ndarray  # `SIGNALS` on a third axis, by `signal_scale`; NaN where one is missing
-    tokens: np.ndarray  # on a third axis: the prompt's, the answer's, and the prompt's by a typical count
+    tokens: np.ndarray  # on a third axis: the prompt's, the answer's, the cached, and a typical count
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +130,7 @@ def _read_answers(
         overlap=np.zeros((*shape, len(models)), dtype=np.float32),
         words=np.empty(shape, dtype=object),
         signals=np.full((*shape, len(SIGNALS)), np.nan),
-        tokens=np.zeros((*shape, 3)),
+        tokens=np.zeros((*shape, 4)),
     )
     for row, (_, record) in enumerate(sample):
         conversation = record.conversation
@@ -140,7 +140,7 @@ def _read_answers(
             if recorded.score is None or recorded.model not in models:
                 continue
             column, answer = models.index(recorded.model), _as_served(recorded.answer(conversation), pattern)
-            read.tokens[row, column] = *answer.usage[:2], conversation.typical_tokens
+            read.tokens[row, column] = *answer.usage[:3], conversation.typical_tokens
             read.wins[row, column] = max(recorded.score - 1, 0) if pairwise_baseline(record.metric) else 0
             if not answer.whole:
                 continue

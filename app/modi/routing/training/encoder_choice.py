@@ -84,7 +84,7 @@ def _regret(dataset: Dataset, forecasts: Forecasts, costs: Costs) -> np.ndarray:
     prices, means = np.zeros(len(dataset.models)), np.nanmean(dataset.quality, 0)
     for unit, by_model in list(costs.items())[:1]:
         tokens = dataset.answers.tokens.sum(0) / (dataset.answers.tokens[..., :1] > 0).sum(0).clip(1)
-        each_cost = [by_model[model].of(*own[:2]) for model, own in zip(dataset.models, tokens, strict=True)]
+        each_cost = [by_model[model].of(*own[:3]) for model, own in zip(dataset.models, tokens, strict=True)]
         prices = np.array([getattr(cost, unit) for cost in each_cost])
         prices /= prices[means.argmax()] or 1
     truth = np.where(np.isnan(dataset.quality), means, dataset.quality)

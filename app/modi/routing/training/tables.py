@@ -71,19 +71,22 @@ def fullest_states(known: OutOfFold, baseline: int | None) -> States | None:
 def step_prices(states: States, costs: Sequence[CostModel], unit: Unit) -> StepCosts:
     """`costs` follow the order of the states' models."""
     mean_length, has_check = states.own(states.known.mean_length), states.known.has_check[states.columns]
-    prompt, answer, typical = np.moveaxis(states.own(states.known.answers.tokens), -1, 0)
+    prompt, answer, cached, typical = np.moveaxis(states.own(states.known.answers.tokens), -1, 0)
     length_scale = answer.mean(0) / mean_length.mean(0)
     expected = mean_length * length_scale
 
-    def cost(read: np.ndarray, written: np.ndarray) -> np.ndarray:
-        by_model = [each.of(read[:, model], written[:, model]) for model, each in enumerate(costs)]  # type: ignore[arg-type]
-        return np.column_stack([getattr(each, unit) for each in by_model])
+    def cost(*tokens: np.ndarray) -> np.ndarray:
+        calls = np.stack(tokens, axis=-1).tolist()  # prompts x models x kinds of token
+        return np.array(
+            [[getattr(each.of(*own), unit) for each, own in zip(costs, row, strict=True)] for row in calls]
+        )
 
-    def steps(written: np.ndarray) -> np.ndarray:
+    def steps(written: np.ndarray, hits: np.ndarray) -> np.ndarray:
         checks = cost(prompt + written + SELF_CHECK.question_tokens, 0 * written + SELF_CHECK.max_tokens)
-        return np.hstack([cost(prompt, written), np.where(has_check, checks, np.nan)])
+        return np.hstack([cost(prompt, written, hits), np.where(has_check, checks, np.nan)])
 
-    billed, weighed, own = steps(answer), steps(expected), cost(typical, expected)[:, :1]
+    # A request cannot know its cache hits beforehand. Its bill has them, so the curve's saving is a real one.
+    billed, weighed, own = steps(answer, cached), steps(expected, 0 * cached), cost(typical, expected)[:, :1]
     if not own.any():
         # The baseline is free, so there is nothing to save, and any scale will do.
         scale = np.nanmax(billed) or 1.0
