@@ -5,7 +5,7 @@ import pyarrow.parquet
 import pytest
 
 from modi.errors import InputError
-from modi.tables import Layout, as_number, read_table
+from modi.tables import Layout, as_number, guarded, read_table, unguarded
 
 SPELLINGS = {
     "clean.csv": "prompt,score\na,0.5\nb,\n",
@@ -145,3 +145,8 @@ def test_a_small_workbook_that_declares_a_vast_sheet_is_refused(tmp_path, rows, 
             vast.writestr(name, content.replace(b"</row></sheetData>", f"</row>{rows}</sheetData>".encode()))
     with pytest.raises(InputError, match=message):
         read_table(tmp_path / "b.xlsx")
+
+
+@pytest.mark.parametrize("text", ["=1+1", "  =1+1", "＠SUM(A1)", "\tx", "-x"])
+def test_what_a_spreadsheet_would_run_is_written_as_text_and_read_back(text):
+    assert (guarded(text), unguarded(guarded(text))) == (f"'{text}", text)

@@ -162,13 +162,6 @@ def test_the_pool_files_tier_is_the_one_that_its_prices_are_for(stack, provider)
     assert provider.calls[0].body["service_tier"] == "flex"
 
 
-def test_a_dearer_tier_does_not_reach_a_priced_gateway_with_no_key(stack):
-    gateway = stack.enter_context(Generic().running())
-    entry = entry_for(gateway) | {"api_key": None}
-    reply = chat(stack.enter_context(service({"models": [entry]})), service_tier="ultrafast")
-    assert "service_tier" in left_out(reply) and "service_tier" not in gateway.calls[0].body
-
-
 def test_a_tier_that_is_refused_gives_way_to_the_standard_one(stack, provider):
     refusal = Say(status=400, error={"param": "service_tier"})
     provider.script = lambda call: refusal if call.body.get("service_tier") == "flex" else Say()

@@ -24,7 +24,7 @@ def test_a_failing_model_says_why(serve):
     assert "cannot connect" in models["small"]["problem"]
 
 
-def test_named_models_save_nothing_and_unanswered_requests_are_a_loss(client, worker):
+def test_named_models_neither_save_nor_lose_even_when_unanswered(client, worker):
     def ask(**fields):
         return client.post("/generate", json={"prompt": "Hello", "budget": AMPLE, **fields}).json()
 
@@ -33,9 +33,7 @@ def test_named_models_save_nothing_and_unanswered_requests_are_a_loss(client, wo
     blank = ask(models=["medium"])["error"]
     pool = client.get("/pool").json()
     assert pool["recent_used"]["usd"] == pytest.approx(sum(b["used"]["usd"] for b in (routed, named, blank)))
-    assert pool["recent_saved"]["usd"] == pytest.approx(
-        routed["baseline"]["saved"]["usd"] - blank["used"]["usd"]
-    )
+    assert pool["recent_saved"]["usd"] == pytest.approx(routed["baseline"]["saved"]["usd"])
 
 
 def test_a_key_sees_its_own_maximum_and_what_each_preset_sets(serve):

@@ -16,7 +16,7 @@ _VERDICTS = {
     **dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct", "right", "✓", "✔", "✅"), 1.0),
     **dict.fromkeys(("false", "no", "n", "fail", "failed", "incorrect", "wrong", "✗", "✘", "❌"), 0.0),
 }
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 
 
 @lru_cache(maxsize=65_536)
@@ -84,11 +84,11 @@ class Spellings:
 
 def guarded(text: str) -> str:
     """The text as a cell that no spreadsheet takes for a formula."""
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+    return f"'{text}" if _FORMULA_START.match(text) else text
 
 
 def unguarded(text: str) -> str:
-    return text[1:] if text[:1] == "'" and text[1:].startswith(_FORMULA_STARTS) else text
+    return text[1:] if text[:1] == "'" and _FORMULA_START.match(text, 1) else text
 
 
 def is_filled(cell: Any) -> bool:

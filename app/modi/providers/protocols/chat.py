@@ -94,7 +94,7 @@ class Chat(Protocol):
 def prompt_body(adapter: Adapter) -> Json:
     """The body without its controls, which is also what a worker is asked to count."""
     fields = _fields(adapter)
-    if adapter.dialect.hosted or adapter.config.usd_per_million:  # a local gateway may pass them on
+    if adapter.dialect.hosted:
         fields = at_listed_price(adapter, fields)
     body = {**adapter.config.extra_body, **fields, "model": adapter.config.model_id}
     return body | {"messages": _messages(adapter)}
