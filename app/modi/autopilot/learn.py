@@ -141,9 +141,9 @@ def read_learned_router(connection: Connection, number: int) -> TrainedRouter:
 
 
 def _train(config: PoolConfig, workload: Workload, has_judge: bool, recipe: Recipe | None) -> Trained:
+    os.nice(max(0, 10 - os.nice(0)))  # requests come first, also while the imports run
     from modi.routing.training.train import QUICK_RECIPE, expected_saving, fit_router
 
-    os.nice(max(0, 10 - os.nice(0)))  # requests come first
     allowed = workload.audit.allowed_loss
     target = None if allowed is None else Target(quality_loss=min(max(allowed, 0), 1))
     with closing(Database.of(config)) as database:
