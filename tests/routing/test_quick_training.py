@@ -66,6 +66,20 @@ def test_the_other_papers_policies_are_fitted_only_for_a_preset_that_names_one()
         assert ("frugalgpt" in curves) == bool(presets)
 
 
+def test_long_prompts_are_priced_at_their_own_prices():
+    bodies, prices = (
+        [{"prompt": f"{n} " + "word " * 900 * (n % 2)} for n in range(20)],
+        {"input": 1, "output": 1},
+    )
+    costs = [
+        fit(bodies, by_difficulty, changes={"small": {"usd_per_million": prices | more}})
+        .router.tables["usd"]
+        .cost.max()
+        for more in ({}, {"long_prompt": {"above": 500, "input": 2, "output": 2}})
+    ]
+    assert 1.9 < costs[1] / costs[0] < 2
+
+
 def test_the_router_reads_the_tools(serve, tmp_path):
     bodies = [{"prompt": f"Go, {number}", "tools": tool(topic)} for number in range(150) for topic in TOPICS]
     fit(bodies, by_difficulty, tmp_path)

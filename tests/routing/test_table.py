@@ -27,6 +27,15 @@ def test_an_uncertain_point_serves_few_requests_unless_it_shows_a_gain():
     assert cost_within(0.005, [0.2, -0.1, -0.1, -0.1], error=0.03) < 0.4
 
 
+def test_a_lucky_gain_is_not_spent_and_a_small_saving_gets_a_small_risk():
+    def loss(costs, losses, error):
+        blend = cheapest_blend(np.array(costs), np.array(losses), np.full(2, error), 1.0, 0.005, Margins())
+        return blend.of(np.array(losses).clip(0), 0.0), blend.of(np.full(2, error), 0.0)
+
+    assert loss([0.1, 0.3], [0.3, -0.1], 0.01)[0] <= 0.005
+    assert loss([0.1, 0.9], [0.9, -0.007], 0.015)[1] < 0.01 < loss([0.1, 0.3], [0.9, -0.007], 0.015)[1]
+
+
 @pytest.mark.parametrize("error", [0.003, 0.01, 0.03])
 @pytest.mark.parametrize("worst", [0.01, 0.03, 0.1])
 def test_the_promise_holds_whatever_the_truth_and_the_noise(error, worst):

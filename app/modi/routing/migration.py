@@ -6,7 +6,7 @@ import numpy as np
 
 _SIGNALS = ["mean_logprob", "final_logprob", "min_logprob", "self_check"]
 # Format 2 kept a loss within its target as measured, and within 1.2 points more after two standard errors.
-_MARGINS = {"margins": [0, 2, 0.012, True, 0.006]}
+_MARGINS = {"margins": [0, 2, 0.012, False, 0.006]}
 _RENAMED = {
     "forecaster.": "predictor.",
     "appraiser.reader": "scorer.reader",

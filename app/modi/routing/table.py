@@ -15,6 +15,7 @@ ALONE = -1  # stands for the baseline alone, beside a curve's points
 LEAST_SAVING = 0.03  # for less, no quality is risked
 CONFIDENCE_ERRORS = 1.645  # one-sided, at 95%
 MIN_STEEP_WEIGHT = 0.17
+SAVING_FOR_WHOLE_ALLOWANCE = 0.5  # a smaller saving may use that much less of it
 MAX_REMEMBERED_TARGETS = 64
 
 
@@ -24,7 +25,7 @@ class Margins(NamedTuple):
     for_mean: float = 0.9  # against the target, as a point that looked good by luck gets more requests
     for_bound: float = CONFIDENCE_ERRORS  # against the target and the allowance
     allowance: float = 0.015
-    spends_gains: bool = False  # on cheaper points, or on the last few percent of a saving
+    is_careful: bool = True  # it spends no measured gain, and risks little for a small saving
     max_shared_error: float = 1.0  # a point that is less well known may not share requests with the baseline
 
 
@@ -110,7 +111,7 @@ class CascadeTable:
                 self._blends.clear()
             model = self.index[baseline]
             losses, errors = self.quality[model] - curve.quality, curve.error[:, model]
-            if curve.settings.shape[1] == 1 and not self.margins.spends_gains:
+            if curve.settings.shape[1] == 1 and self.margins.is_careful:
                 # At these cost weights, the whole of the allowed loss would buy less than the least saving.
                 is_steep = curve.settings[:, 0] > max(allowed / LEAST_SAVING, MIN_STEEP_WEIGHT)
                 losses = np.where(is_steep, np.maximum(losses, 1), losses)
@@ -139,13 +140,14 @@ class CascadeTable:
 def cheapest_blend(
     costs: np.ndarray, losses: np.ndarray, errors: np.ndarray, alone: float, allowed: float, margins: Margins
 ) -> Blend:
-    """The cheapest blend whose loss clears both margins. `alone` is the baseline's cost."""
+    """The cheapest blend whose loss clears the margins. `alone` is the baseline's cost."""
     # Luck matters less as the error shrinks beside the target.
-    bounds = losses + np.array(
-        [(margins.for_mean * errors - allowed / 3).clip(0), margins.for_bound * errors]
-    )
-    bounds = bounds if margins.spends_gains else bounds.clip(0)
-    limits = np.array([[allowed], [allowed + margins.allowance]])
+    means = losses + (margins.for_mean * errors - allowed / 3).clip(0)
+    highs = losses + margins.for_bound * errors
+    bounds, limits = np.array([means, highs]), np.array([[allowed], [allowed + margins.allowance]])
+    if margins.is_careful:
+        earned = margins.allowance * (1 - costs / (alone or np.inf)) / SAVING_FOR_WHOLE_ALLOWANCE
+        bounds, limits = np.array([means, highs, highs - earned]).clip(0), limits[[0, 1, 0]]
     slack = np.maximum.accumulate((limits - bounds).min(0))
     blends = [Blend(), blend_at(slack, -1e-12)] if slack[-1] >= 0 else [Blend()]
     # A point that serves half of the requests, beside the baseline, has half the loss and half the error.
