@@ -26,6 +26,6 @@ class Footprint:
         print(f"Open files: {self._files_before} before, {files} after")
         for before, after in zip(self._files_before, files, strict=True):
             tally.faults["connections leaked"] += after - before > MAX_MORE_FILES
-        # The first measure is left out: caches are still filling.
-        for history in zip(*self._memory_mb[1:], strict=True):
+        # The first half is left out: the cache of conversations takes some 50,000 requests to fill.
+        for history in zip(*self._memory_mb[len(self._memory_mb) // 2 :], strict=True):
             tally.faults["memory grew"] += history[-1] - history[0] > MAX_GROWTH_MB
