@@ -45,29 +45,38 @@ def render(text: str, values: Mapping[str, Any]) -> str:
 
 
 def _in_child(function: Callable[..., _Result], *arguments: Any) -> _Result:
-    global _child
     request = pickle.dumps((MAX_SECONDS, function, arguments))
     with _lock:
-        if _child is None or _child.poll() is not None:
+        result: _Result | InputError | MemoryError = _exchange(request)
+        if isinstance(result, MemoryError):  # Earlier templates may have left the memory full.
             _stop()
-            command = [sys.executable, "-c", _START.format(__name__), *sys.path]
-            _child = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-            )
-        assert _child.stdin and _child.stdout
-        try:
-            _child.stdin.write(request)
-            _child.stdin.flush()
-            result: _Result | InputError = pickle.load(_child.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            _stop()
-            raise InputError(f"takes over {MAX_SECONDS:g} s for one prompt") from None
-        except BaseException:  # After an interrupt, the reply would be taken for the next request's.
-            _stop()
-            raise
+            result = _exchange(request)
+    if isinstance(result, MemoryError):
+        raise InputError(f"builds a value that is too large (the limit is {MAX_MEGABYTES} MB)")
     if isinstance(result, InputError):
         raise result
     return result
+
+
+def _exchange(request: bytes) -> Any:
+    global _child
+    if _child is None or _child.poll() is not None:
+        _stop()
+        command = [sys.executable, "-c", _START.format(__name__), *sys.path]
+        _child = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+    assert _child.stdin and _child.stdout
+    try:
+        _child.stdin.write(request)
+        _child.stdin.flush()
+        return pickle.load(_child.stdout)
+    except (EOFError, OSError, pickle.UnpicklingError):
+        _stop()
+        raise InputError(f"takes over {MAX_SECONDS:g} s for one prompt") from None
+    except BaseException:  # After an interrupt, the reply would be taken for the next request's.
+        _stop()
+        raise
 
 
 @atexit.register
@@ -118,14 +127,12 @@ def _serve() -> None:
         except (RecursionError, SyntaxError):  # Python compiles at most 20 blocks within each other.
             result = InputError("is nested too deeply")
         except (MemoryError, OverflowError):
-            result = InputError(f"builds a value that is too large (the limit is {MAX_MEGABYTES} MB)")
+            result = MemoryError()
         except Exception as error:  # A template's expressions can raise anything.
             result = InputError(f"cannot be filled: {error!s:.300}")
         faulthandler.cancel_dump_traceback_later()
         pickle.dump(result, sys.stdout.buffer)
         sys.stdout.buffer.flush()
-        if isinstance(result, InputError):
-            _compiled.cache_clear()  # A compiled template may hold large constants.
 
 
 def _variables(text: str) -> set[str]:
