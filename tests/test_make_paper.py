@@ -50,11 +50,11 @@ def write_split(folder, split, count):
 
 
 def make_paper(folder, *variables):
-    """In `folder`, with this environment in place of the one that make would install."""
+    """In `folder`, with this environment in place of make's own, and without the ARGS of `make test`."""
     command = ["make", f"--file={ROOT / 'Makefile'}", "--old-file=.venv/installed", "paper"]
     path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     return subprocess.run(
-        [*command, f"BIN={Path(sys.executable).parent}", *variables],
+        [*command, f"BIN={Path(sys.executable).parent}", "ARGS=", *variables],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": path},
         capture_output=True,
