@@ -1,3 +1,6 @@
+import asyncio
+
+from modi.server import streaming
 from tests.support.service import AMPLE, events_of
 from tests.support.worker import Say
 
@@ -44,3 +47,24 @@ def test_a_stream_that_breaks_after_text_ends_in_an_error_with_the_bill(client, 
 
 def test_a_refusal_keeps_its_status(client):
     assert client.post("/generate", json={**STREAM, "budget": {"flops": 1}}).status_code == 422
+
+
+def test_a_silent_stream_is_kept_alive(client, worker, monkeypatch):
+    monkeypatch.setattr(streaming, "KEEP_ALIVE_S", 0.02)
+    worker.script = Say(wait=0.5)
+    response = client.post("/generate", json=SINGLE)
+    assert "\n: ping\n" in response.text
+    assert events_of(response)[-1][1]["text"] == "The answer is 4."
+
+
+def test_a_flowing_stream_has_no_pings_when_its_headers_go_out_late(client, worker, monkeypatch):
+    respond = streaming.EventStream.respond
+
+    async def respond_late(self, resolved):
+        response = await respond(self, resolved)
+        await asyncio.sleep(0.25)
+        return response
+
+    monkeypatch.setattr(streaming.EventStream, "respond", respond_late)
+    worker.script = Say(pace=0.1)
+    assert ": ping" not in client.post("/generate", json=SINGLE).text

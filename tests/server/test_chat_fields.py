@@ -1,5 +1,6 @@
 import json
 
+import httpx2
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat.completion_create_params import CompletionCreateParamsBase
@@ -83,7 +84,7 @@ def chat(client, model, **fields):
 
 
 def deltas(response):
-    events = [line.removeprefix("data: ") for line in response.text.splitlines() if line]
+    events = [event.data for event in httpx2.EventSource(response)]
     assert events.pop() == "[DONE]"
     return [ChatCompletionChunk.model_validate_json(each).choices[0] for each in events]
 

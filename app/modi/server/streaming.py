@@ -70,7 +70,7 @@ class EventStream(Listener, ABC):
         self.is_streamed = True
         work = self.record.work = asyncio.create_task(ensemble_of(self.request).answer(resolved, self))
         work.add_done_callback(lambda _: self._wakeup.set())
-        await self._wait_for_events()
+        await wait_at_most(KEEP_ALIVE_S, self._wakeup)
         error = work.exception() if work.done() and not self._unsent else None
         if error and not (isinstance(error, ModiError) and self.is_streamed_error(error)):
             raise error
@@ -78,8 +78,9 @@ class EventStream(Listener, ABC):
 
     async def _events(self, work: asyncio.Task[Reply]) -> AsyncIterator[bytes]:
         while not work.done():
+            self._wakeup.clear()
             yield self._take() or KEEPALIVE_COMMENT
-            await self._wait_for_events()
+            await wait_at_most(KEEP_ALIVE_S, self._wakeup)
         try:
             await off_loop_if_large(size_of(work.result()), self.on_reply, work.result())
         except ModiError as error:
@@ -100,10 +101,6 @@ class EventStream(Listener, ABC):
     def _take(self) -> bytes:
         unsent, self._unsent = self._unsent, []
         return b"".join(unsent)
-
-    async def _wait_for_events(self) -> None:
-        await wait_at_most(KEEP_ALIVE_S, self._wakeup)
-        self._wakeup.clear()
 
 
 def size_of(reply: Reply) -> int:
