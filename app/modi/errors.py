@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
@@ -151,6 +152,15 @@ def describe(problem: Mapping[str, Any], model: type[BaseModel] | None = None) -
 def explain(error: ValidationError) -> str:
     """One line that names each bad field and its fault."""
     return "; ".join(str(describe(problem)) for problem in error.errors()[:MAX_PROBLEMS])
+
+
+@contextmanager
+def validating(place: object) -> Iterator[None]:
+    """Turn pydantic's error into an `InputError` that begins with the place."""
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(f"{place}: {explain(error)}") from None
 
 
 def _keys_at(location: tuple[int | str, ...], root: dict[str, Any]) -> list[str]:
