@@ -74,7 +74,7 @@ async def inference_row(router: Router, num_tokens: int, num_at_once: int) -> st
     for _ in range(12):
         prompts = [Conversation.of_prompt(prompt_of(num_tokens, 0, chance)) for _ in range(num_at_once)]
         started = time.perf_counter()
-        await asyncio.gather(*(router.predict(each).run() for each in prompts))
+        await asyncio.gather(*(router.read(each).predict() for each in prompts))
         seconds.append(time.perf_counter() - started)
     median = statistics.median(seconds[2:])
     work = f"Predict, {num_tokens} tokens, {num_at_once} at once"

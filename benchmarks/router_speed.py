@@ -48,7 +48,8 @@ async def steps_of(router: Router, config: PoolConfig, record: Record):
     answers = [read_answer(record.answer_of(name).answer(conversation)) for name in table.models[-2:]]
     costs, limit, size = costs_by_unit(config)[unit], Limit(unit, 1e30), conversation.typical_tokens
     yield None
-    prediction = await router.predict(conversation).run()
+    routed = router.read(conversation)
+    prediction = await routed.predict()
     yield "Forecast"
     options = [
         ModelOption(name, costs[name], each, size, size, 16, 4096, limit=limit)
@@ -60,11 +61,10 @@ async def steps_of(router: Router, config: PoolConfig, record: Record):
         budget = (
             limit.amount if curve else sum(each.fitting_price for each in options) / (1 + (name != "all"))
         )
-        fresh = [replace(each) for each in options]
         yield None
-        policy.next_step(PolicyInput(prediction, fresh, budget, (), 4, fresh, point=point, table=table))
+        policy.next_step(PolicyInput(prediction, options, budget, (), 4, options, point=point, table=table))
         yield f"Plan, `{name}`"
-    await router.score(prediction, answers[:1]).run()
+    await routed.score(answers[:1])
     yield "Score an answer"
 
 

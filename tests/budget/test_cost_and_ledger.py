@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from modi.budget.cost import Cost, CostModel, Seq2SeqCostModel
 from modi.budget.ledger import Ledger
-from modi.budget.limits import Limit, Price
+from modi.budget.limits import Limit
+from modi.routing.options import ModelOption, prior_forecast
 
 models = st.builds(
     CostModel,
@@ -37,7 +38,8 @@ def test_an_encoder_decoder_pays_for_every_beam():
 
 @given(models, st.integers(1, 30000), limits, st.integers(0, 8))
 def test_the_cap_that_a_budget_buys_is_the_longest_that_the_ledger_takes(model, prompt, limit, margin):
-    cap = Price(model, prompt, limit, margin).tokens_within(Ledger(limit).remaining, 10**6)
+    option = ModelOption("m", model, prior_forecast(0.5, 100), prompt, prompt, 1, 10**6, margin, limit)
+    cap = option.tokens_within(Ledger(limit).remaining)
     assert cap == 0 or Ledger(limit).reserve("models", model.of(prompt, cap + margin))
     assert cap == 10**6 or not Ledger(limit).reserve("models", model.of(prompt, cap + margin + 2))
 

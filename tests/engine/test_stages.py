@@ -20,7 +20,7 @@ from modi.errors import BudgetTooSmallError
 from modi.pool import open_pool
 from modi.request import GenerateRequest
 from modi.routing.plan import Plan, Policy
-from modi.routing.router import Scores, Work
+from modi.routing.router import Scores
 from modi.signals import read_answer
 from modi.signals.self_check import SELF_CHECK
 from tests.support.service import pool_of
@@ -28,19 +28,28 @@ from tests.support.worker import Say
 
 
 class BySureness:
-    reads_confidence = True
+    """A router that forecasts the priors, and scores an answer by how sure its model was."""
 
-    def score(self, prediction, answers):
-        async def run():
-            return Scores(
-                {
-                    each.model: each.signals.get("self_check")
-                    or math.exp(each.signals.get("mean_logprob", -9))
-                    for each in answers
-                }
-            )
+    reads_logprobs, is_neural, warnings, tables = True, False, (), {}
+    prediction_cost = scoring_cost = FREE
 
-        return Work(FREE, run)
+    def __init__(self, priors):
+        self.prediction = replace(priors, from_router=True)
+
+    def read(self, conversation):
+        return self
+
+    async def predict(self):
+        return self.prediction
+
+    async def score(self, answers):
+        signals = {each.model: each.signals for each in answers}
+        return Scores(
+            {
+                model: each.get("self_check") or math.exp(each.get("mean_logprob", -9))
+                for model, each in signals.items()
+            }
+        )
 
 
 def small_then_large(given):
@@ -69,7 +78,10 @@ async def cascade(worker, **fields):
     async with opened(worker) as ensemble:
         request, pieces = resolve(GenerateRequest(prompt="Why?", **fields), Caller(), ensemble.pool), Pieces()
         request = replace(
-            request, policy=Policy(small_then_large, staged=True), scorer=BySureness(), target=None
+            request,
+            policy=Policy(small_then_large, staged=True),
+            router=BySureness(ensemble.pool.priors),
+            target=None,
         )
         return await ensemble.answer(request, pieces), pieces
 

@@ -25,11 +25,13 @@ def load(folder, priors=PRIORS):
 
 
 async def predict(predictor, subject):
-    return await predictor.predict(Conversation.of_prompt(PROMPTS[subject].format(77))).run()
+    return await predictor.read(Conversation.of_prompt(PROMPTS[subject].format(77))).predict()
 
 
 async def score(predictor, subject, answers):
-    return await predictor.score(await predict(predictor, subject), answers).run()
+    routed = predictor.read(Conversation.of_prompt(PROMPTS[subject].format(77)))
+    await routed.predict()
+    return await routed.score(answers)
 
 
 def best_of(prediction):
@@ -47,7 +49,7 @@ async def test_concurrent_prompts_each_get_their_subjects_best_model_and_length(
 
 async def test_a_prompt_far_longer_than_any_in_training_gets_a_tame_forecast(router):
     essay = Conversation.of_prompt("Why (really)?\n- **42** = $x$:\n" * 5000)
-    prediction = await load(router).predict(essay).run()
+    prediction = await load(router).read(essay).predict()
     assert all(10 < each.length.median < 600 for each in prediction.forecasts.values())
 
 

@@ -21,7 +21,9 @@ FREE = Cost()
 def total(costs: Iterable[Cost]) -> Cost:
     """Summed without rounding error, so that the order of the calls cannot tip a bill over its limit."""
     costs = list(costs)
-    return costs[0] if len(costs) == 1 else Cost(*map(math.fsum, zip(*costs, strict=True)))
+    if len(costs) < 2:
+        return costs[0] if costs else FREE
+    return Cost(*map(math.fsum, zip(*costs, strict=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +38,6 @@ class CostModel:
     usd_per_million_cached: float | None = None
     usd_per_million_cache_write: float | None = None
     long_prompt: "tuple[int, CostModel] | None" = None  # above that many tokens, a whole call has its prices
-
-    def for_prompt(self, num_tokens: float) -> "CostModel":
-        return self.long_prompt[1] if self.long_prompt and num_tokens > self.long_prompt[0] else self
 
     def of(
         self,

@@ -34,7 +34,7 @@ class Ledger:
 
     def reserve(self, account: Account, worst_case: Cost) -> Reservation | None:
         """Authorise work that costs at most `worst_case`, or return None if that could pass the limit."""
-        if not self.limit.allows(total([worst_case, *(entry.cost for entry in self._reservations)])):
+        if not self.limit.allows(total([entry.cost for entry in self._reservations] + [worst_case])):
             return None
         reservation = Reservation(account, worst_case, worst_case)
         self._reservations.append(reservation)

@@ -44,8 +44,10 @@ class Usage(NamedTuple):
 NO_USAGE = Usage()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Answer:
+    """Its last four fields are filled in as the request learns them."""
+
     model: str
     text: str
     usage: Usage = NO_USAGE
@@ -55,11 +57,11 @@ class Answer:
     thinking: tuple[Thinking, ...] = ()
     problem: str | None = None  # what went wrong, for people
     logprobs: Sequence[tuple[int, float]] = ()  # of each token of the text, with where in it the token ends
+    stop_sequence: str | None = None  # the stop string that ended it, where its worker names one
     final: str | None = None  # the normalized final answer, where there is one
     signals: Mapping[str, float] = field(default_factory=dict)  # by the names in `modi.signals`
     quality: float = 0.0  # predicted before the call
     score: float | None = None  # estimated after it, by the answer scorer or a ranker
-    stop_sequence: str | None = None  # the stop string that ended it, where its worker names one
 
     @property
     def whole(self) -> bool:
@@ -107,11 +109,9 @@ def make_answer(
     elif is_refusal:
         status, finish_reason = "refused", "stop"
     elif not (tool_calls or text.strip()):
-        is_cut = finish_reason == "length"
-        status, problem = (
-            "empty",
-            "it used its tokens up before any answer text" if is_cut else "its answer was blank",
-        )
+        status, problem = "empty", "its answer was blank"
+        if finish_reason == "length":
+            problem = "it used its tokens up before any answer text"
     elif finish_reason == "length":
         status = "truncated"
     else:
@@ -119,19 +119,8 @@ def make_answer(
         status = "invalid" if problem else "ok"
     if finish_reason in WHOLE:
         finish_reason = "tool_calls" if tool_calls else "stop"
-    return Answer(
-        model,
-        text,
-        usage,
-        status,
-        finish_reason,
-        tool_calls,
-        thinking,
-        problem,
-        logprobs,
-        signals=signals or {},
-        stop_sequence=stop_sequence,
-    )
+    parts = tool_calls, thinking, problem, logprobs, stop_sequence
+    return Answer(model, text, usage, status, finish_reason, *parts, signals=signals or {})
 
 
 def standard_reason(finish_reason: str) -> str:

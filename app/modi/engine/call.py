@@ -3,12 +3,11 @@
 import logging
 import math
 import time
-from dataclasses import replace
 from typing import Literal
 
 from modi.budget.cost import FREE, Cost
 from modi.budget.ledger import Reservation
-from modi.core.answer import NO_USAGE, Answer, Usage
+from modi.core.answer import NO_USAGE, Answer, Status, Usage
 from modi.core.chat_format import chat_tool_call
 from modi.engine.resolve import ResolvedRequest
 from modi.providers.base import Call, ProviderError, answer_of
@@ -105,7 +104,9 @@ class ModelCall:
         transcript, now = self.transcript, time.monotonic()
         transcript.stop_streaming()
         usage, is_estimate = self._charge(now)
-        answer = self._ended(answer_of(self._member.config, self._sent, transcript), usage, if_unfinished)
+        answer = answer_of(self._member.config, self._sent, transcript)
+        answer.usage, answer.quality = usage, self.option.forecast.quality
+        answer.status, answer.problem = self._outcome(answer, if_unfinished)
         # A named model's answer goes back as it is, even if that is nothing but thinking.
         only_thought = answer.status == "empty" and (answer.finish_reason == "length" or answer.thinking)
         # What was still being written when the time ran out is a cut answer.
@@ -134,21 +135,17 @@ class ModelCall:
         )
         return self.candidate
 
-    def _ended(self, answer: Answer, usage: Usage, if_unfinished: Unfinished) -> Answer:
-        """The answer, with what only the engine knows of how its call ended."""
-        status, problem = answer.status, answer.problem
+    def _outcome(self, answer: Answer, if_unfinished: Unfinished) -> tuple[Status, str | None]:
+        """The answer's status and problem, given what only the engine knows of how its call ended."""
         if self.error:
-            status, problem = "failed", str(self.error)
-        elif self.transcript.finish_reason is None and if_unfinished == "cancelled":
-            status, problem = "cancelled", None
-        elif self.transcript.finish_reason is None:
-            silence = f"its worker was silent for {self._patience_s:g} s"
-            status, problem = "timeout", silence if self.stalled else "it did not finish in time"
-        elif status == "truncated" and self.purpose not in ("answer", "fusion"):
-            status = "ok"  # a check asks for no more
-        return replace(
-            answer, status=status, problem=problem, usage=usage, quality=self.option.forecast.quality
-        )
+            return "failed", str(self.error)
+        if self.transcript.finish_reason is not None:
+            is_check = self.purpose not in ("answer", "fusion")  # which asks for no more than it got
+            return "ok" if is_check and answer.status == "truncated" else answer.status, answer.problem
+        if if_unfinished == "cancelled":
+            return "cancelled", None
+        silence = f"its worker was silent for {self._patience_s:g} s"
+        return "timeout", silence if self.stalled else "it did not finish in time"
 
     def _charge(self, now: float) -> tuple[Usage, bool]:
         """Settle the reservation, and return the usage and whether it is an estimate.

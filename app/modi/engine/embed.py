@@ -54,8 +54,8 @@ def _quote(request: ResolvedRequest, inputs: Sequence[Input], chat_pool: Pool, h
     if request.budget is None and held is None:
         limit = limits.default_limit(request, [option], limit)
     assert limit
-    option = replace(option, limit=limit)
-    return Quote(limit, [option], {}, limits.slack(as_chat, [option], limit))
+    option.limit = limit
+    return Quote(limit, [option], [option], {}, limits.slack(as_chat, [option], limit))
 
 
 async def call_embedder(

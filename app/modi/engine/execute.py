@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import replace
 
 from modi.budget.ledger import Account
 from modi.core.answer import Answer
@@ -87,12 +86,10 @@ class Executor:
         account: Account = "fuser" if purpose == "fusion" else "models"
         if not (max_tokens and (reservation := state.ledger.reserve(account, option.worst_case(max_tokens)))):
             return None
-        member, options = (
-            request.pool.members[option.model],
-            check.options if check else request.model_options,
-        )
-        is_scored = request.scorer and request.scorer.reads_confidence and len(request.members) > 1
-        if is_scored and member.gives_logprobs and not (prompt or live):
+        options = check.options if check else request.model_options
+        is_scored = state.routed and not (prompt or live or request.policy.scores_alone)
+        is_read = is_scored and request.router and request.router.reads_logprobs
+        if is_read and request.pool.members[option.model].gives_logprobs:
             options = logprobs.OPTIONS | dict(options)
         sent = Call(
             prompt or request.conversation,
@@ -124,7 +121,7 @@ class Executor:
         check = self._checks.get(call)
         if check and (value := check.read(call.transcript.first_token_logprobs)) is not None:
             answer = state.answers[call.model]
-            state.answers[call.model] = replace(answer, signals={**answer.signals, check.name: value})
+            answer.signals = {**answer.signals, check.name: value}
         self._listener.on_candidate(state.candidates[-1])
 
     # Time: when a call is given up, and when a fallback is asked beside it.
@@ -157,7 +154,8 @@ class Executor:
             return "stalled"
         if state.live_call and not is_live:
             return "cancelled"
-        if now >= request.deadline and (request.timeout_is_named or not is_live):
+        # Only a timeout that the request or its preset names ends a stream that flows.
+        if now >= request.deadline and (request.options.timeout_s or not is_live):
             return "timeout"
         if is_live or call.purpose == "fusion" or not state.answers:
             return None
@@ -216,11 +214,8 @@ class Executor:
         state, listener, transcript = self._state, self._listener, call.transcript
         conversation, tokens = self._request.conversation, transcript.raw_logprobs
         quality = call.option.forecast.quality
-        may_be_replaced = (
-            bool(conversation.tools)
-            and self._request.may_go_on
-            and any(each.forecast.quality > quality for each in available(state))
-        )
+        others = available(state) if conversation.tools and self._request.may_go_on else []
+        may_be_replaced = any(each.forecast.quality > quality for each in others)
         thinking: list[str] = []
         held: list[tuple[int, str]] = []  # pieces of tool calls
         num_tokens_sent, has_answered = 0, False

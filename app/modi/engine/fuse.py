@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import replace
 
 from modi.answers.ranking import rank_clusters
 from modi.core.answer import Answer
@@ -30,7 +29,8 @@ async def fuse(state: RequestState, executor: Executor) -> Fused | None:
         return await _ask(state, executor, model, prompt)
 
     def note_scores(scores: Mapping[str, float]) -> None:
-        state.answers.update({each.model: replace(each, score=scores.get(each.model)) for each in answers})
+        for answer in answers:
+            answer.score = scores.get(answer.model)
 
     may_write = state.has_time and not state.must_send
     job = FusionJob(
@@ -62,7 +62,7 @@ async def _ask(state: RequestState, executor: Executor, model: str, prompt: Conv
     [option] = await options_for(request, members, prompt, counts)
     if option.max_tokens < option.min_tokens:
         raise FusionError(f"the answers fill the context of {model}")
-    option = replace(option, limit=ledger.limit, forecast=state.prediction.forecasts[model])
+    option.limit, option.forecast = ledger.limit, state.prediction.forecasts[model]
     if option.min_price > ledger.remaining:
         raise FusionError(f"the budget left does not pay for {model} to read the answers")
     if answer := await executor.ask_for_fusion(option, option.tokens_within(ledger.remaining), prompt):

@@ -4,7 +4,7 @@ import decimal
 from collections.abc import Sequence
 
 from modi.budget.cost import FREE, Cost, Unit, total
-from modi.budget.ledger import Ledger
+from modi.budget.ledger import ROUNDING_ALLOWANCE
 from modi.budget.limits import Limit
 from modi.engine.resolve import ResolvedRequest
 from modi.errors import BudgetTooSmallError
@@ -41,7 +41,7 @@ def default_limit(request: ResolvedRequest, options: Sequence[ModelOption], ceil
 
 def ample_cost(request: ResolvedRequest, options: Sequence[ModelOption]) -> Cost:
     """A whole answer from every model and a second from the dearest, so that any can be a fallback."""
-    costs = [option.worst_case(option.max_tokens) for option in options]
+    costs = [option.max_cost for option in options]
     fusion = request.fuser.worst_case(request.conversation, len(costs)) if len(costs) > 1 else FREE
     flops, usd = total([*costs, Cost(*map(max, zip(*costs, strict=True))), fusion])
     return Cost(flops * _HEADROOM, usd * _HEADROOM)
@@ -50,7 +50,7 @@ def ample_cost(request: ResolvedRequest, options: Sequence[ModelOption]) -> Cost
 def slack(request: ResolvedRequest, options: Sequence[ModelOption], limit: Limit) -> float:
     """What the limit leaves after the cheapest way to answer. Refuses the request if that is nothing."""
     costs = cheapest_way(request, options, limit)
-    left = Ledger(limit).remaining - sum(map(limit.weigh, costs))
+    left = limit.amount * (1 - ROUNDING_ALLOWANCE) - sum(map(limit.weigh, costs))
     if left < 0:
         raise _too_small(total(costs), limit, request)
     return left
@@ -59,10 +59,10 @@ def slack(request: ResolvedRequest, options: Sequence[ModelOption], limit: Limit
 def cheapest_way(request: ResolvedRequest, options: Sequence[ModelOption], limit: Limit) -> list[Cost]:
     """What each of its calls reserves."""
     if not request.policy.asks_everyone:
-        return [min([each.worst_case(each.min_tokens) for each in options], key=limit.weigh)]
+        return [min([each.min_cost for each in options], key=limit.weigh)]
     members = request.pool.members
     asked = [each for each in options if members[each.model].provider.admits(request.key_name)] or options
-    costs = [each.worst_case(each.min_tokens) for each in asked]
+    costs = [each.min_cost for each in asked]
     if len(costs) > 1 and not request.fuser.may_pick:
         costs.append(request.fuser.worst_case(request.conversation, len(costs)))
     return costs

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 from modi.core.answer import Answer
 from modi.core.conversation import Conversation
@@ -22,6 +22,8 @@ def plan_next(state: RequestState) -> Plan:
     """An empty plan means stop. Notes it where only an obstacle keeps the policy from the baseline."""
     if state.request.straight_through:
         return Plan() if state.answers else _plan_next(state)
+    if not state.may_go_on and any(answer.whole for answer in state.answers.values()):
+        return Plan()
     plan = _plan_next(state)
     if not (state.live_call or state.baseline_obstacle) and (obstacle := _baseline_obstacle(state)):
         free = _unhindered_plan(state)
@@ -98,9 +100,9 @@ def _policy_input(
         answers=answers,
         stages_left=state.stages_left,
         all_options=list(state.options.values()),
-        fusion_price=lambda num_answers: _fusion_price(state, num_answers, options, budget),
-        check_price=lambda check, answer: _check_price(state, check, answer),
-        checkable=[each.model for each in options if state.table and _can_check(state, each.model)],
+        fusion_price=partial(_fusion_price, state, options, budget),
+        check_price=partial(_check_price, state),
+        can_check=partial(_can_check, state),
         min_gain=request.min_gain,
         point=state.point,
         table=state.table,
@@ -112,14 +114,11 @@ def _policy_input(
 
 
 def check_option(state: RequestState, check: PaidSignal, answer: Answer) -> ModelOption:
-    option, added = state.options[answer.model], Conversation(check.follow_up(answer.text))
-    return replace(
-        option,
-        prompt_tokens=option.prompt_tokens + answer.num_tokens + check.question_tokens,
-        max_prompt_tokens=option.max_prompt_tokens + tokens.upper_bound(added),
-        min_tokens=check.max_tokens,
-        max_tokens=check.max_tokens,
-    )
+    """The call that buys that signal."""
+    own, cap = state.options[answer.model], check.max_tokens
+    likely = own.prompt_tokens + answer.num_tokens + check.question_tokens
+    most = own.max_prompt_tokens + tokens.upper_bound(Conversation(check.follow_up(answer.text)))
+    return ModelOption(own.model, own.cost, own.forecast, likely, most, cap, cap, own.margin, own.limit)
 
 
 def _can_check(state: RequestState, model: str) -> bool:
@@ -137,10 +136,10 @@ def _check_price(state: RequestState, check: PaidSignal, answer: Answer) -> floa
 
 
 def _fusion_price(
-    state: RequestState, num_answers: int, options: Sequence[ModelOption], budget: float
+    state: RequestState, options: Sequence[ModelOption], budget: float, num_answers: int
 ) -> float:
     policy, fuser = state.request.policy, state.request.fuser
-    if num_answers < 2 or not fuser.writes_text or (fuser.may_pick and not policy.saves_for_fusion):
+    if num_answers < 2 or not fuser.writes_text or (fuser.may_pick and policy.staged):
         return 0.0
     price = state.ledger.limit.weigh(fuser.worst_case(state.request.conversation, num_answers))
     shortest = sum(option.min_price for option in options) if policy.asks_everyone else 0.0
@@ -184,6 +183,7 @@ def _unhindered_plan(state: RequestState) -> Plan:
         return Plan()
     asked, options = {call.model for call in state.calls}, list(state.options.values())
     unasked = [each for each in options if each.model not in asked]
-    budget = state.ledger.remaining + sum(each.price(each.max_tokens) for each in options)
+    budget = state.ledger.remaining + sum(each.max_price for each in options)
     given = _policy_input(state, unasked, list(state.answers.values()), budget)
-    return state.request.policy.plan(replace(given, stages_left=state.stages_allowed))
+    given.stages_left = state.stages_allowed
+    return state.request.policy.choose(given)

@@ -9,7 +9,7 @@ from modi.engine.prompt_cache import draw_for
 from modi.engine.state import RequestState
 from modi.request import Target
 from modi.routing.options import Forecast
-from modi.routing.router import Router
+from modi.routing.router import Router, Scores
 from modi.routing.table import OperatingPoint
 from modi.routing.targets import Targeting
 from modi.runtime.threads import off_loop_if_large
@@ -66,58 +66,53 @@ def _meet_target(state: RequestState, target: Target) -> None:
 async def _forecast(state: RequestState, router: Router) -> None:
     ledger = state.ledger
     with state.timing("predictor"):
-        work, obstacle = router.predict(state.request.conversation), "budget"
+        routed, obstacle = router.read(state.request.conversation), "budget"
         # The models must be left at least half of the money and half of the time.
-        if ledger.limit.weigh(work.cost) <= state.quote.slack / 2 and ledger.reserve("predictor", work.cost):
-            obstacle = "time"
+        cost = routed.prediction_cost
+        if ledger.limit.weigh(cost) <= state.quote.slack / 2 and ledger.reserve("predictor", cost):
+            obstacle, work = "time", routed.predict()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    state.time_left / 2 if router.trained.predictor.is_neural else None
-                ):
-                    state.prediction = await work.run()
+                state.prediction = await (
+                    asyncio.wait_for(work, state.time_left / 2) if router.is_neural else work
+                )
     if not state.prediction.from_router:
         message = f"There was too little {obstacle} for the router, so the pool's priors chose the models."
         return state.warn("router_skipped", message)
     for message in router.warnings:
         state.warn("router_incomplete", message)
+    state.routed = routed
     state.table = router.tables.get(ledger.limit.unit) or next(iter(router.tables.values()), None)
     return _revise(state, state.prediction.forecasts)
 
 
 async def score_answers(state: RequestState) -> None:
     """Only where there is a choice to make: between answers, or whether to go on."""
-    request = state.request
-    may_go_on = request.may_go_on and not (state.point and state.point.alone)
-    if state.live_call or not (len(state.answers) > 1 or (state.answers and may_go_on)):
+    request, answers = state.request, list(state.answers.values())
+    if state.live_call or not (len(answers) > 1 or (answers and state.may_go_on)):
         return
-    for call in state.calls:
-        if call.answer and state.answers.get(call.model) is call.answer:
-            state.answers[call.model] = await off_loop_if_large(
-                len(call.answer.text), read_answer, call.answer, request.pool.config.answer_pattern
-            )
-    scorer, scores = request.scorer, None
-    work = scorer.score(state.prediction, list(state.answers.values())) if scorer else None
-    if work and state.ledger.reserve("predictor", work.cost):
+    for answer in answers[state.num_answers_read :]:
+        await off_loop_if_large(len(answer.text), read_answer, answer, request.pool.config.answer_pattern)
+    state.num_answers_read, scored, scores = len(answers), answers, Scores()
+    if request.policy.scores_alone:
+        scored = [replace(answer, signals={}) for answer in answers if answer.whole][-1:]
+    if state.routed and scored and state.ledger.reserve("predictor", state.routed.scoring_cost):
         with state.timing("predictor"):
-            scores = await work.run()
-        _revise(state, scores.revised)
+            scores = await state.routed.score(scored)
+    if request.policy.scores_alone and scores.of_answers:
+        scores = Scores(dict.fromkeys(state.answers, 0.0) | dict(scores.of_answers))
+    _revise(state, scores.revised)
     # An old score cannot be compared with a new answer's forecast, so all are set or none.
-    for model, answer in state.answers.items():
-        if (score := scores.of_answers.get(model) if scores else None) != answer.score:
-            state.answers[model] = replace(answer, score=score)
+    for answer in answers:
+        answer.score = scores.of_answers.get(answer.model)
 
 
 def record_spend(state: RequestState) -> None:
     """Tells a cost target what the request used. Only hard prompts get later calls, so the first counts."""
-    first = next((call.candidate for call in state.calls if call.answer and call.candidate), None)
-    if state.targeting and state.targeting.tracker and first:
-        used, counts = (
-            state.ledger.limit.weigh(state.ledger.used()),
-            (first.prompt_tokens, first.completion_tokens),
-        )
-        state.targeting.record_spend(used, first.model, *counts, state.request.max_tokens)
+    first = next((call.answer for call in state.calls if call.answer), None)
+    if state.targeting and first:
+        state.targeting.record_spend(state.ledger.used(), first, state.request.max_tokens)
 
 
 def _revise(state: RequestState, forecasts: Mapping[str, Forecast]) -> None:
-    for model in state.options.keys() & forecasts.keys():
-        state.options[model] = state.options[model].with_forecast(forecasts[model])
+    for model, option in state.options.items():
+        option.forecast = forecasts.get(model, option.forecast)

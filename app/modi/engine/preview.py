@@ -13,8 +13,7 @@ from modi.reply import ModelForecast, Opening, Route, Spend, Stage
 def preview(state: RequestState) -> Route:
     request, mix, stages = state.request, _mix(state), _stages(state)
     models = []
-    for quoted in state.quote.options:
-        option = state.options.get(quoted.model, quoted)
+    for option in state.quote.options:
         provider = request.pool.members[option.model].provider
         why_not = "its worker asked for a pause" if provider.is_paused else "its worker is failing"
         models.append(
@@ -65,15 +64,8 @@ def _stages(state: RequestState) -> list[Stage]:
         stages.append(report.stage(plan.caps, state.stage, conditional=bool(stages)))
         for option, cap in plan.caps.items():
             num_tokens = min(option.expected_tokens, cap)
-            answers.append(
-                Answer(
-                    option.model,
-                    "",
-                    Usage(0, num_tokens),
-                    final=option.model,
-                    quality=option.forecast.quality,
-                )
-            )
+            model, quality = option.model, option.forecast.quality
+            answers.append(Answer(model, "", Usage(0, num_tokens), final=model, quality=quality))
             budget -= option.price(num_tokens)
         options = [option for option in options if option not in plan.caps]
         state.stage += 1

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from modi.budget.cost import total
 from modi.budget.limits import Limit
@@ -35,12 +35,9 @@ HOPELESS_CONTEXTS = 4
 class Quote:
     limit: Limit
     options: Sequence[ModelOption]  # one for each model of the request
-    skipped: Mapping[str, str]  # why a model cannot be asked, whatever the amount
+    askable: Sequence[ModelOption]
+    skipped: Mapping[str, str]  # why each of the others cannot be asked, whatever the amount
     slack: float  # what the limit leaves after the cheapest way to answer
-
-    @property
-    def askable(self) -> list[ModelOption]:
-        return [option for option in self.options if option.model not in self.skipped]
 
 
 async def quote_request(request: ResolvedRequest, held: Limit | None = None, exact: bool = False) -> Quote:
@@ -52,15 +49,14 @@ async def quote_request(request: ResolvedRequest, held: Limit | None = None, exa
     if counts := await count_prompt(request, options, conversation, limit, exact):
         options = await options_for(request, request.members, conversation, counts)
     skipped = {option.model: why for option in options if (why := _obstacle(request, option, limit))}
-    if len(skipped) == len(options):
+    if not (askable := [option for option in options if option.model not in skipped]):
         raise _nothing_to_ask(request, options, skipped)
     if request.budget is None and held is None:
-        limit = limits.default_limit(request, [each for each in options if each.model not in skipped], limit)
+        limit = limits.default_limit(request, askable, limit)
     assert limit
-    if limit.weights != options[0].limit.weights:
-        options = [replace(option, limit=limit) for option in options]
-    slack = limits.slack(request, [each for each in options if each.model not in skipped], limit)
-    return Quote(limit, options, skipped, slack)
+    for option in options:
+        option.limit = limit
+    return Quote(limit, options, askable, skipped, limits.slack(request, askable, limit))
 
 
 def _strains_a_quota(request: ResolvedRequest, max_prompt_tokens: int) -> bool:
@@ -83,7 +79,7 @@ def _obstacle(request: ResolvedRequest, option: ModelOption, limit: Limit | None
         is_capped = limit or any(quota.usd or quota.flops or quota.tokens for quota in request.quotas)
         if is_capped and not member.context:
             return f"{_UNCAPPED}, and it has no `context` to bound that"
-        if limit and (least := limit.weigh(option.worst_case(option.min_tokens))) > limit.amount:
+        if limit and (least := limit.weigh(option.min_cost)) > limit.amount:
             return f"{_UNCAPPED}, so a call must reserve {limits.rounded_up(least):g} {limit.unit}"
     return None
 
@@ -175,13 +171,10 @@ def uncapped_thinking(member: PoolModel) -> int:
 
 
 def _wanted_tokens(request: ResolvedRequest, member: PoolModel) -> int:
-    most = member.max_output_tokens
-    longest = (
-        (most or member.provider.dialect.default_max_tokens or member.context)
-        if request.budget or request.straight_through
-        else None
-    )
-    wanted = request.max_tokens or longest or request.pool.config.max_answer_tokens
+    wanted, most = request.max_tokens, member.max_output_tokens
+    if not wanted and (request.budget or request.straight_through):
+        wanted = most or member.provider.dialect.default_max_tokens or member.context
+    wanted = wanted or request.pool.config.max_answer_tokens
     return min(wanted, most or wanted)
 
 
@@ -200,17 +193,17 @@ async def count_prompt(
 ) -> dict[str, int]:
     """The prompt's length for the models where knowing it could change the plan."""
     is_ample = not exact and (limit is None or _is_ample(bounded, limit))
-    unsure = {
-        request.pool.members[each.model]: each
-        for each in bounded
-        if not (is_ample and _has_room(request, each))
-    }
-    countable = [
-        member
-        for member, option in unsure.items()
-        if member.provider.counts_tokens
-        and option.prompt_tokens < HOPELESS_CONTEXTS * (member.context or math.inf)
-    ]
+    countable = []
+    for option in bounded:
+        member = request.pool.members[option.model]
+        if is_ample and _has_room(request, member, option):
+            continue
+        if member.provider.counts_tokens and option.prompt_tokens < HOPELESS_CONTEXTS * (
+            member.context or math.inf
+        ):
+            countable.append(member)
+    if not countable:
+        return {}
     # A failing worker may hang; it is worth the wait only when it is the last hope.
     countable = [member for member in countable if member.provider.admits(request.key_name)] or [
         member for member in countable if member.provider.health == "failing"
@@ -223,23 +216,18 @@ async def count_prompt(
             if num_tokens := await member.provider.count_tokens(conversation, request.model_options):
                 counts[member.name] = num_tokens
 
-    if countable:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(MAX_COUNTING_S, request.timeout_s / 4)):
-                await (count(countable[0]) if len(countable) == 1 else asyncio.gather(*map(count, countable)))
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(min(MAX_COUNTING_S, request.timeout_s / 4)):
+            await asyncio.gather(*map(count, countable))
     return counts
 
 
 def _is_ample(options: Sequence[ModelOption], limit: Limit) -> bool:
-    least = total([each.worst_case(each.min_tokens) for each in options])
-    if limit.weigh(least) <= NEGLIGIBLE_BUDGET_SHARE * limit.amount:
-        return True
-    most = total([each.worst_case(max(each.max_tokens, each.min_tokens)) for each in options])
-    return limit.weigh(most) < limit.amount
+    least, most = total([each.min_cost for each in options]), total([each.max_cost for each in options])
+    return limit.weigh(least) <= NEGLIGIBLE_BUDGET_SHARE * limit.amount or limit.weigh(most) < limit.amount
 
 
-def _has_room(request: ResolvedRequest, bounded: ModelOption) -> bool:
-    member = request.pool.members[bounded.model]
+def _has_room(request: ResolvedRequest, member: PoolModel, bounded: ModelOption) -> bool:
     if (context := member.context) is None or bounded.max_prompt_tokens <= NEGLIGIBLE_CONTEXT_SHARE * context:
         return True
     return bounded.max_prompt_tokens + _wanted_tokens(request, member) + bounded.margin <= context

@@ -20,7 +20,7 @@ from modi.record_ids import new_record_id
 from modi.request import Budget, GenerateRequest, Options, Target
 from modi.routing.plan import Policy
 from modi.routing.policies import POLICIES
-from modi.routing.router import LatestAnswerScorer, Router, Scorer
+from modi.routing.router import Router
 
 # With this share of `max_wait_s` gone and nothing accepted, the best model is streamed.
 HOLDING_SHARE = 0.6
@@ -48,7 +48,6 @@ class ResolvedRequest:
     policy_name: str
     policy: Policy
     router: Router | None
-    scorer: Scorer | None
     fuser: Fuser
     max_stages: int
     one_model: bool  # it is picked before any call, so that its text can be streamed at once
@@ -57,7 +56,6 @@ class ResolvedRequest:
     max_tokens: int | None
     started: float
     timeout_s: float
-    timeout_is_named: bool  # by the request or its preset; only then does it end a stream that flows
     stream: bool
     holding_ends: float  # when a stream stops waiting for a cheap answer that will do
     first_token_due: float  # when it sends whatever there is
@@ -102,11 +100,9 @@ def resolve(
     policy_name = request.policy or "auto"
     policy = POLICIES[policy_name]
     workload = request.workload or workload_of(conversation)
-    router = (
-        pool.workload_routers(key.name if key else None, workload)
-        if pool.workload_routers
-        else pool.predictor
-    )
+    router = pool.predictor
+    if pool.workload_routers:
+        router = pool.workload_routers(key.name if key else None, workload)
     target = _target(request, policy, router, pool)
     fuser = _fuser(request, members, abilities, pool, target)
     cannot_wait = bool(request.stream and (request.max_wait_s or not conversation.is_structured))
@@ -132,7 +128,6 @@ def resolve(
         policy_name=policy_name,
         policy=policy,
         router=router,
-        scorer=LatestAnswerScorer(router) if router and policy.scores_alone else router,
         fuser=fuser,
         max_stages=request.max_stages or config.max_stages,
         one_model=one_model,
@@ -141,7 +136,6 @@ def resolve(
         max_tokens=request.max_tokens,
         started=started,
         timeout_s=request.timeout_s or config.timeout_s,
-        timeout_is_named=request.timeout_s is not None,
         stream=bool(request.stream),
         holding_ends=started + holding_s if request.stream else math.inf,
         first_token_due=started + (request.max_wait_s or math.inf) if request.stream else math.inf,
@@ -222,12 +216,10 @@ def _budget(request: Options, caller: Caller, pool: Pool, members: Sequence[Pool
 
 
 def _target(request: Options, policy: Policy, router: Router | None, pool: Pool) -> Target | None:
-    if policy.needs_curve and not (
-        router and any(request.policy in each.curves for each in router.tables.values())
-    ):
-        raise InputError(
-            f"policy: {request.policy} takes its settings from training; run `modi train`", param="policy"
-        )
+    tables = router.tables.values() if router else ()
+    if policy.needs_curve and not any(request.policy in each.curves for each in tables):
+        message = f"policy: {request.policy} takes its settings from training; run `modi train`"
+        raise InputError(message, param="policy")
     if request.target and not policy.takes_target:
         able = ", ".join(name for name, each in POLICIES.items() if each.takes_target)
         raise InputError(f"target: policy {request.policy} takes none; use one of {able}", param="target")

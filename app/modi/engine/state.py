@@ -13,6 +13,7 @@ from modi.engine.quote import Quote
 from modi.engine.resolve import ResolvedRequest
 from modi.reply import Candidate, Notice
 from modi.routing.options import ModelOption, Prediction
+from modi.routing.router import RoutedPrompt
 from modi.routing.table import CascadeTable, OperatingPoint
 from modi.routing.targets import Targeting
 
@@ -31,8 +32,10 @@ class RequestState:
     calls: list[ModelCall] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)  # of the calls, as they ended
     answers: dict[str, Answer] = field(default_factory=dict)  # by model, with the latest signals and scores
+    num_answers_read: int = 0  # for their final answers and free signals
     live_call: ModelCall | None = None  # its text has reached the client, so no other answer can
     live_since: float | None = None
+    routed: RoutedPrompt | None = None  # once the router has made its forecast
     table: CascadeTable | None = None
     targeting: Targeting | None = None
     point: OperatingPoint | None = None
@@ -40,7 +43,6 @@ class RequestState:
     slowest_stage_s: float = 0.0
     baseline_obstacle: str | None = None  # what kept the policy from asking the baseline
     notices: list[Notice] = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=lambda: {"predictor": 0.0, "models": 0.0, "fuser": 0.0})
     steps: list[tuple[str, float, float]] = field(default_factory=list)  # each with its start and end
 
     @classmethod
@@ -60,6 +62,11 @@ class RequestState:
     def must_send(self) -> bool:
         """A streaming client has waited as long as it will, and there is an answer to send."""
         return bool(self.answers) and time.monotonic() >= self.request.first_token_due
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether a whole answer could be followed by another stage."""
+        return self.request.may_go_on and not (self.point and self.point.alone)
 
     @property
     def stages_allowed(self) -> int:
@@ -88,6 +95,11 @@ class RequestState:
         try:
             yield
         finally:
-            ended = time.monotonic()
-            self.seconds[step] += ended - started
-            self.steps.append((step, started, ended))
+            self.steps.append((step, started, time.monotonic()))
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        seconds = {"predictor": 0.0, "models": 0.0, "fuser": 0.0}
+        for step, started, ended in self.steps:
+            seconds[step] += ended - started
+        return seconds

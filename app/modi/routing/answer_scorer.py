@@ -6,6 +6,7 @@ Stored routers depend on every number here: a change needs a new router format.
 """
 
 import math
+import operator
 import re
 import zlib
 from collections.abc import Mapping, Sequence
@@ -133,10 +134,11 @@ class Calibration:
     def evidence(self, model: int, log_odds: float, values: Mapping[str, float]) -> float:
         """What the signals add to an answer's log odds. Each is read after those before it."""
         revised = log_odds
-        for index, name in enumerate(self.signals):
+        own = (each[model].tolist() for each in (self.centre, self.spread, self.weight))
+        for name, centre, spread, weights in zip(self.signals, *own, strict=True):
             if name in values:
-                z = (signal_scale(name, values[name]) - self.centre[model, index]) / self.spread[model, index]
-                revised += self.weight[model, index] @ calibration_terms(revised, min(max(z, -3), 3))
+                z = (signal_scale(name, values[name]) - centre) / spread
+                revised += sum(map(operator.mul, weights, calibration_terms(revised, min(max(z, -3), 3))))
         return revised - log_odds
 
 

@@ -39,8 +39,6 @@ class Proposal(NamedTuple):
 
 def plan_auto(given: PolicyInput) -> Plan:
     point = given.point
-    if point and point.alone:
-        return plan_alone(given, point.alone)
     whole = [answer for answer in given.answers if answer.whole]
     leading = rank_clusters(whole)[0] if whole else None
     # With no router to read them, answers help each other only by a vote, and priors know no lengths.
@@ -125,8 +123,7 @@ class CascadeState:
             for each in given.answers
             if each.model in table.index and (each.whole or given.point)
         }
-        done = frozenset(number for number, step in enumerate(table.steps) if self._is_done(step))
-        self._next = table.cascades.after(done, given.stages_left)
+        self._next = table.cascades.after(table.steps_behind(self._answers.values()), given.stages_left)
         self.reference_price = self._reference_price()
         self._prices = {n: self._price(table.steps[n]) for n in self._next.used_steps} if self._next else {}
 
@@ -166,10 +163,6 @@ class CascadeState:
             float(worths[best]), steps[: self._next.num_now[best]], steps[self._next.num_now[best] :]
         )
 
-    def _is_done(self, step: Step) -> bool:
-        answer = self._answers.get(step.model)
-        return answer is not None and (isinstance(step, Ask) or step.signal.name in answer.signals)
-
     def _features(self, current: float) -> np.ndarray:
         table, prediction = self._table, self._given.prediction
         forecasts = [
@@ -185,14 +178,14 @@ class CascadeState:
     def _reference_price(self) -> float:
         """What the table's first model would charge for this prompt, as forecast before any answer."""
         table, given = self._table, self._given
-        known = [each for each in given.all_options or given.options if each.model in table.index]
+        options, first = given.all_options or given.options, table.models[0] if table.cost[0] else None
         # Where it cannot be asked, the others' prices tell, by their usual shares of its own.
-        known = [each for each in known if each.model == table.models[0] and table.cost[0]] or known
-        price = sum(
-            self._call_price(each, given.prediction.forecasts[each.model].length.mean) for each in known
-        )
-        share = sum(table.cost[table.index[each.model]] for each in known)
-        return float(price / share) if share else 0.0
+        price = share = 0.0
+        for each in [each for each in options if each.model == first] or options:
+            if each.model in table.index:
+                price += self._call_price(each, given.prediction.forecasts[each.model].length.mean)
+                share += table.cost.item(table.index[each.model])
+        return price / share if share else 0.0
 
     def _price(self, step: Step) -> float | None:
         """None if it cannot be taken."""
@@ -205,32 +198,33 @@ class CascadeState:
             return None
         if isinstance(step, Ask):
             return self._call_price(option, option.forecast.length.mean)
-        return option.check_price(step.signal) if step.model in given.checkable else None
+        if not given.can_check(step.model):
+            return None
+        return option.likely_price(
+            step.signal.max_tokens, option.expected_tokens + step.signal.question_tokens
+        )
 
     def _call_price(self, option: ModelOption, mean_length: float) -> float:
-        num_tokens = min(self._table.mean_length(option.model, mean_length), option.max_tokens)
-        return option.limit.weigh(option.cost.of(option.prompt_tokens, num_tokens))
+        return option.likely_price(min(self._table.mean_length(option.model, mean_length), option.max_tokens))
 
     def _chances_of_fit(
         self, ways: Continuations, prices: np.ndarray, budgets: tuple[float, float]
     ) -> np.ndarray | float:
         """The chance that the budget lets each answer finish: continuations x places."""
-        steps, rows, dearest = self._table.steps, {}, 0.0
-        for number in ways.used_steps:
-            rows[number] = (0.0 if math.isnan(prices[number]) else prices[number]), 0.0, 0.0, math.inf
-            if isinstance(steps[number], Ask) and (option := self._options.get(steps[number].model)):
-                length, prompt = option.forecast.length, option.price(0)
-                answer, room = (
-                    option.price(length.median) - prompt,
-                    math.log(option.max_tokens / length.median),
-                )
-                rows[number] = prompt, answer, answer * length.sigma, room / length.sigma
-                dearest += answer * math.exp(AMPLE_DEVIATIONS * length.sigma)
-            dearest += rows[number][0]
-        if dearest < budgets[1] and all(row[3] > AMPLE_DEVIATIONS for row in rows.values()):
+        steps = self._table.steps
+        asks = {n: self._options.get(steps[n].model) for n in ways.used_steps if isinstance(steps[n], Ask)}
+        asked = {number: option for number, option in asks.items() if option}
+        rooms = {n: each.forecast.length.deviations(each.max_tokens) for n, each in asked.items()}
+        is_ample = sum([each.max_price for each in asked.values()]) < budgets[1]
+        if is_ample and min(rooms.values(), default=math.inf) > AMPLE_DEVIATIONS:
             return 1.0
+        # For each step: the price of its prompt, that of its median answer, their spread, and its own room.
         by_step = np.zeros((len(steps), 4))
-        by_step[list(rows)] = list(rows.values())
+        by_step[:, 0], by_step[:, 3] = np.nan_to_num(prices), math.inf
+        for number, option in asked.items():
+            length, prompt = option.forecast.length, option.price(0)
+            answer = option.price(length.median) - prompt
+            by_step[number] = prompt, answer, answer * length.sigma, rooms[number]
         prompts, answers, spread = np.moveaxis(by_step[ways.steps, :3].cumsum(1), -1, 0) + 1e-300
         places = np.arange(ways.steps.shape[1])
         # Answers to one prompt run long or short together, so their total is log-normal too.

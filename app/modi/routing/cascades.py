@@ -1,10 +1,9 @@
 """Cascades: steps to take in order, for as long as going on is worth its price.
 
 Arrays have a row for each request, so that training replays the very code that serves. In them a step is a
-number, which `numbered_steps` explains, and prices are in units of quality.
+number, its place in `CascadeTable.steps`, and prices are in units of quality.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from modi.signals.paid import PaidSignal
-from modi.signals.self_check import SELF_CHECK
 
 NO_STEP = -1
 # What any step must gain beside its price, so that noise in the gains buys nothing.
@@ -31,10 +29,6 @@ class Check(NamedTuple):
 
 
 Step = Ask | Check
-
-
-def numbered_steps(models: Sequence[str]) -> list[Step]:
-    return [*map(Ask, models), *(Check(SELF_CHECK, model) for model in models)]
 
 
 def state_features(current: np.ndarray, expected: np.ndarray, forecasts: np.ndarray) -> np.ndarray:

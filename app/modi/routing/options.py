@@ -1,19 +1,18 @@
 """The models that a request could ask: what is expected of each, and how a budget is shared among them."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from statistics import NormalDist
 
 from modi.budget.cost import Cost, CostModel
-from modi.budget.limits import Limit, Price
-from modi.signals.paid import PaidSignal
+from modi.budget.limits import Limit
 
 _NORMAL = NormalDist()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Length:
     """An answer's length in tokens, as a log-normal distribution."""
 
@@ -24,20 +23,24 @@ class Length:
     def mean(self) -> float:
         return self.median * math.exp(self.sigma**2 / 2)
 
+    def deviations(self, num_tokens: float) -> float:
+        """By how many standard deviations that length is above the median."""
+        return math.log(max(num_tokens, 1) / self.median) / self.sigma
+
     def chance_within(self, num_tokens: float) -> float:
-        return _NORMAL.cdf(math.log(num_tokens / self.median) / self.sigma) if num_tokens > 0 else 0.0
+        return _NORMAL.cdf(self.deviations(num_tokens)) if num_tokens > 0 else 0.0
 
     def quantile(self, q: float) -> float:
         return self.median * math.exp(self.sigma * _NORMAL.inv_cdf(q))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Forecast:
     quality: float  # of a whole answer, from 0 to 1
     length: Length
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Prediction:
     forecasts: Mapping[str, Forecast]  # for every model of the pool
     from_router: bool = False
@@ -56,28 +59,44 @@ def prior_forecast(quality: float, nominal_tokens: int) -> Forecast:
     return Forecast(quality, Length(nominal_tokens / Length(1).mean))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class ModelOption:
     """A `cost` is in FLOPs and money. A `price` is one number, in the unit of the request's limit."""
 
     model: str
     cost: CostModel
-    forecast: Forecast
+    forecast: Forecast  # the latest
     prompt_tokens: int  # counted, or else a typical count
     max_prompt_tokens: int  # counted, or else an upper bound
     min_tokens: int
     max_tokens: int  # what the request and the model's context allow
     margin: int = 0  # tokens reserved beyond the cap
     limit: Limit = Limit("flops", 1)  # only its units count  # noqa: RUF009
+    min_cost: Cost = field(init=False)  # what a call for the shortest answer reserves
+    max_cost: Cost = field(init=False)  # and one for the longest
 
-    @cached_property
-    def price(self) -> Price:
-        """What a call reserves, by its cap."""
-        return Price(self.cost, self.max_prompt_tokens, self.limit, self.margin)
+    def __post_init__(self) -> None:
+        self.min_cost = self.worst_case(self.min_tokens)
+        self.max_cost = self.worst_case(max(self.max_tokens, self.min_tokens))
 
-    @cached_property
+    def worst_case(self, max_tokens: float) -> Cost:
+        """What a call with that cap reserves."""
+        return self.cost.at_most(self.max_prompt_tokens, max_tokens + self.margin)
+
+    def price(self, max_tokens: float) -> float:
+        return self.limit.weigh(self.worst_case(max_tokens))
+
+    def likely_price(self, num_tokens: float, more_prompt_tokens: int = 0) -> float:
+        """What an answer of that length will probably be billed."""
+        return self.limit.weigh(self.cost.of(self.prompt_tokens + more_prompt_tokens, num_tokens))
+
+    @property
     def min_price(self) -> float:
-        return self.price(self.min_tokens)
+        return self.limit.weigh(self.min_cost)
+
+    @property
+    def max_price(self) -> float:
+        return self.limit.weigh(self.max_cost)
 
     @property
     def expected_tokens(self) -> int:
@@ -85,8 +104,7 @@ class ModelOption:
 
     @property
     def expected_price(self) -> float:
-        """What a call will probably be billed."""
-        return self.limit.weigh(self.cost.of(self.prompt_tokens, self.expected_tokens))
+        return self.likely_price(self.expected_tokens)
 
     @property
     def fitting_price(self) -> float:
@@ -97,20 +115,6 @@ class ModelOption:
         """What a call must reserve for an answer at that quantile of its forecast length."""
         return self.price(self.clamp(self.forecast.length.quantile(quantile)))
 
-    def check_price(self, check: PaidSignal) -> float:
-        """What checking an answer of the expected length will probably be billed."""
-        num_read = self.prompt_tokens + self.expected_tokens + check.question_tokens
-        return self.limit.weigh(self.cost.of(num_read, check.max_tokens))
-
-    def with_forecast(self, forecast: Forecast) -> "ModelOption":
-        """A copy that keeps the prices worked out so far."""
-        changed = object.__new__(ModelOption)
-        vars(changed).update(vars(self), forecast=forecast)
-        return changed
-
-    def worst_case(self, max_tokens: int) -> Cost:
-        return self.cost.at_most(self.max_prompt_tokens, max_tokens + self.margin)
-
     def num_tokens_for(self, max_tokens: int) -> int:
         """The most that a call reads and writes."""
         return self.max_prompt_tokens + max_tokens + self.margin
@@ -119,7 +123,10 @@ class ModelOption:
         return max(self.min_tokens, round(min(num_tokens, self.max_tokens)))
 
     def tokens_within(self, amount: float) -> int:
-        return self.price.tokens_within(amount, self.max_tokens)
+        """The longest answer that `amount` pays for; 0 if it pays for none."""
+        if self.max_price <= amount:
+            return self.max_tokens
+        return bisect_right(range(1, self.max_tokens + 1), amount, key=self.price)
 
 
 # Calls to make, each with its `max_tokens`. That much is reserved, and what is not used comes back.
@@ -135,19 +142,14 @@ def allot(options: Sequence[ModelOption], budget: float) -> Caps:
         return {}
     if len(options) == 1:
         return {options[0]: options[0].tokens_within(budget)}
-    if math.fsum(option.price(option.max_tokens) for option in options) <= budget:
+    if math.fsum(option.max_price for option in options) <= budget:
         return {option: option.max_tokens for option in options}
 
-    expected = [option.expected_tokens for option in options]
-
-    def lengths(multiple: float) -> list[int]:
-        return [option.clamp(multiple * mean) for option, mean in zip(options, expected, strict=True)]
+    def caps_at(multiple: float) -> Caps:
+        return {option: option.clamp(multiple * option.expected_tokens) for option in options}
 
     def fits(multiple: float) -> bool:
-        return (
-            math.fsum([option.price(n) for option, n in zip(options, lengths(multiple), strict=True)])
-            <= budget
-        )
+        return math.fsum([option.price(cap) for option, cap in caps_at(multiple).items()]) <= budget
 
     low, high = (1.0, 2.0) if fits(1.0) else (0.0, 1.0)
     while fits(high):
@@ -155,7 +157,7 @@ def allot(options: Sequence[ModelOption], budget: float) -> Caps:
     for _ in range(7):
         middle = (low + high) / 2
         low, high = (middle, high) if fits(middle) else (low, middle)
-    return dict(zip(options, lengths(low), strict=True))
+    return caps_at(low)
 
 
 # The most that leaving room may add to the chance of the call's own answer being cut.
@@ -171,7 +173,7 @@ def cap_leaving_room(
     Priors know no lengths, so with them the cheapest one gets room unless the answer would probably be cut.
     """
     best = max(others or [option], key=lambda each: each.forecast.quality)
-    if option.price(cap) + best.price(best.max_tokens) <= budget:
+    if option.price(cap) + best.max_price <= budget:
         return cap
     chance_within = option.forecast.length.chance_within
     least_chance, loosest = chance_within(cap) - MAX_ADDED_RISK, 0
@@ -191,5 +193,5 @@ def _cap_beside(option: ModelOption, fallback: ModelOption, budget: float) -> in
     own, other = (each.fitting_price - each.price(0) for each in (option, fallback))
     for_answers = budget - option.price(0) - fallback.price(0)
     share = fallback.price(0) + (for_answers * other / (own + other) if other else 0.0)
-    kept = max(fallback.min_price, min(share, fallback.price(fallback.max_tokens)))
+    kept = max(fallback.min_price, min(share, fallback.max_price))
     return max(option.min_tokens, option.tokens_within(budget - kept))

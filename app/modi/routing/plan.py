@@ -1,6 +1,6 @@
 """What the engine and a policy tell each other, and the one-model plans that every policy falls back on."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -15,7 +15,7 @@ MIN_QUALITY_GAIN = 0.05
 MIN_SAVING = 0.25
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class PolicyInput:
     """All that a policy knows when it plans a stage. Every amount is in the budget's unit."""
 
@@ -27,7 +27,7 @@ class PolicyInput:
     all_options: Sequence[ModelOption] = ()  # with those that have answered or are failing
     fusion_price: Callable[[int], float] = lambda num_answers: 0.0  # to keep back for fusing that many
     check_price: Callable[[PaidSignal, Answer], float | None] = lambda signal, answer: None  # if on offer
-    checkable: Collection[str] = ()  # models whose answers, once given, could be checked
+    can_check: Callable[[str], bool] = lambda model: False  # once that model has answered
     min_gain: float = 0.0
     point: OperatingPoint | None = None  # from the request's target, which takes the place of `min_gain`
     table: CascadeTable | None = None
@@ -37,7 +37,7 @@ class PolicyInput:
     cached_share: float = 0.0  # of the prompt, which that model has read
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Plan:
     """One step, which must fit the budget. An empty plan means stop."""
 
@@ -57,16 +57,21 @@ class Policy:
     plan: Callable[[PolicyInput], Plan]
     staged: bool = False  # it reads the answers and may plan again
     asks_everyone: bool = False  # the budget must pay for every model
-    saves_for_fusion: bool = True  # it keeps budget back even for a fuser that could pick for free
     takes_target: bool = False
     needs_curve: bool = False  # it does nothing without settings from training
     scores_alone: bool = False  # only the latest answer is scored, on its text alone
+
+    def choose(self, given: PolicyInput) -> Plan:
+        """Its own plan, unless the choice is made already."""
+        if len(given.options) == 1 and not given.answers:
+            return plan_single(given)
+        return plan_alone(given, given.point.alone) if given.point and given.point.alone else self.plan(given)
 
     def next_step(self, given: PolicyInput) -> Plan:
         """Its plan, with regard for the prompt cache, and with room for a fallback beside a lone call."""
         if not given.options:
             return Plan()
-        plan = plan_single(given) if len(given.options) == 1 and not given.answers else self.plan(given)
+        plan = self.choose(given)
         if len(plan.caps) != 1 or given.answers:
             return plan
         [(option, cap)] = plan.caps.items()
@@ -74,8 +79,8 @@ class Policy:
             is_last = plan.is_last or bool(given.point and cached.model == given.baseline)
             return Plan(allot([cached], given.budget), is_last=is_last)
         others = [each for each in given.options if each is not option]
-        cap = cap_leaving_room(option, cap, others, given.budget, given.prediction.from_router)
-        return replace(plan, caps={option: cap})
+        plan.caps[option] = cap_leaving_room(option, cap, others, given.budget, given.prediction.from_router)
+        return plan
 
 
 def _worth_staying_with(given: PolicyInput, planned: ModelOption) -> ModelOption | None:
@@ -129,7 +134,7 @@ def plan_alone(given: PolicyInput, model: str) -> Plan:
     for each, cap in caps.items():
         if not given.prediction.from_router or each.forecast.length.chance_within(cap) >= MIN_CHANCE_OF_FIT:
             return Plan(caps)
-    return replace(plan_single(given), is_last=True)
+    return Plan(plan_single(given).caps, is_last=True)
 
 
 def _after_cut(given: PolicyInput) -> Plan:
@@ -139,7 +144,7 @@ def _after_cut(given: PolicyInput) -> Plan:
     if others or cut.whole or cut.num_tokens >= allowed:
         return Plan()
     longer = [each for each in given.options if each.tokens_within(given.budget) > cut.num_tokens]
-    return replace(plan_single(replace(given, options=longer, answers=())), is_last=True)
+    return Plan(plan_single(replace(given, options=longer, answers=())).caps, is_last=True)
 
 
 def _quality(option: ModelOption) -> float:

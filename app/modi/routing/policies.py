@@ -31,8 +31,8 @@ def plan_frugalgpt(given: PolicyInput) -> Plan:
     Its settings are three models' indices, or -1, and then the thresholds of the first two.
     """
     point, table = given.point, given.table
-    if point is None or point.alone or table is None:
-        return plan_alone(given, point.alone) if point and point.alone else plan_single(given)
+    if point is None or table is None:
+        return plan_single(given)
     chain = [table.models[int(index)] for index in point.settings[:MAX_CHAIN] if index >= 0]
     thresholds = dict(zip(chain, point.settings[MAX_CHAIN:], strict=False))
     if any(each.whole and (each.score or 0) > thresholds.get(each.model, -1) for each in given.answers):
@@ -49,8 +49,8 @@ def plan_hybrid_llm(given: PolicyInput) -> Plan:
     Its settings are the small model's index, the large one's, and the threshold.
     """
     point, table, forecasts = given.point, given.table, given.prediction.forecasts
-    if point is None or point.alone or table is None:
-        return plan_alone(given, point.alone) if point and point.alone else plan_single(given)
+    if point is None or table is None:
+        return plan_single(given)
     small, large = (table.models[int(index)] for index in point.settings[:2])
     if small not in forecasts or large not in forecasts:
         return plan_single(given)
@@ -59,18 +59,11 @@ def plan_hybrid_llm(given: PolicyInput) -> Plan:
 
 
 POLICIES = {
-    "auto": Policy(plan_auto, staged=True, saves_for_fusion=False, takes_target=True),
+    "auto": Policy(plan_auto, staged=True, takes_target=True),
     "knapsack": Policy(plan_knapsack),
     "single": SINGLE,
     "all": Policy(plan_all, asks_everyone=True),
     "random": Policy(plan_random),
-    "frugalgpt": Policy(
-        plan_frugalgpt,
-        staged=True,
-        saves_for_fusion=False,
-        takes_target=True,
-        needs_curve=True,
-        scores_alone=True,
-    ),
+    "frugalgpt": Policy(plan_frugalgpt, staged=True, takes_target=True, needs_curve=True, scores_alone=True),
     "hybrid-llm": Policy(plan_hybrid_llm, takes_target=True, needs_curve=True),
 }

@@ -2,14 +2,12 @@
 
 import asyncio
 import math
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from modi.budget.cost import Cost
 from modi.config import PoolConfig
@@ -38,44 +36,10 @@ REVISED_SIGMA = 0.85
 # Where one answer ran some deviations long and was cut, the others are expected to run half as many.
 CUT_SHIFT = 0.5
 
-Result = TypeVar("Result")
-
-
-@dataclass(frozen=True, slots=True)
-class Work(Generic[Result]):
-    """Work that is priced and not begun. The engine runs it only if the budget pays."""
-
-    cost: Cost
-    run: Callable[[], Awaitable[Result]]
-
 
 class Scores(NamedTuple):
     of_answers: Mapping[str, float] = {}  # by model, from 0 to 1
     revised: Mapping[str, Forecast] = {}  # for models that have not answered
-
-
-class Scorer(Protocol):
-    reads_confidence: bool  # if so, workers are asked for log-probabilities
-
-    def score(self, prediction: Prediction, answers: Sequence[Answer]) -> Work[Scores] | None:
-        """For all the answers so far, after each step; None if it has nothing to go by."""
-
-
-@dataclass
-class _Texts:
-    """A request's prompt, and what has been read of its answers, so that each is read once."""
-
-    prompt: str = ""
-    read: dict[str, tuple[TextFeatures, np.ndarray]] = field(default_factory=dict)  # with the residuals
-
-    @cached_property
-    def reader(self) -> TextReader:
-        return TextReader(self.prompt)
-
-
-@dataclass(frozen=True, slots=True)
-class _RouterPrediction(Prediction):
-    texts: _Texts = field(default_factory=_Texts)
 
 
 class Router:
@@ -83,7 +47,8 @@ class Router:
         """`priors` names every pool model, and serves for those that the router does not know."""
         manifest, was = trained.manifest, trained.manifest.model_ids
         self.trained, self.tables, self._priors = trained, trained.tables, priors
-        self.reads_confidence = not set(logprobs.NAMES).isdisjoint(trained.answer_scorer.calibration.used)
+        self.is_neural, calibration = trained.predictor.is_neural, trained.answer_scorer.calibration
+        self.reads_logprobs = not set(logprobs.NAMES).isdisjoint(calibration.used)
         changed = {
             each.name: each.model_id
             for each in config.models
@@ -96,113 +61,37 @@ class Router:
         ]
         if new := [name for name in priors if name not in manifest.models]:
             self.warnings.append(f"The router was not trained on {', '.join(new)}; priors are used instead.")
-        self._unknown = frozenset([*changed, *new])
-        self._indices = {name: manifest.models.index(name) for name in priors if name not in self._unknown}
-        calibration = trained.answer_scorer.calibration
+        self.unknown = frozenset([*changed, *new])
+        self.indices = {name: manifest.models.index(name) for name in priors if name not in self.unknown}
         weights = calibration.weight[:, calibration.signals.index(logprobs.NAMES[0])]
-        self._judged_by_logprobs = frozenset(name for name, at in self._indices.items() if weights[at].any())
-        self._identity = np.array(
-            [[self._indices.get(name) == index for index in range(len(manifest.models))] for name in priors],
-            np.float32,
-        )
+        self._judged_by_logprobs = frozenset(name for name, at in self.indices.items() if weights[at].any())
+        # The pool's models x the router's: 1 where they are the same.
+        is_same = [[self.indices.get(name) == at for at in range(len(manifest.models))] for name in priors]
+        self.identity = np.array(is_same, np.float32)
         prices = config.router_usd_per_million
-        self._usd_per_token = prices.input / 1e6 if prices and trained.predictor.is_neural else 0.0
+        self.usd_per_token = prices.input / 1e6 if prices and self.is_neural else 0.0
         self._batcher = Batcher(self._forecast, MAX_BATCH_SIZE, is_brief=True)
-        self._recent: OrderedDict[int, np.ndarray] = OrderedDict()
+        self._recent: LRUCache[int, np.ndarray] = LRUCache(MAX_REMEMBERED)
 
-    def predict(self, conversation: Conversation) -> Work[Prediction]:
-        """A forecast for every pool model."""
-        prompt, predictor = getattr(conversation, self.trained.manifest.reads), self.trained.predictor
-        tokens = predictor.tokenize(prompt)
-        cost = Cost(predictor.flops(len(tokens)), len(tokens) * self._usd_per_token)
-        return Work(cost, partial(self._predict, prompt, tokens))
+    def read(self, conversation: Conversation) -> "RoutedPrompt":
+        return RoutedPrompt(self, getattr(conversation, self.trained.manifest.reads))
 
-    async def _predict(self, prompt: str, tokens: Any) -> Prediction:
-        if self.trained.predictor.is_neural:
-            key = hash(prompt)
-            row = (
-                self._recent.pop(key) if key in self._recent else await self._batcher.submit((prompt, tokens))
-            )
-            self._recent[key] = row
-            if len(self._recent) > MAX_REMEMBERED:
-                self._recent.popitem(last=False)
-        else:
+    async def predict(self, prompt: str, tokens: Any) -> Prediction:
+        if not self.is_neural:
             [row] = self._forecast([(prompt, tokens)])
+        elif (known := self._recent.get(hash(prompt))) is not None:
+            row = known
+        else:
+            row = self._recent[hash(prompt)] = await self._batcher.submit((prompt, tokens))
         quality, log_length, sigma = row.tolist()
-        forecasts = dict(self._priors) | {
-            name: Forecast(quality[index], Length(math.exp(log_length[index]), sigma[index]))
-            for name, index in self._indices.items()
-        }
+        forecasts = dict(self._priors)
+        for name, index in self.indices.items():
+            forecasts[name] = Forecast(quality[index], Length(math.exp(log_length[index]), sigma[index]))
         error = 1 / math.sqrt(self.trained.manifest.num_records)
-        return _RouterPrediction(
-            forecasts, True, error, self._unknown, self._judged_by_logprobs, _Texts(prompt)
-        )
+        return Prediction(forecasts, True, error, self.unknown, self._judged_by_logprobs)
 
     def _forecast(self, batch: list[tuple[str, Any]]) -> list[np.ndarray]:
         return list(np.array(self.trained.predictor(*zip(*batch, strict=True))).swapaxes(0, 1))
-
-    def score(self, prediction: Prediction, answers: Sequence[Answer]) -> Work[Scores] | None:
-        if not isinstance(prediction, _RouterPrediction):
-            return None
-        cost = Cost(self.trained.answer_scorer.flops * len(self._priors))
-        return Work(cost, partial(self._score, prediction, answers))
-
-    async def _score(self, prediction: _RouterPrediction, answers: Sequence[Answer]) -> Scores:
-        """Only whole answers get a score."""
-        whole, forecasts = {answer.model: answer for answer in answers if answer.whole}, prediction.forecasts
-        if not whole:
-            shift = CUT_SHIFT * min(max(0, *(_length_z(each, forecasts[each.model]) for each in answers)), 3)
-            return Scores({}, {name: _revised(each, each.quality, shift) for name, each in forecasts.items()})
-        texts, scorer = prediction.texts, self.trained.answer_scorer
-        for column, name in enumerate(forecasts):
-            if name in whole and name not in texts.read:
-                if len(texts.read) > 1:
-                    await asyncio.sleep(0)  # reading one may take a millisecond, and there may be many
-                text = texts.reader(name, whole[name].content, whole[name].final)
-                length_z = _length_z(whole[name], forecasts[name])
-                texts.read[name] = text, scorer.residual(text, length_z, self._identity[column])
-        [inputs] = network_inputs(self._features(forecasts, whole, texts))
-        rows = list(zip(forecasts, *(each.tolist() for each in scorer.network(inputs)), strict=True))
-        return Scores(
-            {name: quality for name, quality, _ in rows if name in whole},
-            {
-                name: _revised(forecasts[name], quality, shift)
-                for name, quality, shift in rows
-                if name not in whole
-            },
-        )
-
-    def _features(
-        self, forecasts: Mapping[str, Forecast], whole: Mapping[str, Answer], texts: _Texts
-    ) -> AnswerFeatures:
-        size, calibration = len(forecasts), self.trained.answer_scorer.calibration
-        finals = [whole[name].final if name in whole else None for name in forecasts]
-        features = AnswerFeatures(
-            self._identity,
-            seen=np.array([[name in whole for name in forecasts]]),
-            forecast=np.array([[each.quality for each in forecasts.values()]]),
-            cluster=np.array([clusters_of(finals)]),
-            length_z=np.zeros((1, size)),
-            residual=np.zeros((1, size, 2)),
-            evidence=np.zeros((1, size)),
-            overlap=np.zeros((1, size, size)),
-            stats=np.zeros((1, size, NUM_ANSWER_STATS)),
-        )
-        answered = [(column, name) for column, name in enumerate(forecasts) if name in whole]
-        for column, name in answered:
-            answer, (text, residual) = whole[name], texts.read[name]
-            features.length_z[0, column] = _length_z(answer, forecasts[name])
-            features.residual[0, column], features.stats[0, column] = residual, text.stats
-            for other, other_name in answered:
-                features.overlap[0, column, other] = overlap(text, texts.read[other_name][0])
-            if calibration.used and name in self._indices:
-                signals = {
-                    **answer.signals,
-                    **(syntax.read(answer) if syntax.NAME in calibration.used else {}),
-                }
-                log_odds = float(logit(forecasts[name].quality + residual[0]))
-                features.evidence[0, column] = calibration.evidence(self._indices[name], log_odds, signals)
-        return features
 
     def describe(self) -> Mapping[str, Any]:
         """The encoder and its validation figures, as JSON."""
@@ -220,8 +109,80 @@ class Router:
         await self._batcher.close()
 
 
-def _length_z(answer: Answer, forecast: Forecast) -> float:
-    return math.log(max(answer.num_tokens, 1) / forecast.length.median) / forecast.length.sigma
+class RoutedPrompt:
+    """The router's work on one request. Each piece is priced first, and run only if the budget pays."""
+
+    def __init__(self, router: Router, prompt: str) -> None:
+        predictor, self._scorer = router.trained.predictor, router.trained.answer_scorer
+        self._router, self._prompt, self._tokens = router, prompt, predictor.tokenize(prompt)
+        num_tokens = len(self._tokens)
+        self.prediction_cost = Cost(predictor.flops(num_tokens), num_tokens * router.usd_per_token)
+        self.scoring_cost = Cost(self._scorer.flops * len(router.identity))
+        self._forecasts: Mapping[str, Forecast] = {}
+        self._reader: TextReader | None = None
+        self._read: dict[str, tuple[TextFeatures, np.ndarray]] = {}  # each answer's, with its residual
+
+    async def predict(self) -> Prediction:
+        """A forecast for every pool model."""
+        prediction = await self._router.predict(self._prompt, self._tokens)
+        self._forecasts = prediction.forecasts
+        return prediction
+
+    async def score(self, answers: Sequence[Answer]) -> Scores:
+        """For all the answers so far, after `predict`. Only whole answers get a score."""
+        whole, forecasts = {answer.model: answer for answer in answers if answer.whole}, self._forecasts
+        if not whole:
+            longest = max(forecasts[each.model].length.deviations(each.num_tokens) for each in answers)
+            shift = CUT_SHIFT * min(max(longest, 0), 3)
+            return Scores({}, {name: _revised(each, each.quality, shift) for name, each in forecasts.items()})
+        [inputs] = network_inputs(await self._features(whole))
+        qualities, shifts = self._scorer.network(inputs)
+        scores, revised = {}, {}
+        for name, quality, shift in zip(forecasts, qualities.tolist(), shifts.tolist(), strict=True):
+            if name in whole:
+                scores[name] = quality
+            else:
+                revised[name] = _revised(forecasts[name], quality, shift)
+        return Scores(scores, revised)
+
+    async def _features(self, whole: Mapping[str, Answer]) -> AnswerFeatures:
+        router, forecasts, calibration = self._router, self._forecasts, self._scorer.calibration
+        size, self._reader = len(forecasts), self._reader or TextReader(self._prompt)
+        features = AnswerFeatures(
+            router.identity,
+            seen=np.array([[name in whole for name in forecasts]]),
+            forecast=np.array([[each.quality for each in forecasts.values()]]),
+            cluster=np.array([clusters_of([whole[n].final if n in whole else None for n in forecasts])]),
+            length_z=np.zeros((1, size)),
+            residual=np.zeros((1, size, 2)),
+            evidence=np.zeros((1, size)),
+            overlap=np.zeros((1, size, size)),
+            stats=np.zeros((1, size, NUM_ANSWER_STATS)),
+        )
+        texts: dict[int, TextFeatures] = {}
+        for column, name in enumerate(forecasts):
+            if (answer := whole.get(name)) is None:
+                continue
+            length_z = features.length_z[0, column] = forecasts[name].length.deviations(answer.num_tokens)
+            if name not in self._read:
+                if len(self._read) > 1:
+                    await asyncio.sleep(0)  # reading one may take a millisecond, and there may be many
+                text = self._reader(name, answer.content, answer.final)
+                self._read[name] = text, self._scorer.residual(text, length_z, router.identity[column])
+            texts[column], residual = self._read[name]
+            features.residual[0, column], features.stats[0, column] = residual, texts[column].stats
+            for other, text in texts.items():
+                features.overlap[0, column, other] = features.overlap[0, other, column] = overlap(
+                    texts[column], text
+                )
+            if calibration.used and name in router.indices:
+                signals = {
+                    **answer.signals,
+                    **(syntax.read(answer) if syntax.NAME in calibration.used else {}),
+                }
+                log_odds = float(logit(forecasts[name].quality + residual[0]))
+                features.evidence[0, column] = calibration.evidence(router.indices[name], log_odds, signals)
+        return features
 
 
 def _revised(forecast: Forecast, quality: float, shift: float) -> Forecast:
@@ -231,22 +192,3 @@ def _revised(forecast: Forecast, quality: float, shift: float) -> Forecast:
 
 def load_router(folder: Path, config: PoolConfig, priors: Mapping[str, Forecast]) -> Router:
     return Router(read_router(folder), config, priors)
-
-
-@dataclass
-class LatestAnswerScorer:
-    """FrugalGPT's scoring: each answer is judged on its own text, and the latest one stands."""
-
-    scorer: Scorer
-    reads_confidence: bool = False
-
-    def score(self, prediction: Prediction, answers: Sequence[Answer]) -> Work[Scores] | None:
-        latest = [replace(answer, signals={}) for answer in answers if answer.whole][-1:]
-        work = self.scorer.score(prediction, latest) if latest else None
-        if work is None:
-            return None
-
-        async def run() -> Scores:
-            return Scores({answer.model: 0.0 for answer in answers} | dict((await work.run()).of_answers))
-
-        return Work(work.cost, run)

@@ -1,6 +1,6 @@
 """What training learned about spending: the cascades, and each policy's curve of quality against cost."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modi.budget.cost import Unit
-from modi.routing.cascades import Cascades, Step, numbered_steps
+from modi.core.answer import Answer
+from modi.routing.cascades import Ask, Cascades, Check, Step
+from modi.signals.self_check import SELF_CHECK
 
 ONE_MODEL = "one-model"  # the curve of picking a single model before any answer
 ALONE = -1  # stands for the baseline alone, beside a curve's points
@@ -95,7 +97,16 @@ class CascadeTable:
 
     @cached_property
     def steps(self) -> list[Step]:
-        return numbered_steps(self.models)
+        """By their numbers."""
+        return [*map(Ask, self.models), *(Check(SELF_CHECK, model) for model in self.models)]
+
+    def steps_behind(self, answers: Iterable[Answer]) -> frozenset[int]:
+        """The numbers of the steps that gave those answers, and their paid signals."""
+        asks = {self.index[each.model]: each for each in answers}
+        checks = [
+            len(self.models) + number for number, each in asks.items() if SELF_CHECK.name in each.signals
+        ]
+        return frozenset([*asks, *checks])
 
     def mean_length(self, model: str, forecast: float) -> float:
         return forecast * self.length_scale.item(self.index[model]) if model in self.index else forecast

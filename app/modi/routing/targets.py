@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from modi.budget.cost import CostModel
+from modi.budget.cost import Cost, CostModel
 from modi.budget.limits import Limit
+from modi.core.answer import Answer
 from modi.core.conversation import Conversation
 from modi.request import Target
 from modi.routing.options import ModelOption, Prediction
@@ -151,14 +152,12 @@ class Targeting:
         share = curve.cost.item(index) / (table.cost.item(table.index[self.baseline]) or math.inf)
         return OperatingPoint(None, settings, scale, fallback, share)
 
-    def record_spend(
-        self, used: float, model: str, prompt_tokens: int, num_tokens: int, max_tokens: int | None
-    ) -> None:
-        """The counts are the first answer's. The baseline's is taken to be as long, for its forecast."""
+    def record_spend(self, used: Cost, first: Answer, max_tokens: int | None) -> None:
+        """The baseline's answer is taken to be as long, for its forecast, as the first one was."""
         if self.tracker and self.target.cost:
-            own_tokens = num_tokens * self._length(self.baseline) / self._length(model)
-            alone = self.costs[self.baseline].of(prompt_tokens, min(own_tokens, max_tokens or own_tokens))
-            self.tracker.record(used, self.target.cost * self.limit.weigh(alone))
+            length = first.num_tokens * self._length(self.baseline) / self._length(first.model)
+            alone = self.costs[self.baseline].of(first.usage.prompt_tokens, min(length, max_tokens or length))
+            self.tracker.record(self.limit.weigh(used), self.target.cost * self.limit.weigh(alone))
 
     def _best_buy(self, table: CascadeTable, cost_weight: float) -> str:
         """The model whose forecast quality, less its weighted price, is highest."""

@@ -1,7 +1,6 @@
 """Signals: what can be known of an answer besides its text, for the router. Each is one file."""
 
 import re
-from dataclasses import replace
 
 from modi.answers.final import final_answer
 from modi.core.answer import Answer
@@ -9,11 +8,10 @@ from modi.signals import logprobs
 
 
 def read_answer(answer: Answer, pattern: re.Pattern[str] | None = None) -> Answer:
-    """The answer with its final answer, and the signals that cost no call. `pattern` finds the former."""
+    """Fills in its final answer, which `pattern` finds, and the signals that cost no call."""
     if answer.tool_calls:
-        return replace(answer, final=answer.content)
-    return replace(
-        answer,
-        final=final_answer(answer.text, pattern) if answer.whole else None,
-        signals={**logprobs.read(answer, pattern), **answer.signals},
-    )
+        answer.final = answer.content
+    else:
+        answer.final = final_answer(answer.text, pattern) if answer.whole else None
+        answer.signals = {**logprobs.read(answer, pattern), **answer.signals}
+    return answer
