@@ -155,6 +155,15 @@ def explain(error: ValidationError) -> str:
 
 
 @contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """Begin the message of an `InputError` with this, such as the place that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(prefix + error.message) from None
+
+
+@contextmanager
 def validating(place: object) -> Iterator[None]:
     """Turn pydantic's error into an `InputError` that begins with the place."""
     try:
