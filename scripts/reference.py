@@ -10,6 +10,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from modi import config, request
 from modi.cli.main import app
+from modi.config.models import LongPromptPrices
 from modi_workers.cli import app as fuser_app
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -18,15 +19,19 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "Top level": config.PoolConfig,
     "`models[]`": config.ModelConfig,
     "`usd_per_million`": config.ModelPrices,
+    "`long_prompt`": LongPromptPrices,
     "`embedding_models[]`": config.EmbeddingConfig,
     "`fuser`": config.FuserConfig,
+    "`ranker`": config.RankerConfig,
     "`api_keys[]`": config.KeyConfig,
     "A quota": config.Quota,
     "`storage`": config.StorageConfig,
+    "`autopilot`": config.AutopilotConfig,
     "`capture`": config.CaptureConfig,
     "`cache`": config.CacheConfig,
     "`server`": config.ServerConfig,
     "A budget": request.Budget,
+    "A target": request.Target,
     "`presets.NAME`, and the fields of a request": request.Options,
 }
 
