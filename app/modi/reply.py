@@ -116,7 +116,7 @@ class Candidate(Documented):
         self.mean_logprob, self.self_check = map(answer.signals.get, ("mean_logprob", "self_check"))
 
 
-class Bill(Documented):
+class Accounts(Documented):
     id: str
     record_id: str = ""
     """Made by the service and unique, whereas `id` may be the client's. For `/requests` and `/feedback`."""
@@ -125,10 +125,13 @@ class Bill(Documented):
     cost: CostReport
     used: Spend = NOTHING
     """`budget.used`, in both units."""
-    candidates: list[Candidate]
     warnings: list[str]
     notices: list[Notice] = []
     """The same warnings, each with its code."""
+
+
+class Bill(Accounts):
+    candidates: list[Candidate]
     seconds: dict[str, float]
     """Time spent on each step: `predictor`, `models`, `fuser`."""
 
@@ -201,20 +204,13 @@ class Opening(Documented):
     models: list[str]
 
 
-class Route(Documented):
-    id: str
-    record_id: str = ""
-    policy: str
+class Route(Accounts):
+    """What a request would do. All that it has spent is the predictor's cost."""
+
     predictor: Literal["router", "priors"]
-    budget: BudgetReport
-    """`spent` is the predictor's cost."""
-    cost: CostReport
     models: list[ModelForecast]
     stages: list[Stage]
     mix: list[Opening] = []
     """Where a target draws between two first stages, each with its share of such requests."""
     fusion_cost: Spend = NOTHING
     """What merging the answers of all those stages would add, if a fuser writes the reply."""
-    used: Spend = NOTHING
-    warnings: list[str]
-    notices: list[Notice] = []

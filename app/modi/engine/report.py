@@ -87,7 +87,7 @@ def bill(state: RequestState) -> Bill:
 
 
 def accounts(state: RequestState, source: Candidate | None = None) -> dict[str, Any]:
-    """The fields that a bill and a route share. `source` is the call whose answer is returned."""
+    """The fields of `Accounts`. `source` is the call whose answer is returned."""
     ledger, limit, used = state.ledger, state.ledger.limit, state.ledger.used()
     notices = [Notice(code=code, message=text) for code, text in dict.fromkeys(_warnings(state, source))]
     return {

@@ -40,7 +40,8 @@ class TextReader:
 
     def __init__(self, prompt: str) -> None:
         text = _plain(prompt)
-        self._words, self._numbers = set(_WORD.findall(text)), set(NUMBER.findall(text))
+        distinct = " ".join(set(text.split())) + "\n" * ("\n" in text)  # far shorter to search
+        self._words, self._numbers = set(_WORD.findall(distinct)), set(NUMBER.findall(distinct))
 
     def __call__(self, model: str, answer: str, final: str | None) -> TextFeatures:
         text, given = _plain(answer).strip(), self._numbers

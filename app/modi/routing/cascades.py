@@ -49,7 +49,7 @@ class Continuations:
 
     steps: np.ndarray  # continuations x places, padded with NO_STEP
     num_now: np.ndarray  # how many of the steps are taken at once, side by side
-    # levels x features x continuations x places x 2: what a place adds to quality, and the chance to reach it
+    # levels x features x outputs: what each place adds to quality, and then the chance to reach each
     weights: np.ndarray
     level_prices: np.ndarray
 
@@ -62,13 +62,14 @@ class Continuations:
         is_priced = ~np.isnan(prices)
         own, learned = np.where(is_priced, prices, 0).sum(1, keepdims=True), is_priced @ self.level_prices.T
         levels = (np.abs(own - learned) / (own + learned + 1e-12)).argmin(1)
-        outlook = np.empty((len(features), *self.weights.shape[2:]), np.float32)
-        flat_outlook, flat_weights = (each.reshape(*each.shape[:-3], -1) for each in (outlook, self.weights))
+        outlook = np.empty((len(features), self.weights.shape[2]), np.float32)
         for level in set(levels.tolist()):
-            flat_outlook[levels == level] = features[levels == level] @ flat_weights[level]
+            rows = levels == level
+            outlook[rows] = features[rows] @ self.weights[level]
+        gain, reach = outlook.reshape(len(features), 2, *self.steps.shape).swapaxes(0, 1)
         # Padding repeats the first step's price, with no chance of being reached.
         step_prices = (prices + MIN_STEP_GAIN).astype(np.float32)[:, self._priced_steps]
-        worth = (fits * outlook[..., 0] - outlook[..., 1] * step_prices).sum(2)
+        worth = (fits * gain - reach * step_prices).sum(2)
         return np.fmax(worth, -np.inf)  # type: ignore[no-any-return]
 
     @cached_property
@@ -120,6 +121,6 @@ class Cascades:
         is_taken, weights = places < ends[:, None], self.weights[:, cascades, : len(places)]
         # The steps taken now are reached for certain, and the first feature is the constant.
         weights[:, places < num_now[:, None], 1] = np.eye(weights.shape[-1])[0]
-        weights = np.ascontiguousarray(np.moveaxis(weights * is_taken[..., None, None], -1, 1))
+        weights = (weights * is_taken[..., None, None]).transpose(0, 4, 3, 1, 2).astype(float)
         steps = np.where(is_taken, self.steps[cascades, : len(places)], NO_STEP)
-        return Continuations(steps, num_now, weights, self.prices)
+        return Continuations(steps, num_now, weights.reshape(*weights.shape[:2], -1), self.prices)

@@ -15,8 +15,9 @@ NUM_HASHED_BITS = 10
 MAX_HASHED_CHARS = 2048
 MAX_COUNTED_CHARS = 6000
 
-NUMBER = re.compile(r"\d{1,24}(?:\.\d{1,24})?")
-_LIST_ITEM = re.compile(r"^ {0,8}(?:[-*•]|\w{1,2}[.)]) ", re.MULTILINE)
+# Each begins with one fixed character, to which the regex engine can skip.
+NUMBER = re.compile(r"\d\d{0,23}(?:\.\d{1,24})?")
+_LIST_ITEM = re.compile(r"\n {0,8}(?:[-*•]|\w{1,2}[.)]) ")
 _MARKS = ("\n", "?", "=", "$", "**", "```", "#", "(", ":")
 _KNUTH_MULTIPLIER = np.uint32(2654435761)
 
@@ -66,7 +67,7 @@ def ends(text: str, max_chars: int = MAX_COUNTED_CHARS) -> str:
 
 
 def layout_stats(text: str) -> list[float]:
-    return [math.log1p(count) for count in (*map(text.count, _MARKS), len(_LIST_ITEM.findall(text)))]
+    return [math.log1p(count) for count in (*map(text.count, _MARKS), len(_LIST_ITEM.findall("\n" + text)))]
 
 
 def prompt_stats(prompt: str) -> list[float]:
