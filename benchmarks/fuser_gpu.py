@@ -21,8 +21,8 @@ from modi.config import ModelConfig
 from modi.core.conversation import Conversation
 from modi.data.score import load_scorer
 from modi.data.scorers import AnswerToScore
-from modi.fusion.gen_fuser.model import FuserModel
-from modi.fusion.gen_fuser.protocol import FLAN_T5_XL, FuseRequest
+from modi.fusion.gen_fuser_api import FLAN_T5_XL, FuseRequest
+from modi.fusion.gen_fuser_model import FuserModel
 from modi.providers.base import Call
 from modi.providers.local.provider import LocalProvider
 from modi.providers.transcript import Transcript

@@ -3,11 +3,12 @@ import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import pytest
 
 from modi import live_pool
-from modi.pool_file import load_config
+from modi.pool_file import listed_keys, load_config
 from modi.providers.remote import RemoteProvider
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
@@ -16,14 +17,19 @@ from tests.support.service import pool_of, service
 from tests.support.worker import Say
 
 
+def save(file, text):
+    """In one step, so that no poll sees half of it."""
+    file.with_suffix(".new").write_text(text)
+    return file.with_suffix(".new").replace(file)
+
+
 @pytest.fixture
 def write(tmp_path, worker, monkeypatch):
     monkeypatch.setattr(live_pool, "POLL_S", 0.02)
 
     def write(changes=None, **settings):
         pool = pool_of(worker.url, changes, **{"api_keys": [key("search")], **settings})
-        (tmp_path / "pool.yaml").write_text(json.dumps(pool))
-        return tmp_path / "pool.yaml"
+        return save(tmp_path / "pool.yaml", json.dumps(pool))
 
     return write
 
@@ -105,7 +111,7 @@ def rewrite(write, worker, stack):
     client = stack.enter_context(service(load_config(file)))
 
     def rewrite(text):
-        file.write_text(models + text)
+        save(file, models + text)
         eventually(lambda: counted(client, "modi_reload_ok") == 0)
         return client
 
@@ -129,6 +135,44 @@ def test_a_bad_file_narrows_a_key_and_never_widens_one(rewrite, damage):
     assert statuses(client, "search", "ads") == [403, 401]
     assert ask(client, models=["small"]).is_success
     assert 'key="ads"' not in client.get("/metrics", headers=bearer("search")).text
+
+
+SEARCH, ADS = "{name: search, key: secret-search}", "{name: ads, key: secret-ads}"
+
+
+def test_a_key_that_is_moved_to_another_section_of_a_broken_file_is_withdrawn(rewrite):
+    client = rewrite(f"api_keys:\n  - {SEARCH}\nrevoked:\n  - {ADS}\npresets: [\n")
+    assert statuses(client, "search", "ads") == [200, 401]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "old:\n  - ADS\napi_keys:\n  - SEARCH\npresets: [",
+        "api_keys:\n  - SEARCH\n  - {name: new, key: [\nold keys:\n  - ADS",
+        "api_keys:\n  - SEARCH\n  revoked:\n  - ADS",
+        "api_keys:\n    - SEARCH\n  'revoked': [ADS]",
+        "api_keys:\n- SEARCH\nmodels:\n- ADS\npresets: [",
+        "api_keys:\n  - SEARCH\napi_keys_old:\n  - ADS\npresets: [",
+        "off:\n  api_keys:\n    - ADS\napi_keys:\n  - SEARCH\npresets: [",
+        "api_keys:\n  - SEARCH\nrevoked\n  - ADS",
+        "api_keys:\n  - SEARCH\n---\n  - ADS",
+        "api_keys: [SEARCH]\n  old: [ADS]",
+        "api_keys: [SEARCH,\nold: [ADS]",
+        '{"models": [], "api_keys": [SEARCH], "old": [ADS]',
+        '{"off": {"api_keys": [ADS]},\n  "api_keys": [SEARCH],,}',
+        # Damage inside the section, or to its name, takes no other key away.
+        "api_keys:\n  - name: new\n  quotas: []\n    budget: {usd: 1\n  - SEARCH\nold: [ADS]",
+        "api_keys:\n<<<<<<< HEAD\n=======\n  - SEARCH\n>>>>>>> theirs\nold: [ADS]",
+        "\ufeffapi_keys\n  - SEARCH\nold: [ADS]",
+        "api_keys:\n  - {name: new, key: new}\nold: [ADS]\napi_keys:\n  - SEARCH",
+    ],
+)
+def test_only_what_stands_under_api_keys_is_listed_in_a_file_that_does_not_parse(text, ending):
+    listed = listed_keys(text.replace("SEARCH", SEARCH).replace("ADS", ADS).replace("\n", ending).encode())
+    assert sha256(b"secret-search").digest() in listed
+    assert sha256(b"secret-ads").digest() not in listed
 
 
 @pytest.mark.parametrize("keys", ["", "api_keys: []\n"])
@@ -161,7 +205,7 @@ def test_a_key_is_withdrawn_while_a_reload_hangs_and_stays_so(write, stack, monk
 
     async def slowly(self, config):
         opened.append(threading.Event())
-        await asyncio.to_thread(opened[-1].wait, 5)
+        await asyncio.to_thread(opened[-1].wait, 90)
         return await open_pool(self, config)
 
     monkeypatch.setattr(live_pool.LivePool, "_open_pool", slowly)

@@ -9,11 +9,13 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import aiohttp
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import StartDateConstraint, TieredPrices
 from pydantic import ValidationError
 from yarl import URL
 
 from modi.check import try_abilities
-from modi.config.models import VENDORS, ModelConfig
+from modi.config import ENSEMBLE_NAME, VENDORS, ModelConfig
 from modi.errors import ConfigError, explain
 from modi.providers import dialects, transport
 from modi.providers.dialects import DIALECTS, GENERIC, Dialect
@@ -23,6 +25,8 @@ from modi.providers.shape import read_shape
 TIMEOUT_S = 10
 # An address that lists more is a provider's catalogue, from which the user must choose.
 MAX_MODELS = 20
+_CHOOSE = "Name those that you want with --model."
+_PASS_A_KEY = "Put the key in a variable, and pass --api-key-env."
 # The cap must cover an answer that is all thinking.
 _UNITS = (
     *(("input", "input_mtok"), ("output", "output_mtok"), ("output", "output_reasoning_mtok")),
@@ -58,14 +62,14 @@ async def discover(
         for name in wanted:
             if not any(dialects.is_listed_as(name, served) for served in found):
                 raise ConfigError(f"--model: no address lists {name!r}. Give its id as /v1/models spells it.")
-        for each in found.values() if make_calls else ():
-            await _add_abilities(each, api_key, session)
-    short_names = list(map(_short_name, found))
-    for each, short in zip(found.values(), short_names, strict=True):
-        if short_names.count(short) == 1 and short not in ("modi", "paper"):
-            each.entry["name"] = short
-        if len(each.entry["url"]) == 1:
-            each.entry["url"] = each.entry["url"][0]
+        taken = [*map(_short_name, found), ENSEMBLE_NAME, "paper"]
+        for served, each in found.items():
+            if make_calls:
+                await _add_abilities(each, api_key, session)
+            if taken.count(_short_name(served)) == 1:
+                each.entry["name"] = _short_name(served)
+            if len(each.entry["url"]) == 1:
+                each.entry["url"] = each.entry["url"][0]
     return list(found.values())
 
 
@@ -79,7 +83,7 @@ def _address(url: str, provider: str | None) -> ModelConfig:
     except ValidationError as error:
         raise ConfigError(explain(error)) from None
     if URL(url).password:
-        raise ConfigError("A URL holds a password. Put the key in a variable, and pass --api-key-env.")
+        raise ConfigError(f"A URL holds a password. {_PASS_A_KEY}")
     return address if address.url[0].count("/") > 2 else address.model_copy(update={"url": [f"{url}/v1"]})
 
 
@@ -90,25 +94,22 @@ async def _served(
     named = [({"id": name}, known) for name in ([address.model] if address.model else wanted)]
     if not known.lists_what_it_serves:
         if not named:
-            raise ConfigError(f"{url} does not list its deployments. Name those that you want with --model.")
+            raise ConfigError(f"{url} does not list its deployments. {_CHOOSE}")
         return named
     endpoint = transport.Endpoint(url, known.headers(api_key), session)
     try:
         async with asyncio.timeout(TIMEOUT_S):
             status, body = await endpoint.fetch(url + known.models_path)
             if status in (401, 403) or "API_KEY_INVALID" in str(body.get("error")):
-                raise ConfigError(
-                    f"{url} wants a key that it knows. Put it in a variable, and pass --api-key-env."
-                )
+                raise ConfigError(f"{url} wants a key that it knows. {_PASS_A_KEY}")
             models = dialects.listed_models(body)
             if not models and named and known.hosted:
                 return named
             if not models:
-                raise ConfigError(
-                    f"{url}/models lists no model (HTTP {status}). Give its base URL, and perhaps --provider."
-                )
+                advice = "Give its base URL, and perhaps --provider."
+                raise ConfigError(f"{url}/models lists no model (HTTP {status}). {advice}")
             if not wanted and len(models) > MAX_MODELS:
-                raise ConfigError(f"{url} lists {len(models)} models. Name those that you want with --model.")
+                raise ConfigError(f"{url} lists {len(models)} models. {_CHOOSE}")
             return [
                 (each, known if address.provider else await dialects.recognize(endpoint, each))
                 for each in models
@@ -132,23 +133,21 @@ def _described(listed: dict[str, Any], url: str, dialect: Dialect) -> Found:
 
 
 async def _add_abilities(found: Found, api_key: str | None, session: aiohttp.ClientSession) -> None:
-    entry = found.entry
+    entry, notes = found
     config = ModelConfig.model_validate(entry | {"api_key": api_key, "developer_role": True})
     provider = RemoteProvider(config, session)
     verdicts = await try_abilities(provider)
     entry["provider"] = provider.dialect.name  # a refused call may have told more than the list did
     if provider.thinks_past_cap:
         entry["thinks_past_cap"] = True
-        found.notes.append("It bills thinking beyond its cap, so each call reserves its whole `context`.")
+        notes.append("It bills thinking beyond its cap, so each call reserves its whole `context`.")
     elif provider.cap_is_unproven and api_key and "unknown" not in verdicts.values():
         entry["thinks_past_cap"] = False
     for ability, verdict in verdicts.items():
         if verdict == "unknown":
-            found.notes.append(f"The call that tries `{ability}` failed; `modi check` tries again.")
+            notes.append(f"The call that tries `{ability}` failed; `modi check` tries again.")
         elif (ability, verdict) == ("developer_role", "works") and entry["provider"] not in VENDORS:
-            found.notes.append(
-                "Its template takes `developer`; if it was trained on that, set `developer_role: true`."
-            )
+            notes.append("Its template takes `developer`; if trained on that, set `developer_role: true`.")
         else:
             entry[ability] = verdict == "works"
 
@@ -159,19 +158,16 @@ def _short_name(served: str) -> str:
 
 def _size_of(listed: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
     """A model's size, and its source: the worker if it tells, else the model's config, else its name."""
-    meta = listed["meta"] if isinstance(listed.get("meta"), dict) else {}
-    if meta.get("n_params"):
-        embeddings = meta.get("n_vocab", 0) * meta.get("n_embd", 0)
-        told = "the worker; for a mixture of experts, give the active count"
-        return {"params": meta["n_params"] - embeddings}, told
+    if isinstance(meta := listed.get("meta"), dict) and meta.get("n_params"):
+        params = meta["n_params"] - meta.get("n_vocab", 0) * meta.get("n_embd", 0)
+        return {"params": params}, "the worker; for a mixture of experts, give the active count"
     source = str(listed.get("root") or listed.get("id"))
     if "/" in source and ":" not in source:
         with contextlib.suppress(ConfigError):
             return read_shape(source)._asdict(), "its config"
-    # An "A3B" after the total is the active size of a mixture of experts.
-    sizes = sorted(_SIZE_IN_NAME.findall(_short_name(source).replace("_", "-")), key=lambda size: not size[0])
-    if sizes:
-        _, number, scale = sizes[0]
+    if sizes := _SIZE_IN_NAME.findall(_short_name(source).replace("_", "-")):
+        # An "A3B" after the total is the active size of a mixture of experts.
+        _, number, scale = min(sizes, key=lambda size: not size[0])
         return {"params": round(float(number) * (1e9 if scale.lower() == "b" else 1e6))}, "its name; check it"
     return {}, None
 
@@ -181,9 +177,6 @@ def suggested_prices(model_id: str, url: str, provider: str) -> dict[str, Any]:
 
     None for an unknown model, or one with other fees.
     """
-    from genai_prices.data_snapshot import get_snapshot
-    from genai_prices.types import TieredPrices
-
     snapshot = get_snapshot()
     try:
         seller = snapshot.find_provider(None, None, url).id
@@ -218,8 +211,6 @@ def suggested_prices(model_id: str, url: str, provider: str) -> dict[str, Any]:
 
 def _still_to_apply(prices: Any) -> list[Any]:
     """The prices of every hour, and any announced. An entry whose date has come replaces all before it."""
-    from genai_prices.types import StartDateConstraint
-
     if not isinstance(prices, list):
         return [prices]
     applying: list[Any] = []

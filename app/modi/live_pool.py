@@ -8,8 +8,9 @@ import logging
 import os
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from modi.config import KeyConfig, PoolConfig
 from modi.ensemble import Ensemble
@@ -36,7 +37,7 @@ class LivePool:
         self._open: dict[Pool, AsyncExitStack] = {}
         self._tried = self._seen = self._on_disk()
         self._asked, self._due = asyncio.Event(), asyncio.Event()
-        self._text = _read(config.file)  # of the pool file, when it was last there
+        self._text = self._read_file(None)  # as it was when it could last be read
         self._listed: Mapping[bytes, KeyConfig | None] | None = None  # once anything on disk has changed
         self._listed_at = self._seen[:2]
 
@@ -49,13 +50,21 @@ class LivePool:
         """Whether requests need an API key. It stays true when every key has been withdrawn."""
         return bool(self._from_file.api_keys or self._listed)
 
-    async def start(self) -> None:
-        self.ensemble = Ensemble(await self._open_pool(self._from_file.model_copy()))
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[Self]:
+        """Open the pool, and follow the disk until the block ends."""
+        try:
+            self.ensemble = Ensemble(await self._open_pool(self._from_file.model_copy()))
+            async with running(repeat(self._watch_once, 0), repeat(self._reload_when_due, 0)):
+                yield self
+        finally:
+            for closing in self._open.values():
+                await closing.aclose()
 
     def ask_to_reload(self) -> None:
         self._asked.set()
 
-    async def watch_once(self) -> None:
+    async def _watch_once(self) -> None:
         """Look for changes on disk, and close idle old pools. Polling also sees links and network shares."""
         await wait_at_most(POLL_S, self._asked)
         before, self._seen = self._seen, self._on_disk()
@@ -72,18 +81,14 @@ class LivePool:
             if not pool.num_requests:
                 await self._open.pop(pool).aclose()
 
-    async def reload_when_due(self) -> None:
-        await self._due.wait()
-        self._due.clear()
-        self.is_current = await self._try_to_reload()
-
-    async def close(self) -> None:
-        for closing in self._open.values():
-            await closing.aclose()
+    def _read_file(self, fallback: bytes | None) -> bytes | None:
+        with suppress(OSError):
+            if (file := self._from_file.file) and file.is_file():
+                return file.read_bytes()
+        return fallback
 
     async def _read_keys(self) -> None:
-        self._listed_at, text = self._seen[:2], _read(self._from_file.file)
-        self._text = self._text if text is None else text
+        self._listed_at, self._text = self._seen[:2], self._read_file(self._text)
         if self._text is not None:
             self._listed = await asyncio.to_thread(listed_keys, self._text)
             self._restrict_keys()
@@ -93,6 +98,19 @@ class LivePool:
         if (listed := self._listed) is not None:
             kept = [key for key in self._from_file.api_keys if key.digest in listed]
             self.config.api_keys = [key.restricted_to(listed[key.digest] or key) for key in kept]
+
+    async def _reload_when_due(self) -> None:
+        await self._due.wait()
+        self._due.clear()
+        try:
+            await self._reload()
+            logger.info("reloaded")
+            self.is_current = True
+        except Exception as error:
+            is_known = isinstance(error, ModiError)
+            logger.error("not reloaded: %s", error if is_known else "it failed", exc_info=not is_known)
+            self.is_current = False
+        self.outcomes["ok" if self.is_current else "failed"] += 1
 
     async def _reload(self) -> None:
         old = self._from_file
@@ -116,40 +134,8 @@ class LivePool:
         self._open[pool] = closing
         return pool
 
-    async def _try_to_reload(self) -> bool:
-        try:
-            await self._reload()
-        except Exception as error:
-            is_known = isinstance(error, ModiError)
-            logger.error("not reloaded: %s", error if is_known else "it failed", exc_info=not is_known)
-            self.outcomes["failed"] += 1
-            return False
-        logger.info("reloaded")
-        self.outcomes["ok"] += 1
-        return True
-
     def _on_disk(self) -> tuple[object, ...]:
+        """Stamps of the pool file, the secrets and the router."""
         secrets = os.environ.get("MODI_SECRETS_DIR")
-        return (
-            stamp(self._from_file.file),
-            stamp(Path(secrets) if secrets else None),
-            stamp(self._named_router),
-        )
-
-
-def _read(file: Path | None) -> bytes | None:
-    try:
-        return file.read_bytes() if file and file.is_file() else None
-    except OSError:
-        return None
-
-
-@asynccontextmanager
-async def open_live_pool(config: PoolConfig, load_in_background: bool) -> AsyncIterator[LivePool]:
-    live = LivePool(config, load_in_background)
-    try:
-        await live.start()
-        async with running(repeat(live.watch_once, 0), repeat(live.reload_when_due, 0)):
-            yield live
-    finally:
-        await live.close()
+        paths = self._from_file.file, Path(secrets) if secrets else None, self._named_router
+        return tuple(map(stamp, paths))

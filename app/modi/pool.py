@@ -7,30 +7,33 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 
 from modi.budget.cost import CostModel
 from modi.config import EmbeddingConfig, ModelConfig, PoolConfig
 from modi.errors import ConfigError
-from modi.fusion.base import Fuser
-from modi.fusion.gen_fuser.fuser import GenFuser
+from modi.fusion.fusers import Fuser, Synthesize
+from modi.fusion.gen_fuser import GenFuser
 from modi.fusion.ranker import Ranker
-from modi.fusion.synthesize import Synthesize
 from modi.providers.base import Provider
 from modi.providers.remote import RemoteProvider
+from modi.providers.shape import read_shape
 from modi.providers.transport import open_session
 from modi.routing.folder import read_manifest
 from modi.routing.options import Prediction, prior_forecast, prior_quality
 from modi.routing.router import Router, load_router
 from modi.routing.targets import SpendTrackers
-from modi.runtime import threads
+from modi.runtime.threads import load
 
 # Hosted 8B models ask about $0.20 for a million answer tokens.
 PARAMS_PER_DOLLAR = 4e10
 STALL_TIME_SHARE = 0.25
+NO_SIZE_ADVICE = "Give `params` here, or a `model` that can be loaded."
+Part = TypeVar("Part")
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +55,8 @@ class PoolModel:
 
     @property
     def max_output_tokens(self) -> int | None:
-        return min(
-            filter(None, (self.config.max_output_tokens, self.provider.max_output_tokens)), default=None
-        )
+        limits = self.config.max_output_tokens, self.provider.max_output_tokens
+        return min(filter(None, limits), default=None)
 
     @property
     def prior_quality(self) -> float:
@@ -116,10 +118,9 @@ class Pool:
 
     @property
     def usable_presets(self) -> list[str]:
-        presets = self.config.all_presets
         return [
             name
-            for name, preset in presets.items()
+            for name, preset in self.config.all_presets.items()
             if (preset.fuser != "gen-fuser" or self.gen_fuser) and (not preset.ranker or self.ranker)
         ]
 
@@ -135,29 +136,24 @@ def size_of(cost: CostModel) -> float:
 
 def cost_model(config: ModelConfig) -> CostModel:
     """A model's costs, from the pool file, or from the model's own config where the file gives no size."""
-    params, layers, hidden_size = config.params, config.layers, config.hidden_size
+    size = config.params or 0, config.layers or 0, config.hidden_size or 0
     prices = config.usd_per_million
     needs_size = not (prices and config.url)
     may_be_open = "/" in config.model_id.removeprefix("models/") or Path(config.model_id).is_dir()
-    if params is None and (needs_size or may_be_open):
-        from modi.providers.shape import read_shape
-
+    if config.params is None and (needs_size or may_be_open):
         try:
             shape = read_shape(config.model_id)
+            size = shape.params, config.layers or shape.layers, config.hidden_size or shape.hidden_size
         except ConfigError:
             if needs_size:
                 raise
             logger.warning("%s has no known size, so budgets in FLOPs leave it out.", config.name)
-        else:
-            params = shape.params
-            layers, hidden_size = layers or shape.layers, hidden_size or shape.hidden_size
-    size = params or 0, layers or 0, hidden_size or 0
     if not prices:
         return CostModel(*size)
     cache, tier = (prices.cached_input, prices.cache_write), None
     if long := prices.long_prompt:
-        scaled = (each and each * long.input / (prices.input or 1) for each in cache)
-        tier = long.above, CostModel(*size, long.input, long.output, next(scaled), next(scaled))
+        cached, written = (price and price * long.input / (prices.input or 1) for price in cache)
+        tier = long.above, CostModel(*size, long.input, long.output, cached, written)
     return CostModel(*size, prices.input, prices.output, *cache, tier)
 
 
@@ -179,42 +175,23 @@ def _prior_quality(model: ModelConfig, cost: CostModel) -> float:
     return prior_quality(size_of(cost)) if model.quality is None else model.quality
 
 
-class _Closable(Protocol):
-    async def close(self) -> None: ...
-
-
-Part = TypeVar("Part", bound=_Closable)
-
-
-@dataclass(slots=True, eq=False)
-class _Entry:
-    settings: object
-    part: Any
-    num_pools: int = 0
-
-
 class SharedParts:
     """The parts of a pool that the next one may take over, so that a reload loads only what has changed."""
 
     def __init__(self) -> None:
-        self._entries: list[_Entry] = []
+        self._uses: list[tuple[object, Any]] = []  # settings and their part, once for each pool that has it
 
-    async def use(self, stack: AsyncExitStack, settings: object, make: Callable[[], Awaitable[Part]]) -> Part:
-        """The part with these settings, made if no pool has it. It is closed with the last pool's stack."""
-        entry = next((each for each in self._entries if each.settings == settings), None)
-        if entry is None:
-            entry = _Entry(settings, await make())
-            self._entries.append(entry)
-        entry.num_pools += 1
-        stack.push_async_callback(self._let_go, entry)
-        part: Part = entry.part
-        return part
-
-    async def _let_go(self, entry: _Entry) -> None:
-        entry.num_pools -= 1
-        if not entry.num_pools:
-            self._entries.remove(entry)
-            await entry.part.close()
+    @asynccontextmanager
+    async def use(self, settings: object, make: Callable[[], Awaitable[Any]]) -> AsyncIterator[Any]:
+        """The part with these settings, made if no pool has it, and closed when the last lets go."""
+        part = next((part for each, part in self._uses if each == settings), None) or await make()
+        self._uses.append((settings, part))
+        try:
+            yield part
+        finally:
+            self._uses.remove((settings, part))
+            if (settings, part) not in self._uses:
+                await part.close()
 
 
 def stamp(path: Path | None) -> object:
@@ -222,10 +199,8 @@ def stamp(path: Path | None) -> object:
     if path is None:
         return None
     try:
-        files = sorted(filter(Path.exists, path.glob("[!.]*"))) if path.is_dir() else [path]
-        return [
-            (file, info.st_ino, info.st_size, info.st_mtime_ns) for file in files for info in [file.stat()]
-        ]
+        files = filter(Path.exists, path.glob("[!.]*")) if path.is_dir() else [path]
+        return {file: attrgetter("st_ino", "st_size", "st_mtime_ns")(file.stat()) for file in files}
     except OSError:
         return None
 
@@ -246,66 +221,56 @@ async def open_pool(
     `providers` replace those of the models that they name.
     Pools that are given the same `parts` share whatever has the same settings.
     """
-    parts, unstarted = parts or SharedParts(), []
+    parts, stack, unstarted = parts or SharedParts(), AsyncExitStack(), set()
+
+    async def part(settings: object, make: Callable[..., Awaitable[Part]], *arguments: object) -> Part:
+        return await stack.enter_async_context(parts.use(settings, partial(make, *arguments)))
 
     async def connect() -> aiohttp.ClientSession:
         return open_session()
 
     async def make_member(model: ModelConfig) -> PoolModel:
         cost = await asyncio.to_thread(cost_model, model)
-        unstarted.append(model.name)
-        return PoolModel(
-            model, cost, (providers or {}).get(model.name) or _provider(model, session, load_in_background)
-        )
+        if model.url or model.name not in unloaded:
+            unstarted.add(model.name)
+        provider = (providers or {}).get(model.name) or _provider(model, session, load_in_background)
+        return PoolModel(model, cost, provider)
 
-    async def start(index: int) -> None:
-        if members[index].name in unstarted:
-            with config.blame(f"models[{index}]"):
-                await members[index].provider.start()
+    async def start(member: PoolModel) -> None:
+        with config.blame(f"models[{members.index(member)}]"):
+            await member.provider.start()
 
-    async with AsyncExitStack() as stack:
-        session = await parts.use(stack, "session", connect)
-        members = []
+    async with stack:
+        session, members = await part("session", connect), []
         for index, model in enumerate(config.models):
-            with config.blame(
-                f"models[{index}].params", "Give `params` here, or a `model` that can be loaded."
-            ):
-                members.append(await parts.use(stack, model, partial(make_member, model)))
+            with config.blame(f"models[{index}].params", NO_SIZE_ADVICE):
+                members.append(await part(model, make_member, model))
         pool = Pool(config, members)
-        embedders = [
-            await parts.use(stack, model, partial(_start_embedder, model, session))
-            for model in config.embedding_models
-        ]
-        if embedders:
+        if embedders := [await part(each, _embedder, each, session) for each in config.embedding_models]:
             pool.embeddings = Pool(config.model_copy(update={"baseline_model": embedders[0].name}), embedders)
-
         if config.router:
-            model_ids = {model.name: model.model_id for model in config.models}
-            priors = pool.priors.forecasts
+            model_ids, priors = {model.name: model.model_id for model in config.models}, pool.priors.forecasts
             settings = stamp(config.router), config.router, priors, config.router_usd_per_million, model_ids
             with config.blame("router"):
-                pool.predictor = await parts.use(
-                    stack, settings, partial(threads.load, load_router, config.router, config, priors)
-                )
+                pool.predictor = await part(settings, load, load_router, config.router, config, priors)
 
         # Probes run side by side; models load in turn, the ones that nobody waits for last.
-        await asyncio.gather(*(start(index) for index, member in enumerate(members) if member.config.url))
-        for index in sorted(range(len(members)), key=lambda index: members[index].config.background):
-            if not members[index].config.url and members[index].name not in unloaded:
-                await start(index)
+        new = [member for member in members if member.name in unstarted]
+        await asyncio.gather(*(start(member) for member in new if member.config.url))
+        for member in sorted(new, key=lambda member: member.config.background):
+            if not member.config.url:
+                await start(member)
 
         if config.fuser:
             with config.blame("fuser"):
-                pool.gen_fuser = await parts.use(stack, config.fuser, partial(GenFuser.open, config.fuser))
+                pool.gen_fuser = await part(config.fuser, GenFuser.open, config.fuser, session)
         if config.ranker:
             with config.blame("ranker"):
-                pool.ranker = await parts.use(
-                    stack, config.ranker, partial(threads.load, Ranker, config.ranker)
-                )
+                pool.ranker = await part(config.ranker, load, Ranker, config.ranker)
         yield pool
 
 
-async def _start_embedder(config: EmbeddingConfig, session: aiohttp.ClientSession) -> PoolModel:
+async def _embedder(config: EmbeddingConfig, session: aiohttp.ClientSession) -> PoolModel:
     price = config.usd_per_million.input if config.usd_per_million else 0
     prices = config.usd_per_million and {"input": price, "output": 0}
     model = ModelConfig.model_validate(config.model_dump(exclude_unset=True) | {"usd_per_million": prices})

@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,17 +11,21 @@ from typing import Any
 
 import yaml
 from platformdirs import user_data_path
-from pydantic import SecretStr, ValidationError
+from pydantic import ValidationError
 
 from modi.config import KeyConfig, PoolConfig
-from modi.errors import ConfigError, describe, field_path
+from modi.errors import ConfigError, Problem, describe, field_path
 
 STARTER_POOL = Path(__file__).parent / "starter" / "pool.yaml"
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 # What YAML's own messages may quote. Anything else in quotes is the file's text.
 _YAML_TOKEN = re.compile(r"""'([-,:?\[\]{}]|\\t|<[a-z ]+>)'""")
+_YAML_ADVICE = "check its brackets and colons, and put single quotes around a value with ! * & % @ or \\"
 _COMMENT = re.compile(r"(^|\s)#.*")
-_KEYS_SECTION = re.compile(r"^api_keys:.*?(?=^\w|\Z)", re.M | re.S)
+# Where the top level's `api_keys` begins, in YAML or in JSON; a list in brackets; a name that opens a line.
+_KEYS_HEADING = re.compile(r"""(?:^ ?["']?|(?:\A\s*\{|[^{:\s])\s*")api_keys["']? *(?::|\r?$)""", re.M)
+_BRACKETED = re.compile(r"\s*\[(?:[^\[\]]|\[[^\[\]]*\])*+\]?")
+_LINE_NAME = re.compile(r"""^(?P<indent> *)["']?(?P<name>[\w.][^:"'\n]*)|^---""", re.M)
 _KEY_VALUE = re.compile(r"""\bkey["']?\s*:\s*(?:"([^"\n]*)"|'([^'\n]*)'|(\$\{[^}]*\}|[^\s,}]+))""")
 
 Location = tuple[int | str, ...]
@@ -49,8 +53,7 @@ class _Loader(yaml.SafeLoader):
 
 
 class _VariableError(ValueError):
-    def __init__(self, location: Location, fault: str) -> None:
-        self.location, self.fault = location, fault
+    """A variable that has no value. Its arguments are its location and the fault."""
 
 
 def load_config(path: Path | None = None) -> PoolConfig:
@@ -58,24 +61,22 @@ def load_config(path: Path | None = None) -> PoolConfig:
     path = path or STARTER_POOL
     try:
         document = yaml.load(text := path.read_bytes(), _Loader)
-        if not isinstance(document, dict):
-            raise ConfigError(
-                f"{path}: a pool file starts with `models:` and a list; `modi init URL` writes one"
-            )
-        return _anchored(PoolConfig.model_validate(_expand(document)), path.parent).read_from(path)
+        if isinstance(document, dict):
+            if path.parent == STARTER_POOL.parent and not document.get("database"):
+                document["database"] = str(user_data_path("modi", appauthor=False) / "modi.db")
+            return PoolConfig.model_validate(_expand(document)).read_from(path)
+        message = f"{path}: a pool file starts with `models:` and a list; `modi init URL` writes one"
     except OSError as error:
         message = f"{path}: {error.strerror}"
     except yaml.MarkedYAMLError as error:
         line, problem = error.problem_mark.line + 1 if error.problem_mark else 1, error.problem or ""
         if re.search("['\"]", _YAML_TOKEN.sub("", problem)):
-            problem = (
-                "check its brackets and colons, and put single quotes around a value with ! * & % @ or \\"
-            )
+            problem = _YAML_ADVICE
         message = f"{path}, line {line}: not valid YAML: {problem}"
     except yaml.YAMLError as error:
         message = f"{path}: {error}"
     except _VariableError as error:
-        message = _fault_at(path, text, error.location, error.fault)
+        message = _fault_at(path, text, *error.args)
     except ValidationError as error:
         faults = [(each["loc"], describe(each, PoolConfig).fault) for each in error.errors()]
         message = "\n".join(_fault_at(path, text, *each) for each in faults)
@@ -83,18 +84,31 @@ def load_config(path: Path | None = None) -> PoolConfig:
     raise ConfigError(message)
 
 
-def listed_keys(file: bytes) -> Mapping[bytes, KeyConfig | None]:
-    """The API keys that a pool file still lists, by digest, however broken the rest of it is.
+def listed_keys(file: bytes) -> dict[bytes, KeyConfig | None]:
+    """The keys that a pool file still lists under `api_keys`, by digest, however broken the rest of it is.
 
     A key's entry holds those of its settings that are valid. It is None if the entry cannot be parsed.
     """
-    listed: dict[bytes, KeyConfig | None] = {}
     if (entries := _key_entries(file)) is None:
-        text = file.decode(errors="replace")
-        secrets = ["".join(groups) for groups in _KEY_VALUE.findall(_COMMENT.sub("", text))]
-        listed = {key.digest: None for secret in secrets if (key := _valid_part({"key": secret}))}
-        entries = _key_entries("".join(_KEYS_SECTION.findall(text))) or []
-    return listed | {key.digest: key for entry in entries if (key := _valid_part(entry))}
+        section = "".join(_key_sections(_COMMENT.sub("", file.decode("utf-8-sig", "replace"))))
+        if (entries := _key_entries(f"api_keys: {section}")) is None:
+            secrets = map("".join, _KEY_VALUE.findall(section))
+            return {key.digest: None for secret in secrets if (key := _valid_part({"key": secret}))}
+    return {key.digest: key for entry in entries if (key := _valid_part(entry))}
+
+
+def _key_sections(text: str) -> Iterator[str]:
+    """What stands under `api_keys` in a file that does not parse, up to the name of the next section."""
+    for heading in _KEYS_HEADING.finditer(text):
+        rest = text[heading.end() :]
+        section = bracketed[0] if (bracketed := _BRACKETED.match(rest)) else rest
+        entry_indent = len(dash[1]) if (dash := re.search(r"\n( *)-", section)) else 0
+        for line in _LINE_NAME.finditer(section, 1):
+            is_own_setting = line["name"] in KeyConfig.model_fields and line[0] != "models"  # badly indented
+            if len(line["indent"] or "") <= entry_indent and not is_own_setting:
+                section = section[: line.start()]
+                break
+        yield section
 
 
 def _key_entries(text: str | bytes) -> list[Any] | None:
@@ -135,23 +149,18 @@ def _fault_at(path: Path, text: bytes, location: Location, fault: str) -> str:
             line = name.start_mark.line + 1
         else:
             node = None
-        if not field_path((part,)):
-            continue  # the branch of a union
-        may_be_any_word = node is not None and node.value != "" and location[0] != "api_keys"
         is_index = isinstance(part, int) and not fault.startswith("Keys should be strings")
-        if not (is_index or _is_plain_name(str(part), may_be_any_word)):
+        is_union_branch = not field_path((part,))
+        may_be_any_word = node is not None and node.value != "" and location[0] != "api_keys"
+        is_word = may_be_any_word and re.fullmatch(r"[A-Za-z_-]{1,30}", str(part))
+        if not (is_index or is_union_branch or is_word or _is_like_a_setting(str(part))):
             shown[depth] = "(hidden)"
-    field = field_path(tuple(shown))
-    return f"{path}{f', line {line}' if line else ''}: {field}{': ' if field else ''}{fault}"
+    return f"{path}{f', line {line}' if line else ''}: {Problem(field_path(tuple(shown)), fault)}"
 
 
-def _is_plain_name(name: str, may_be_any_word: bool) -> bool:
-    if may_be_any_word and re.fullmatch(r"[A-Za-z_-]{1,30}", name):
-        return True
-    return bool(
-        re.fullmatch(r"[\w.-]{1,30}", name)
-        and difflib.get_close_matches(name.lower(), _setting_names(), 1, 0.75)
-    )
+def _is_like_a_setting(name: str) -> bool:
+    is_short = re.fullmatch(r"[\w.-]{1,30}", name)
+    return bool(is_short and difflib.get_close_matches(name.lower(), _setting_names(), 1, 0.75))
 
 
 @cache
@@ -173,50 +182,15 @@ def _expand(value: Any, location: Location = ()) -> Any:
             return "${"
         # In any other form it may be the secret itself, pasted in place of its variable.
         shown = name if re.fullmatch(r"[A-Z]+\d?|[A-Z\d]+(_[A-Z\d]+)+", name) else "named there"
+        # A file in the secrets folder comes first, since it can change while the service runs.
+        folder, found = os.environ.get("MODI_SECRETS_DIR"), os.environ.get(name)
         try:
-            found = _variable(name) or default
+            if folder and Path(folder, name).exists():
+                found = Path(folder, name).read_text(encoding="utf-8").strip()
         except (OSError, UnicodeError):
             raise _VariableError(location, f"the file {shown} in MODI_SECRETS_DIR cannot be read") from None
-        if found is None:
+        if not found and default is None:
             raise _VariableError(location, f"set the environment variable {shown}")
-        return found
+        return found or default
 
-    if not isinstance(value, str) or "${" not in value:
-        return value
-    return _VARIABLE.sub(fill, value) or None
-
-
-def _variable(name: str) -> str | None:
-    """A variable's value: from a file in the secrets folder, which can change, or else the environment."""
-    folder = os.environ.get("MODI_SECRETS_DIR")
-    if folder and (file := Path(folder, name)).exists():
-        return file.read_text(encoding="utf-8").strip()
-    return os.environ.get(name)
-
-
-def _anchored(config: PoolConfig, folder: Path) -> PoolConfig:
-    """Make paths relative to the pool file, so that it works from any directory."""
-
-    def anchor(name: str) -> str:
-        path = folder / Path(name).expanduser()
-        return str(path) if name.startswith((".", "~")) or path.is_dir() else name
-
-    if config.router:
-        config.router = folder / config.router.expanduser()
-        if config.router_is_optional and not config.router.exists():
-            config.do_without_router()
-    if config.database and "://" not in (location := config.database.get_secret_value()):
-        config.database = SecretStr(str(folder / Path(location).expanduser()))
-    elif folder == STARTER_POOL.parent:
-        config.database = SecretStr(str(user_data_path("modi", appauthor=False) / "modi.db"))
-    if config.storage.spool_dir:
-        config.storage.spool_dir = folder / config.storage.spool_dir.expanduser()
-    if config.fuser:
-        config.fuser.model = anchor(config.fuser.model)
-    if config.ranker:
-        config.ranker.model = anchor(config.ranker.model)
-    for model in config.models:
-        model.tokenizer = model.tokenizer and anchor(model.tokenizer)
-        if not model.url:
-            model.model = anchor(model.model_id)
-    return config
+    return (_VARIABLE.sub(fill, value) or None) if isinstance(value, str) and "${" in value else value

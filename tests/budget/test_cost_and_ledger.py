@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modi.budget.cost import Cost, CostModel, Seq2SeqCostModel
+from modi.budget.cost import Cost, CostModel
 from modi.budget.ledger import Ledger
 from modi.budget.limits import Limit
 from modi.routing.options import ModelOption, prior_forecast
@@ -30,10 +30,6 @@ def test_flops_are_the_sum_over_tokens():
 
 def test_money_has_a_price_for_each_direction():
     assert CostModel(1, 0, 0, 2, 10).of(1000, 100).usd == pytest.approx(0.003)
-
-
-def test_an_encoder_decoder_pays_for_every_beam():
-    assert Seq2SeqCostModel(CostModel(100), CostModel(10)).of(7, 5, num_beams=4).flops == 1400 + 4 * 100
 
 
 @given(models, st.integers(1, 30000), limits, st.integers(0, 8))

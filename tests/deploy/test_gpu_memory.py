@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from modi.fusion.gen_fuser.protocol import (
+from modi.fusion.gen_fuser_api import (
     FLAN_T5_XL,
     MAX_ANSWER_TOKENS,
     MAX_INPUT_TOKENS,

@@ -1,31 +1,37 @@
 import asyncio
 import logging
+import socket
 import subprocess
 import sys
+import threading
 from contextlib import asynccontextmanager, suppress
 
 import httpx2
 import pytest
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
+from modi.budget.cost import CostModel
 from modi.budget.ledger import Ledger
 from modi.budget.limits import Limit
-from modi.config import FuserConfig, PoolConfig
+from modi.config import FuserConfig, PoolConfig, Prices
 from modi.core.answer import Answer, Usage
 from modi.core.conversation import Conversation
 from modi.engine.caller import Caller
 from modi.engine.resolve import resolve
 from modi.errors import ConfigError
-from modi.fusion.base import FusionError, FusionJob
-from modi.fusion.gen_fuser.fuser import GenFuser
-from modi.fusion.gen_fuser.protocol import FuserSize
+from modi.fusion.fusers import FusionError, FusionJob
+from modi.fusion.gen_fuser import GenFuser
+from modi.fusion.gen_fuser_api import FuserSize
+from modi.fusion.gen_fuser_model import FuserModel
 from modi.pool import open_pool
 from modi.providers.shape import count_params
+from modi.providers.transport import open_session
 from modi.request import GenerateRequest
+from modi.runtime.batching import Batcher
 from tests.support.bills import codes, generate
 from tests.support.fuser import SMALL_T5, fuser_serving, metric
 from tests.support.loop import eventually, in_background
-from tests.support.service import free_port, pool_of
+from tests.support.service import pool_of
 from tests.support.worker import Say
 
 QUESTION = "What is the capital of France?"
@@ -45,13 +51,28 @@ async def http(url):
         yield client
 
 
+@pytest.fixture(autouse=True)
+def patient_client(monkeypatch):
+    monkeypatch.setattr("modi.fusion.gen_fuser.INFO_TIMEOUT_S", 60)
+
+
+@pytest.fixture
+def passes_may_end(monkeypatch):
+    """An event. Until it is set, no pass of the model ends."""
+    event, reply = threading.Event(), FuserModel._reply
+    monkeypatch.setattr(FuserModel, "_reply", lambda *arguments: event.wait(120) and reply(*arguments))
+    yield event
+    event.set()
+
+
 @asynccontextmanager
 async def started(**config):
-    fuser = await GenFuser.open(FuserConfig(**config))
-    try:
-        yield fuser
-    finally:
-        await fuser.close()
+    async with open_session() as session:
+        fuser = await GenFuser.open(FuserConfig(**config), session)
+        try:
+            yield fuser
+        finally:
+            await fuser.close()
 
 
 def job_with(flops=1e15, texts=TEXTS, max_tokens=24):
@@ -68,6 +89,12 @@ def test_the_reported_size_is_the_models():
     assert size.decoder_params == count_params(model.decoder)
 
 
+def test_an_encoder_decoder_pays_for_every_beam():
+    size = FuserSize(encoder_params=100, decoder_params=10, encoder_layers=1, decoder_layers=1, hidden_size=1)
+    reading, writing = CostModel(100, 1, 1).of(7).flops, CostModel(10, 1, 1).of(0, 5).flops
+    assert size.cost(Prices(input=1e6, output=2e6), 7, 5, 4) == (reading + 4 * writing, 7 + 4 * 5 * 2)
+
+
 async def test_the_server_and_the_process_fuse_and_bill_alike(url, caplog):
     caplog.set_level(logging.INFO, "modi_workers")
     results = []
@@ -82,8 +109,8 @@ async def test_the_server_and_the_process_fuse_and_bill_alike(url, caplog):
 
 
 def test_nothing_is_reserved_for_it_once_the_time_is_up(serve, worker, url):
-    worker.script = {"small": Say(TEXTS[0] * 99, pace=0.02), "medium": Say(TEXTS[1] * 99, pace=0.02)}
-    fields = {"policy": "all", "models": ["small", "medium"], "fuser": "gen-fuser", "timeout_s": 1}
+    worker.script = {"small": Say(TEXTS[0] * 999, pace=0.02), "medium": Say(TEXTS[1] * 999, pace=0.02)}
+    fields = {"policy": "all", "models": ["small", "medium"], "fuser": "gen-fuser", "timeout_s": 4}
     reply = generate(serve(fuser={"url": url}), **fields)
     assert (reply["cost"]["fuser"]["flops"], "fusion_failed" in codes(reply)) == (0, True)
 
@@ -113,13 +140,15 @@ async def test_text_with_many_more_tokens_than_is_typical_is_cut_to_the_reservat
 
 
 async def test_a_fuser_that_is_down_costs_nothing_and_budgets_do_not_move_when_it_comes_up(url):
-    port, messages = free_port(), Conversation.of_prompt(QUESTION)
+    listener, messages = socket.socket(), Conversation.of_prompt(QUESTION)
+    listener.bind(("127.0.0.1", 0))  # it refuses connections until it listens
+    port = listener.getsockname()[1]
     async with started(url=f"http://127.0.0.1:{port}", model=SMALL_T5) as fuser, started(url=url) as healthy:
         with pytest.raises(FusionError, match="cannot be reached"):
             await fuser.fuse(job := job_with())
         assert job.ledger.spent().flops == 0
         assert fuser.worst_case(messages, 3) == healthy.worst_case(messages, 3)
-        async with fuser_serving(port=port):
+        async with fuser_serving(listener=listener):
             assert "Paris" in (await fuser.fuse(job_with())).text
 
 
@@ -129,17 +158,24 @@ async def test_a_model_that_is_not_t5_is_refused_before_its_weights_download():
             pass
 
 
-async def test_concurrent_requests_share_a_pass_and_one_too_many_is_refused(http, url):
+async def test_concurrent_requests_share_a_pass_and_one_too_many_is_refused(
+    http, url, passes_may_end, monkeypatch
+):
+    queued, submit = [], Batcher.submit
+    monkeypatch.setattr(Batcher, "submit", lambda self, job: queued.append(job) or submit(self, job))
     bodies = [BODY | {"input": "Tell me. " * n + QUESTION} for n in range(6)]
     num_passes = metric(url, "modi_fuser_batch_size_count")
-    replies = await asyncio.gather(*(http.post("/fuse", json=body) for body in bodies))
+    calls = [asyncio.create_task(http.post("/fuse", json=body)) for body in bodies]
+    await asyncio.to_thread(eventually, lambda: (len(queued), sum(call.done() for call in calls)) == (4, 2))
+    passes_may_end.set()
+    replies = await asyncio.gather(*calls)
     assert sorted(reply.status_code for reply in replies) == [200] * 4 + [503] * 2
-    assert metric(url, "modi_fuser_batch_size_count") - num_passes < 4
+    assert metric(url, "modi_fuser_batch_size_count") - num_passes <= 2
     body, reply = next(pair for pair in zip(bodies[1:], replies[1:], strict=True) if pair[1].is_success)
     assert (await http.post("/fuse", json=body)).json() == reply.json()
 
 
-async def test_a_client_that_hangs_up_frees_its_place(http, url):
+async def test_a_client_that_hangs_up_frees_its_place(http, url, passes_may_end):
     call = asyncio.create_task(http.post("/fuse", json={"candidates": ["word " * 200] * 8}))
     await asyncio.to_thread(eventually, lambda: metric(url, "modi_fuser_requests_in_flight"))
     call.cancel()
@@ -170,7 +206,7 @@ async def test_a_bad_request_is_told_why(http, sent, status, cause):
 @pytest.mark.slow
 def test_the_client_scorers_and_token_counts_need_no_torch():
     code = (
-        "import sys, modi.fusion.gen_fuser.fuser, modi.data.scorers, modi.providers.local;"
+        "import sys, modi.fusion.gen_fuser, modi.data.scorers, modi.providers.local;"
         "from modi.providers import counting, shape; name = 'HuggingFaceTB/SmolLM2-135M-Instruct';"
         "counting.ChatTokenizer(name).count([{'role': 'user', 'content': 'a'}], {});"
         "shape.read_shape(name); assert 'torch' not in sys.modules"

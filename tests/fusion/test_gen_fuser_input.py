@@ -4,10 +4,9 @@ import pytest
 
 from modi.core.conversation import Conversation
 from modi.errors import InputError
-from modi.fusion.gen_fuser.fuser import T5_NON_ASCII, survives_t5
-from modi.fusion.gen_fuser.model import load_tokenizer
-from modi.fusion.gen_fuser.prompt import encode, fuser_input
-from modi.fusion.gen_fuser.protocol import FuseRequest
+from modi.fusion.gen_fuser import T5_NON_ASCII, survives_t5
+from modi.fusion.gen_fuser_api import FuseRequest
+from modi.fusion.gen_fuser_model import encode, fuser_input, load_tokenizer
 
 SEPARATOR, FIRST_SENTINEL = 1, 32099
 QUESTION = Conversation.of_prompt("Why is the sky blue?")

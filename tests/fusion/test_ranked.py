@@ -4,7 +4,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from modi.config import PoolConfig
-from modi.fusion.gen_fuser.model import FuserModel
+from modi.fusion.gen_fuser_model import FuserModel
 from modi.fusion.ranking_networks import RankingNetwork
 from tests.support.fuser import SMALL_T5
 from tests.support.rankers import CROSS_ENCODER, build_pair_rm

@@ -2,8 +2,7 @@ import pytest
 
 from modi.answers.ranking import rank_clusters
 from modi.core.answer import Answer, Usage
-from modi.fusion.base import FusionJob
-from modi.fusion.picking import Select, Vote
+from modi.fusion.fusers import FusionJob, Select, Vote
 from tests.support.bills import generate
 
 PROSE = "Blue light is scattered far more than red by the air, so it reaches the eye from all over the sky."

@@ -7,17 +7,18 @@ from contextlib import asynccontextmanager
 import httpx2
 import uvicorn
 
-from modi.fusion.gen_fuser.model import FuserModel
+from modi.fusion.gen_fuser_model import FuserModel
 from modi_workers.server import create_app
 
 SMALL_T5 = "google/flan-t5-small"
 
 
 @asynccontextmanager
-async def fuser_serving(model_id=SMALL_T5, port=0, **limits):
+async def fuser_serving(model_id=SMALL_T5, listener=None, **limits):
     """Yields the server's address."""
     model = FuserModel(model_id)
-    listener = socket.create_server(("127.0.0.1", port))
+    listener = listener or socket.create_server(("127.0.0.1", 0))
+    listener.listen()
     app = create_app(model_id, model, **limits)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
     task = asyncio.create_task(server.serve([listener]))

@@ -35,7 +35,7 @@ def serve(
 
     with bind(host, port, beyond_loopback=True) as listener:
         log_as_json(log_level)
-        from modi.fusion.gen_fuser.model import FuserModel
+        from modi.fusion.gen_fuser_model import FuserModel
         from modi_workers.server import create_app
 
         model_id = model or DEFAULT_FUSER

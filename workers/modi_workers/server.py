@@ -3,25 +3,17 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import prometheus_client as prometheus
 from fastapi import FastAPI, Request, Response
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    generate_latest,
-)
 from pydantic import ValidationError
-from starlette.middleware import Middleware
 from starlette.types import Scope
 
 from modi.errors import InputError, ModiError, explain
-from modi.fusion.base import FusionError
-from modi.fusion.gen_fuser.model import FuserModel
-from modi.fusion.gen_fuser.protocol import FuseReply, FuseRequest, FuserInfo
+from modi.fusion.fusers import FusionError
+from modi.fusion.gen_fuser_api import FuseReply, FuseRequest, FuserInfo
+from modi.fusion.gen_fuser_model import FuserModel
 from modi.server.context import SCOPE_KEY, record_of
 from modi.server.errors import ERROR_HANDLERS
 from modi.server.middleware import RequestMiddleware, check_load
@@ -37,12 +29,8 @@ logger = logging.getLogger(__name__)
 def create_app(name: str, model: FuserModel, max_requests: int = 256) -> FastAPI:
     gate = _Gate(max_requests)
     model.on_batch = gate.batch_sizes.observe
-    app = FastAPI(
-        openapi_url=None,
-        redirect_slashes=False,
-        exception_handlers=ERROR_HANDLERS,
-        middleware=[Middleware(RequestMiddleware, gate)],
-    )
+    app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=ERROR_HANDLERS)
+    app.add_middleware(RequestMiddleware, gate)
 
     @app.post("/fuse")
     async def fuse(request: Request) -> FuseReply:
@@ -67,7 +55,7 @@ def create_app(name: str, model: FuserModel, max_requests: int = 256) -> FastAPI
 
     @app.api_route("/metrics", methods=["GET", "HEAD"])
     async def metrics() -> Response:
-        return Response(generate_latest(gate.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(prometheus.generate_latest(gate.registry), media_type=prometheus.CONTENT_TYPE_LATEST)
 
     return app
 
@@ -77,22 +65,15 @@ class _Gate:
 
     def __init__(self, max_requests: int) -> None:
         self._max_requests, self._num_in_flight = max_requests, 0
-        self._requests = Counter(
-            "modi_fuser_requests", "By status; 499 is a hang-up.", ["status"], registry=None
-        )
-        self._tokens = Counter(
-            "modi_fuser_tokens", "Read, and written on all beams.", ["kind"], registry=None
-        )
-        self._seconds = Histogram("modi_fuser_seconds", "Time to answer.", buckets=_SECONDS, registry=None)
-        self.batch_sizes = Histogram(
-            "modi_fuser_batch_size", "Requests a pass.", buckets=_SIZES, registry=None
-        )
-        in_flight = Gauge("modi_fuser_requests_in_flight", "Requests running or waiting.", registry=None)
+        self.registry = prometheus.CollectorRegistry()
+        own: dict[str, Any] = {"namespace": "modi_fuser", "registry": self.registry}
+        self._requests = prometheus.Counter("requests", "By status; 499 is a hang-up.", ["status"], **own)
+        self._tokens = prometheus.Counter("tokens", "Read, and written on all beams.", ["kind"], **own)
+        self._seconds = prometheus.Histogram("seconds", "Time to answer.", buckets=_SECONDS, **own)
+        self.batch_sizes = prometheus.Histogram("batch_size", "Requests a pass.", buckets=_SIZES, **own)
+        in_flight = prometheus.Gauge("requests_in_flight", "Requests running or waiting.", **own)
         in_flight.set_function(lambda: self._num_in_flight)
-        self.registry = CollectorRegistry()
-        for each in (self._requests, self._tokens, self._seconds, self.batch_sizes, in_flight):
-            self.registry.register(each)
-        ProcessCollector(registry=self.registry)
+        prometheus.ProcessCollector(registry=self.registry)
 
     def is_open(self, scope: Scope) -> bool:
         return bool(scope["path"] != "/fuse")

@@ -8,8 +8,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from modi.budget.cost import FREE, Cost, total
-from modi.config import KeyConfig
-from modi.config.keys import CAPTURE
+from modi.config import CAPTURE, KeyConfig
 from modi.core.conversation import Conversation
 from modi.engine.caller import Caller
 from modi.engine.listener import Listener

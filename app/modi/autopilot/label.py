@@ -9,7 +9,7 @@ from typing import Any
 
 from modi.answers.final import final_answer
 from modi.autopilot.calls import Calls
-from modi.config.keys import JUDGE
+from modi.config import JUDGE
 from modi.core.conversation import Conversation
 from modi.core.workload import workload_of
 from modi.data.pairwise import AS_GOOD, BETTER, PREFIX, WORSE, PairwiseScorer

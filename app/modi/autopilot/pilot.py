@@ -17,8 +17,7 @@ from modi.autopilot.calls import Calls, OwnCall
 from modi.autopilot.label import label_stored
 from modi.autopilot.sample import Allowance, take_sample, wanted_spend
 from modi.budget.quotas import DAY_S
-from modi.config import PoolConfig
-from modi.config.keys import ANONYMOUS
+from modi.config import ANONYMOUS, PoolConfig
 from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
 from modi.errors import DatabaseUnavailableError, ModiError, QuotaExceededError

@@ -11,7 +11,7 @@ from typing import Any, cast
 from modi.autopilot.calls import Calls
 from modi.autopilot.label import Sample, label
 from modi.budget.quotas import DAY_S
-from modi.config.keys import CAPTURE
+from modi.config import CAPTURE
 from modi.core.chat_format import chat_fields, chat_messages
 from modi.data.records import Record, RecordedAnswer
 from modi.engine.report import why_not_baseline

@@ -76,14 +76,3 @@ class CostModel:
         return CostModel(
             3 * self.params, 5 * self.layers, self.hidden_size, 2 * reading, 2 * writing + reading
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Seq2SeqCostModel:
-    """An encoder-decoder: each half pays for its own tokens, and the decoder for every beam."""
-
-    encoder: CostModel
-    decoder: CostModel
-
-    def of(self, input_tokens: int, output_tokens: int, num_beams: int = 1) -> Cost:
-        return total([self.encoder.of(input_tokens), *[self.decoder.of(0, output_tokens)] * num_beams])

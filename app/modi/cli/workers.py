@@ -11,14 +11,11 @@ from modi.cli.common import ConfigOption, echo, printable
 
 _FOOTER = """\
 database: modi.db  # quotas and a record of every bill; remove it to store nothing
-{autopilot}
+# autopilot: {}  # learns where cheaper models lose nothing; stores samples of prompts and answers
 # router: ./router                       # written by `modi tune`
 # default_target: {cost: 0.5}            # with a router: half of what the best model costs
 # fuser: {url: "http://127.0.0.1:8001"}  # a running `modi-fuser`
 """
-_AUTOPILOT = (
-    "autopilot: {}  # learns where cheaper models lose nothing; stores samples of prompts and answers"
-)
 
 
 def init(
@@ -51,23 +48,17 @@ def init(
 
     if out.exists() and not force:
         raise InputError(f"{out} exists. Choose another --out, or pass --force to replace it.")
-    if api_key_env and not os.environ.get(api_key_env):
+    api_key = os.environ.get(api_key_env) if api_key_env else None
+    if api_key_env and not api_key:
         raise InputError(f"--api-key-env: the environment variable {api_key_env} is not set.")
-    api_key = os.environ[api_key_env] if api_key_env else None
     models = asyncio.run(discover(urls, api_key, model or (), calls, provider))
-    text = "models:\n"
+    text, key = "models:\n", f"  api_key: ${{{api_key_env}}}\n" if api_key_env else ""
     for entry, notes in models:
         # A name that a worker chose must not be read as a variable.
-        plain = {
-            key: value.replace("${", "$${") if isinstance(value, str) else value
-            for key, value in entry.items()
-        }
-        key = {"api_key": f"${{{api_key_env}}}"} if api_key_env else {}
-        text += textwrap.indent(yaml.safe_dump([plain | key], sort_keys=False, allow_unicode=True), "  ")
-        text += "".join(f"    # {note}\n" for note in notes)
-    out.write_text(
-        text + _FOOTER.replace("{autopilot}", "# " * (not autopilot) + _AUTOPILOT), encoding="utf-8"
-    )
+        lines = yaml.safe_dump([entry], sort_keys=False, allow_unicode=True).replace("${", "$${")
+        text += textwrap.indent(lines + key + "".join(f"  # {note}\n" for note in notes), "  ")
+    text += _FOOTER.replace("# autopilot", "autopilot") if autopilot else _FOOTER
+    out.write_text(text, encoding="utf-8")
     echo(f"Wrote {out} with {', '.join(entry['name'] for entry, _ in models)}.")
     if unsized := [entry["name"] for entry, _ in models if not entry.keys() & {"params", "usd_per_million"}]:
         echo(f"Nothing tells the size or price of {', '.join(unsized)}: fill one in.")
@@ -87,15 +78,15 @@ def check(config: ConfigOption = None) -> None:
 
     pool_config = load_config(config)
     colours = {"ok": "green", "warning": "yellow", "error": "red"}
+    unloaded = [model.name for model in pool_config.models if model.background]
 
     async def report() -> bool:
         passed = True
-        async with open_pool(
-            pool_config, unloaded=[m.name for m in pool_config.models if m.background]
-        ) as pool:
-            async for level, subject, message in examine(pool):
-                typer.echo(typer.style(f"{level:8}", fg=colours[level]) + printable(f"{subject}: {message}"))
-                passed &= level != "error"
+        async with open_pool(pool_config, unloaded=unloaded) as pool:
+            async for subject, findings in examine(pool):
+                for level, message in findings:
+                    typer.echo(typer.style(f"{level:8}", colours[level]) + printable(f"{subject}: {message}"))
+                    passed &= level != "error"
         return passed
 
     if not asyncio.run(report()):

@@ -9,7 +9,7 @@ from modi.core.conversation import Conversation
 from modi.engine.execute import Executor
 from modi.engine.quote import count_prompt, options_for
 from modi.engine.state import RequestState
-from modi.fusion.base import Fused, FusionError, FusionJob
+from modi.fusion.fusers import Fused, FusionError, FusionJob
 
 
 async def fuse(state: RequestState, executor: Executor) -> Fused | None:

@@ -18,7 +18,7 @@ from modi.errors import (
     RateLimitedError,
     WorkerRefusedError,
 )
-from modi.fusion.base import Fused
+from modi.fusion.fusers import Fused
 from modi.reply import (
     NOTHING,
     Baseline,

@@ -12,8 +12,7 @@ from modi.core.conversation import Conversation, Image
 from modi.core.workload import workload_of
 from modi.engine.caller import Caller
 from modi.errors import InputError, NotAllowedError
-from modi.fusion.base import Fuser
-from modi.fusion.picking import AutoFuser, Select, Vote
+from modi.fusion.fusers import AutoFuser, Fuser, Select, Vote
 from modi.fusion.ranker import Ranked
 from modi.pool import Pool, PoolModel
 from modi.record_ids import new_record_id
@@ -248,12 +247,13 @@ def _fuser(
     if name in ("vote", "select"):
         return ranked(Vote()) if name == "vote" else ranked(Select(), by_default=True)
     if name == "auto" and abilities:
-        return AutoFuser(None, None, ranked(Select()))
+        return AutoFuser(None, ranked(Select()))
     if name == "auto":
         has_synthesizer = any(member.name == pool.config.synthesizer for member in members)
         synthesize = pool.synthesizer_among(members) if has_synthesizer else None
         # A target's quality was measured on the models' own answers, so GEN-FUSER may not rewrite them.
-        return AutoFuser(None if target else pool.gen_fuser, synthesize, ranked(Select(), by_default=True))
+        gen_fuser = None if target else pool.gen_fuser
+        return AutoFuser(synthesize or gen_fuser, ranked(Select(), by_default=True))
     writer = pool.gen_fuser if name == "gen-fuser" else pool.synthesizer_among(members)
     if writer is None:
         raise InputError(

@@ -3,21 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import permutations
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from transformers import (
-    AutoModelForSequenceClassification,
-    AutoTokenizer,
-    DebertaV2Model,
-    DebertaV2PreTrainedModel,
-)
+import transformers
+from torch import nn
 
 from modi.budget.cost import CostModel
 from modi.core.conversation import Conversation
 from modi.errors import ConfigError
 from modi.providers.shape import count_params
-from modi.runtime.checkpoints import best_device, has_fast_bfloat16
+from modi.runtime.checkpoints import best_device, has_fast_bfloat16, padded
 from modi.runtime.control_text import escaper
 
 Row = dict[str, list[int]]  # the inputs of one pass, by the model's names for them
@@ -26,12 +23,8 @@ MAX_CHARS_PER_TOKEN = 12  # text beyond this is never tokenized
 MAX_GPU_BATCH_SIZE = 16
 # Of PairRM's window, the prompt may take 1,224 tokens.
 PAIR_WINDOW, SOURCE_TOKENS = 2048, 1224
-# The mark that opens each of a pass's three parts, by the config's key for its id.
-_MARKS = {
-    "source_prefix_id": "<|source|>",
-    "cand1_prefix_id": "<|candidate1|>",
-    "cand2_prefix_id": "<|candidate2|>",
-}
+# The mark that opens each of a pass's three parts, by the name of its `_prefix_id` in the config.
+_MARKS = {"source": "<|source|>", "cand1": "<|candidate1|>", "cand2": "<|candidate2|>"}
 
 
 class RankingNetwork(ABC):
@@ -49,7 +42,7 @@ class RankingNetwork(ABC):
                 "name a reward model, a cross-encoder or PairRM"
             )
         self._model: Any = model.to(device).eval()
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(model_id)
+        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model_id)
         added = self._tokenizer.added_tokens_decoder.values()
         self._escape = escaper(token.content for token in added if len(token.content.strip()) > 1)
         config = model.config.get_text_config()
@@ -67,23 +60,14 @@ class RankingNetwork(ABC):
         """One for each answer, from one logit for each row. Higher is better."""
         return list(logits)
 
-    def _logits(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-        """One for each row of a padded batch."""
-        logits: torch.Tensor = self._model(**inputs)
-        return logits
-
     @torch.inference_mode()
     def run(self, rows: list[Row]) -> list[float]:
-        width = max(len(row["input_ids"]) for row in rows)
+        """One logit for each row."""
         rows = [{**row, "attention_mask": [1] * len(row["input_ids"])} for row in rows]
-
-        def padded(name: str) -> torch.Tensor:
-            filler = (self._pad or 0) if name == "input_ids" else 0
-            values = [row[name] + [filler] * (width - len(row[name])) for row in rows]
-            return torch.tensor(values, device=self._model.device)
-
-        logits: list[float] = self._logits({name: padded(name) for name in rows[0]}).float().tolist()
-        return logits
+        fillers, device = {"input_ids": self._pad or 0}, self._model.device
+        inputs = {name: padded([row[name] for row in rows], fillers.get(name, 0), device) for name in rows[0]}
+        logits = self._model(**inputs).logits.float()
+        return list((logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]).tolist())
 
     def _start_of(self, text: str, window: int) -> str:
         return self._escape(text[: window * MAX_CHARS_PER_TOKEN])
@@ -96,12 +80,10 @@ class Pointwise(RankingNetwork):
     """A reward model or a cross-encoder: a sequence classifier that scores one answer a pass."""
 
     def __init__(self, model_id: str, max_tokens: int) -> None:
-        super().__init__(model_id, AutoModelForSequenceClassification, max_tokens)
+        super().__init__(model_id, transformers.AutoModelForSequenceClassification, max_tokens)
         config = self._model.config
         if config.num_labels > 2:
-            raise ConfigError(
-                f"{model_id!r} has {config.num_labels} labels, and a ranker needs 1, or bad and good"
-            )
+            raise ConfigError(f"{model_id!r} has {config.num_labels} labels; a ranker has 1, or bad and good")
         positions = getattr(config, "max_position_embeddings", max_tokens)
         # RoBERTa spends two of its positions on padding.
         self.window = min(max_tokens, self._tokenizer.model_max_length, positions - 2 * (positions % 8 == 2))
@@ -111,9 +93,14 @@ class Pointwise(RankingNetwork):
         return [read(conversation, self._start_of(answer, window), window) for answer in answers]
 
     def _as_pair(self, conversation: Conversation, answer: str, window: int) -> Row:
-        prompt = self._last_tokens(conversation.text, answer, window)
-        row = self._tokenizer(prompt, answer, truncation=True, max_length=window, return_attention_mask=False)
-        return dict(row)
+        """A pass with the prompt's end, where its question is: what the answer leaves, or else half."""
+        prompt, tokenize = self._end_of(conversation.text, window), self._tokenizer
+        room = window - tokenize.num_special_tokens_to_add(pair=True)
+        two = tokenize([prompt, answer], add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        places, num_kept = two["offset_mapping"][0], max(room // 2, room - len(two["input_ids"][1]))
+        if len(places) > num_kept:
+            prompt = prompt[places[-num_kept][0] :]
+        return dict(tokenize(prompt, answer, truncation=True, max_length=window, return_attention_mask=False))
 
     def _as_chat(self, conversation: Conversation, answer: str, window: int) -> Row:
         """A pass in the chat template. A long one loses its start, since the score is read at the end."""
@@ -125,45 +112,25 @@ class Pointwise(RankingNetwork):
         text = self._tokenizer.apply_chat_template(chat, tokenize=False)
         return {"input_ids": self._tokenizer.encode(text, add_special_tokens=False, verbose=False)[-window:]}
 
-    def _last_tokens(self, prompt: str, answer: str, window: int) -> str:
-        """The prompt's end, where its question stands: what the answer leaves, or half the window."""
-        prompt = self._end_of(prompt, window)
-        room = window - self._tokenizer.num_special_tokens_to_add(pair=True)
-        both = self._tokenizer(
-            [prompt, answer], add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
-        places, num_kept = both["offset_mapping"][0], max(room // 2, room - len(both["input_ids"][1]))
-        return prompt[places[-num_kept][0] :] if len(places) > num_kept else prompt
 
-    def _logits(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-        logits: torch.Tensor = self._model(**inputs).logits.float()
-        return logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
-
-
-class PairRM(DebertaV2PreTrainedModel):
+class PairRM(transformers.DebertaV2PreTrainedModel):
     """LLM-Blender's pairwise ranker. Its attributes are named as the checkpoint's weights are."""
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         width = config.hidden_size
-        self.pretrained_model = DebertaV2Model(config)
+        self.pretrained_model = transformers.DebertaV2Model(config)
         # The second and the fifth layer have weights; the gaps held dropout in training.
-        self.head_layer = torch.nn.Sequential(
-            torch.nn.Identity(),
-            torch.nn.Linear(2 * width, width),
-            torch.nn.Tanh(),
-            torch.nn.Identity(),
-            torch.nn.Linear(width, config.n_tasks),
-        )
+        hidden, output = nn.Linear(2 * width, width), nn.Linear(width, config.n_tasks)
+        self.head_layer = nn.Sequential(nn.Identity(), hidden, nn.Tanh(), nn.Identity(), output)
         self.post_init()  # type: ignore[no-untyped-call]
 
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        """Above zero where a row's first answer is the better one."""
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> SimpleNamespace:
+        """Its `logits` are above zero where a row's first answer is the better one."""
         states = self.pretrained_model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
-        source, *answers = (states[input_ids == getattr(self.config, key)] for key in _MARKS)
+        source, *answers = (states[input_ids == mark] for mark in _mark_ids(self.config).values())
         first, second = (self.head_layer(torch.cat([source, answer], dim=1)).float() for answer in answers)
-        margins: torch.Tensor = (first - second).mean(dim=1)
-        return margins
+        return SimpleNamespace(logits=(first - second).mean(dim=1, keepdim=True))
 
 
 class Pairwise(RankingNetwork):
@@ -173,14 +140,10 @@ class Pairwise(RankingNetwork):
 
     def __init__(self, model_id: str, max_tokens: int) -> None:
         super().__init__(model_id, PairRM, min(max_tokens, PAIR_WINDOW))
-        self._mark_ids = {mark: getattr(self._model.config, key) for key, mark in _MARKS.items()}
+        self._mark_ids = _mark_ids(self._model.config)
         for mark, expected in self._mark_ids.items():
             if expected not in self._tokenizer.encode(mark):
                 raise ConfigError(f"the tokenizer of {model_id!r} does not read {mark} as its config says")
-
-    @staticmethod
-    def suits(config: Any) -> bool:
-        return all(hasattr(config, key) for key in _MARKS)
 
     def rows(self, conversation: Conversation, answers: Sequence[str], window: int) -> list[Row]:
         """Every ordered pair. The two answers share equally what the prompt leaves."""
@@ -205,3 +168,15 @@ class Pairwise(RankingNetwork):
         # Full-width letters can still become a mark, and each must occur once.
         start = ids.index(self._mark_ids[mark]) + 1
         return ids[:start] + [each for each in ids[start:] if each not in self._mark_ids.values()]
+
+
+def _mark_ids(config: Any) -> dict[str, Any]:
+    return {mark: getattr(config, f"{name}_prefix_id", None) for name, mark in _MARKS.items()}
+
+
+def load_network(model_id: str, max_tokens: int) -> RankingNetwork:
+    config = transformers.AutoConfig.from_pretrained(model_id, trust_remote_code=False)
+    network = (Pointwise if None in _mark_ids(config).values() else Pairwise)(model_id, max_tokens)
+    # A trial finds a model that loads but cannot run, and spares the first request the warming up.
+    network.run(network.rows(Conversation.of_prompt("Why?"), ["Because.", "No."], network.window)[:1])
+    return network

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from modi.config.models import ProviderName
+from modi.config import ProviderName
 from modi.core.conversation import Conversation
 from modi.providers import transport
 

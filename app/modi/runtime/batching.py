@@ -26,19 +26,19 @@ class Batcher(Generic[Item, Result]):
         is_brief: bool = False,
     ) -> None:
         self._run, self._max_batch_size, self._group = run, max_batch_size, group
-        self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
+        self._waiting: dict[asyncio.Future[Result], Item] = {}
         self._thread = threads.STEPS if is_brief else ThreadPoolExecutor(1, thread_name_prefix="modi-batch")
         self._worker: asyncio.Task[None] | None = None
 
     async def submit(self, item: Item) -> Result:
         result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._waiting.append((item, result))
+        self._waiting[result] = item
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await result
 
     async def close(self) -> None:
-        for _, result in self._waiting:
+        for result in self._waiting:
             result.cancel()
         if self._worker:
             await self._worker
@@ -46,26 +46,18 @@ class Batcher(Generic[Item, Result]):
             self._thread.shutdown()
 
     async def _work(self) -> None:
-        while batch := self._take_batch():
-            items, futures = [item for item, _ in batch], [future for _, future in batch]
+        while waiting := {future: item for future, item in self._waiting.items() if not future.done()}:
+            group = self._group(next(iter(waiting.values())))
+            batch = [future for future in waiting if self._group(waiting[future]) == group]
+            batch, self._waiting = batch[: self._max_batch_size], waiting
+            items = [waiting.pop(future) for future in batch]
             try:
                 results = await asyncio.get_running_loop().run_in_executor(self._thread, self._run, items)
-                for future, result in zip(futures, results, strict=True):
+                for future, result in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(result)
             except Exception as error:
-                for future in futures:
+                for future in batch:
                     if not future.done():
                         future.set_exception(error)
-
-    def _take_batch(self) -> list[tuple[Item, asyncio.Future[Result]]]:
-        waiting, self._waiting = self._waiting, []
-        batch: list[tuple[Item, asyncio.Future[Result]]] = []
-        for item, future in waiting:
-            if future.done():
-                continue
-            joins = not batch or (
-                len(batch) < self._max_batch_size and self._group(item) == self._group(batch[0][0])
-            )
-            (batch if joins else self._waiting).append((item, future))
-        return batch
+        self._waiting.clear()

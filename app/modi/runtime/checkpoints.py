@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,10 +14,7 @@ if TYPE_CHECKING:
     import torch
 
 # In transformers' order of preference: the one file or the index of shards, and the shards.
-_WEIGHT_FORMATS = (
-    ("model.safetensors*", "model-*.safetensors"),
-    ("pytorch_model.bin*", "pytorch_model-*.bin"),
-)
+_WEIGHT_FORMATS = {"model.safetensors*": "model-*.safetensors", "pytorch_model.bin*": "pytorch_model-*.bin"}
 _LOADING = threading.RLock()
 
 
@@ -45,12 +42,12 @@ def download_weights(model_id: str) -> None:
         return
     with _explained(model_id):
         names = list_repo_files(model_id)
-        # An index comes after its shards, so that it marks a finished download.
-        formats = (
-            fnmatch.filter(names, shards) + fnmatch.filter(names, entry) for entry, shards in _WEIGHT_FORMATS
-        )
+        for entry, shards in _WEIGHT_FORMATS.items():
+            # An index comes after its shards, so that it marks a finished download.
+            if files := fnmatch.filter(names, shards) + fnmatch.filter(names, entry):
+                break
         # File by file, because the threads of `snapshot_download` would hold up an exit until they finish.
-        for name in next(filter(None, formats), []):
+        for name in files:
             hf_hub_download(model_id, name)
 
 
@@ -60,7 +57,7 @@ def is_downloaded(model_id: str) -> bool:
         return True
     from huggingface_hub import snapshot_download
 
-    for entry, shards in _WEIGHT_FORMATS:
+    for entry, shards in _WEIGHT_FORMATS.items():
         # Raised for a model or a shard that is not there, and for what is no hub id.
         with suppress(FileNotFoundError, ValueError):
             folder = snapshot_download(model_id, allow_patterns=[entry, shards], local_files_only=True)
@@ -84,6 +81,13 @@ def has_fast_bfloat16(device: "torch.device") -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def padded(rows: Sequence[list[int]], filler: int, device: "torch.device") -> "torch.Tensor":
+    import torch
+
+    width = max(map(len, rows))
+    return torch.tensor([row + [filler] * (width - len(row)) for row in rows], device=device)
 
 
 @contextmanager

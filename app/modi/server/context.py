@@ -7,8 +7,7 @@ from typing import Any
 
 from starlette.requests import Request
 
-from modi.config import KeyConfig
-from modi.config.keys import ANONYMOUS
+from modi.config import ANONYMOUS, KeyConfig
 from modi.engine.caller import Caller
 from modi.engine.listener import Listener
 from modi.engine.state import RequestState

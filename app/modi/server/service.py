@@ -19,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 from modi import __version__
 from modi.config import PoolConfig
 from modi.errors import ConfigError, InputError
-from modi.live_pool import open_live_pool
+from modi.live_pool import LivePool
 from modi.runtime.fair_cache import FairCache
 from modi.runtime.threads import off_loop_if_large
 from modi.server.errors import DOCUMENTED_ERRORS, ERROR_HANDLERS, HttpError, invalid_fields, invalid_json
@@ -73,7 +73,7 @@ async def open_service(
             from modi.server.teams.teams import Teams, open_database  # SQLAlchemy is loaded only here
 
             database = await stack.enter_async_context(open_database(config))
-        live = await stack.enter_async_context(open_live_pool(config, load_in_background))
+        live = await stack.enter_async_context(LivePool(config, load_in_background).serving())
         metrics, unsent = Metrics(live), UnsentBills()
         if database:
             teams = Teams(database, live, metrics)

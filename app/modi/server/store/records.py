@@ -23,7 +23,7 @@ from sqlalchemy import (
 )
 
 from modi.budget.quotas import DAY_S
-from modi.config.keys import CAPTURE
+from modi.config import CAPTURE
 from modi.errors import InputError
 from modi.record_ids import first_id_at
 from modi.server.store.database import insert_into

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from starlette.types import Scope
 
-from modi.config.keys import CAPTURE
+from modi.config import CAPTURE
 from modi.engine.report import saving_of
 from modi.pool import Pool
 from modi.record_ids import time_of

@@ -14,7 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from modi import __version__
-from modi.config.keys import ANONYMOUS, CAPTURE
+from modi.config import ANONYMOUS, CAPTURE
 from modi.core.answer import Status
 from modi.engine.report import saving_of
 from modi.engine.state import RequestState

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
+from modi.budget.cost import Cost, CostModel, total
+from modi.config import Prices
 from modi.errors import ConfigError
 from modi.request import Integer, Strict
 
@@ -12,7 +14,6 @@ from modi.request import Integer, Strict
 MAX_INPUT_TOKENS = 1024
 MAX_ANSWER_TOKENS = 128
 NUM_BEAMS = 4
-MAX_CANDIDATES = 8
 
 
 class FuserSize(BaseModel):
@@ -41,6 +42,12 @@ class FuserSize(BaseModel):
             hidden_size=width,
         )
 
+    def cost(self, prices: Prices, input_tokens: int, output_tokens: int, num_beams: int) -> Cost:
+        """Each half pays for its own tokens, and the decoder for every beam."""
+        encoder = CostModel(self.encoder_params, self.encoder_layers, self.hidden_size, prices.input, 0)
+        decoder = CostModel(self.decoder_params, self.decoder_layers, self.hidden_size, 0, prices.output)
+        return total([encoder.of(input_tokens), *[decoder.of(0, output_tokens)] * num_beams])
+
 
 # The shape of `llm-blender/gen_fuser_3b`.
 FLAN_T5_XL = {
@@ -57,7 +64,7 @@ FLAN_T5_XL = {
 class FuseRequest(Strict):
     instruction: str = ""
     input: str = ""
-    candidates: Annotated[list[str], Field(min_length=1, max_length=MAX_CANDIDATES)]
+    candidates: Annotated[list[str], Field(min_length=1, max_length=8)]
     """Best first."""
     max_input_tokens: Annotated[Integer, Field(ge=1, le=MAX_INPUT_TOKENS)] = MAX_INPUT_TOKENS
     max_output_tokens: Annotated[Integer, Field(ge=1, le=MAX_ANSWER_TOKENS)] = MAX_ANSWER_TOKENS
