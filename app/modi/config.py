@@ -590,8 +590,10 @@ class PoolConfig(Strict):
         if self.database and "://" not in (location := self.database.get_secret_value()):
             self.database = SecretStr(str(beside(location)))
         self.storage.spool_dir = self.storage.spool_dir and beside(self.storage.spool_dir)
-        for part in filter(None, (self.fuser, self.ranker)):
-            part.model = folder_or_hub_id(part.model)
+        if self.fuser:
+            self.fuser.model = folder_or_hub_id(self.fuser.model)
+        if self.ranker:
+            self.ranker.model = folder_or_hub_id(self.ranker.model)
         for model in self.models:
             model.tokenizer = model.tokenizer and folder_or_hub_id(model.tokenizer)
             model.model = model.model if model.url else folder_or_hub_id(model.model_id)

@@ -182,9 +182,9 @@ class SharedParts:
         self._uses: list[tuple[object, Any]] = []  # settings and their part, once for each pool that has it
 
     @asynccontextmanager
-    async def use(self, settings: object, make: Callable[[], Awaitable[Any]]) -> AsyncIterator[Any]:
+    async def use(self, settings: object, make: Callable[[], Awaitable[Part]]) -> AsyncIterator[Part]:
         """The part with these settings, made if no pool has it, and closed when the last lets go."""
-        part = next((part for each, part in self._uses if each == settings), None) or await make()
+        part: Any = next((part for each, part in self._uses if each == settings), None) or await make()
         self._uses.append((settings, part))
         try:
             yield part

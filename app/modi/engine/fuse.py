@@ -1,7 +1,6 @@
 """Step 6: turn the answers into one."""
 
 import asyncio
-from collections.abc import Mapping
 
 from modi.answers.ranking import rank_clusters
 from modi.core.answer import Answer
@@ -28,20 +27,9 @@ async def fuse(state: RequestState, executor: Executor) -> Fused | None:
     async def ask(model: str, prompt: Conversation) -> Answer:
         return await _ask(state, executor, model, prompt)
 
-    def note_scores(scores: Mapping[str, float]) -> None:
-        for answer in answers:
-            answer.score = scores.get(answer.model)
-
     may_write = state.has_time and not state.must_send
     job = FusionJob(
-        request.conversation,
-        ranked,
-        state.ledger,
-        ask,
-        request.id,
-        request.max_tokens,
-        may_write,
-        note_scores,
+        request.conversation, ranked, state.ledger, ask, request.id, request.max_tokens, may_write
     )
     try:
         with state.timing("fuser"):

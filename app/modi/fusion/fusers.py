@@ -1,7 +1,7 @@
 """The interface to a fuser, and those that need no model of their own: `select`, `vote` and `synthesize`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from modi.answers.ranking import rank_clusters
@@ -30,7 +30,6 @@ class FusionJob:
     request_id: str = ""
     max_tokens: int | None = None  # the request's limit on any answer
     may_write: bool = True  # False when the time is up, so that nothing more may be reserved
-    note_scores: Callable[[Mapping[str, float]], None] = lambda scores: None  # a ranker's, by model
 
     def require_time(self) -> None:
         if not self.may_write:

@@ -89,9 +89,9 @@ class Ranked(Fuser):
         except Exception as error:  # out of memory, or a chat template that refuses the conversation
             logger.exception("ranking failed", extra={"fields": {"request_id": job.request_id}})
             raise FusionError(f"the ranker failed: {str(error)[:200]}") from error
-        scored = [replace(answer, score=score) for answer, score in zip(job.answers, scores, strict=True)]
-        job.note_scores({answer.model: score for answer, score in zip(job.answers, scores, strict=True)})
-        best_first = sorted(scored, key=lambda answer: answer.rank, reverse=True)
+        for answer, score in zip(job.answers, scores, strict=True):
+            answer.score = score
+        best_first = sorted(job.answers, key=lambda answer: answer.rank, reverse=True)
         fused = await self.fuser.fuse(replace(job, answers=best_first))
         limited = f", reading the {window} tokens a pass that the budget paid for"
         note = f"The ranker scored the answers{limited if window < self.ranker.window else ''}."
