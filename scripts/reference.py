@@ -10,7 +10,6 @@ from pydantic import BaseModel, TypeAdapter
 
 from modi import config, request
 from modi.cli.main import app
-from modi.config.models import LongPromptPrices
 from modi_workers.cli import app as fuser_app
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -19,7 +18,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "Top level": config.PoolConfig,
     "`models[]`": config.ModelConfig,
     "`usd_per_million`": config.ModelPrices,
-    "`long_prompt`": LongPromptPrices,
+    "`long_prompt`": config.LongPromptPrices,
     "`embedding_models[]`": config.EmbeddingConfig,
     "`fuser`": config.FuserConfig,
     "`ranker`": config.RankerConfig,
