@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import httpx2
 
@@ -18,7 +19,6 @@ from benchmarks.load.wrk import KEY, load
 from modi.record_ids import first_id_at
 from modi.server.store import records
 from modi.server.store.database import Database
-from modi.server.store.views import Line, RequestEntry
 
 CHAT = {"model": "modi", "messages": [{"role": "user", "content": "What is NUMBER plus two?"}]}
 QUOTAS = [{"usd": 1e6, "per": "month"}, {"requests": 10**9, "per": "minute"}]
@@ -48,7 +48,7 @@ def throughput(url: str, database: str, seconds: int, rounds: int, loads: list[i
                 print(f"| {name} | {connections} | {figures} |")
 
 
-def entry(number: int, started: float, chance: random.Random) -> RequestEntry:
+def entry(number: int, started: float, chance: random.Random) -> dict[str, Any]:
     user, model = chance.randrange(NUM_USERS), chance.choice(MODELS)
     group = time.strftime("%Y-%m-%d", time.gmtime(started)), f"team-{user % NUM_KEYS}", f"user-{user}"
     row = dict.fromkeys(
@@ -58,7 +58,11 @@ def entry(number: int, started: float, chance: random.Random) -> RequestEntry:
         **{"record_id": f"{first_id_at(started)}{number:020x}", "time": started, "status": 200, "bill": "{}"},
         **{"key": group[1], "user": group[2], "model": model},
     }
-    return RequestEntry(row, [Line(*group, "", model, 1, 1, 100, 50, 1e12, 1e-4, 1e12, 1e-4)])
+    names = {"day": group[0], "key": group[1], "user": group[2], "workload": "", "model": model}
+    sums = {"requests": 1, "calls": 1, "prompt_tokens": 100, "completion_tokens": 50}
+    return row | {
+        "totals": [(names, sums | {"flops": 1e12, "usd": 1e-4, "saved_flops": 1e12, "saved_usd": 1e-4})]
+    }
 
 
 def reports(url: str, database: str, num_records: int) -> None:

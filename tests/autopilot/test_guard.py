@@ -34,11 +34,11 @@ def test_a_long_good_past_does_not_hide_a_breach():
 
 
 def test_with_no_better_answers_the_interval_is_wilsons():
-    assert loss_of(Audit(num_audited=20)) == pytest.approx((0, 0, 0.1611), abs=1e-4)
-    loss, *ends = loss_of(Audit(num_audited=8, num_worse=2))
+    assert list(loss_of(Audit(num_audited=20)).values()) == pytest.approx([0, 0, 0.1611], abs=1e-4)
+    loss, *ends = loss_of(Audit(num_audited=8, num_worse=2)).values()
     for end in ends:
         assert abs(end - loss) == pytest.approx(1.96 * (end * (1 - end) / 8) ** 0.5)
-    loss, low, high = loss_of(Audit(num_audited=1000, num_worse=50, num_better=50))
+    loss, low, high = loss_of(Audit(num_audited=1000, num_worse=50, num_better=50)).values()
     assert (loss, high - low) == pytest.approx((0, 2 * 1.96 * 0.01), abs=1e-3)
 
 

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from modi.record_ids import first_id_at
 from modi.server.store import captures, records, routers, workloads
 from modi.server.store.captures import Outcome
-from modi.server.store.views import UsageQuery
+from modi.server.store.views import UsageFilter
 from modi.server.store.workloads import Audit, Workload
 
 MAX_AUDITED = 1000  # in the loss that is shown
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 def review(connection: Connection, workload: Workload, has_judge: bool) -> None:
     """Audit a workload anew from its stored samples, so that any replica can, at any time."""
-    outcomes = captures.outcomes(connection, workload)
+    outcomes = captures.outcomes(connection, captures.is_evidence_of(workload))
     usable = [each.record_id for each in outcomes if each.is_labelled or not has_judge]
     routed = [each for each in outcomes if each.was_routed and each.agrees is not None]
     audit = tally((routed or outcomes)[:MAX_AUDITED])
@@ -37,23 +37,20 @@ def review(connection: Connection, workload: Workload, has_judge: bool) -> None:
     audit.num_new = sum(each > workload.trained_to for each in usable)
     audit.waiting = [each.record_id for each in outcomes[:NUM_RETRIED] if has_judge and not each.is_labelled]
     audit.requests_a_day = _requests_a_day(connection, workload)
-    promised = [each for each in reversed(routed) if each.min_agreement is not None]
-    audit.evidence = evidence_of_breach(
-        np.array([(not each.agrees) - each.is_better for each in promised]),
-        np.array([1 - (each.min_agreement or 0) for each in promised]),
-    )
+    promised = [(e.loss, 1 - e.min_agreement) for e in reversed(routed) if e.min_agreement is not None]
+    audit.evidence = evidence_of_breach(*np.reshape(promised, (-1, 2)).T)
     if audit.evidence >= BREACH_EVIDENCE:
         _fall_back(connection, workload, audit)
     elif audit != workload.audit:
-        workloads.change(connection, workload, audit=audit)
+        workloads.change(connection, workload, {"audit": audit})
 
 
 def _requests_a_day(connection: Connection, workload: Workload) -> float | None:
     today = datetime.now(UTC).date()
     since, until = today - timedelta(WEEK_DAYS), today - timedelta(1)
-    if datetime.fromtimestamp(workload.created_at, UTC).date() >= since:
+    if datetime.fromtimestamp(workload.created_at or 0, UTC).date() >= since:
         return None
-    week = UsageQuery([], since, until, workload.key, workload=workload.name)
+    week = UsageFilter(by=[], since=since, until=until, key=workload.key, workload=workload.name)
     return records.usage_report(connection, week).total["requests"] / WEEK_DAYS
 
 
@@ -69,29 +66,17 @@ def evidence_of_breach(losses: np.ndarray, allowed: np.ndarray) -> float:
 
 def _fall_back(connection: Connection, workload: Workload, audit: Audit) -> None:
     """The earlier samples describe traffic or models that have since changed, so learning starts anew."""
-    if workloads.change(
-        connection,
-        workload,
-        evidence_after=first_id_at(time.time()),
-        num_fallbacks=workload.num_fallbacks + 1,
-        audit=Audit(),
-        fit=None,
-        breach=audit,
-    ):
+    changes = {"evidence_after": first_id_at(time.time()), "num_fallbacks": workload.num_fallbacks + 1}
+    if workloads.change(connection, workload, changes | {"audit": Audit(), "fit": None, "breach": audit}):
         routers.withdraw(connection, workload.id)
-        fields = {"key": workload.key, "workload": workload.name}
-        logger.warning(
-            "a workload lost too much quality, and is back on the baseline", extra={"fields": fields}
-        )
+        extra = {"fields": {"key": workload.key, "workload": workload.name}}
+        logger.warning("a workload lost too much quality, and is back on the baseline", extra=extra)
 
 
 def tally(outcomes: Sequence[Outcome]) -> Audit:
     known = [each for each in outcomes if each.agrees is not None]
     # A request with no target for its quality promises nothing, so whatever it lost was allowed.
-    allowed = [
-        (not each.agrees) - each.is_better if each.min_agreement is None else 1 - each.min_agreement
-        for each in known
-    ]
+    allowed = [each.loss if each.min_agreement is None else 1 - each.min_agreement for each in known]
     return Audit(
         num_audited=len(known),
         num_worse=sum(not each.agrees for each in known),
@@ -100,23 +85,22 @@ def tally(outcomes: Sequence[Outcome]) -> Audit:
     )
 
 
-def loss_of(audit: Audit) -> tuple[float, float, float] | None:
-    """The share of worse answers less that of better ones, and the ends of its 95% interval (Newcombe's)."""
+def loss_of(audit: Audit) -> dict[str, float]:
+    """The share of worse answers less that of better ones, with its 95% interval (Newcombe's), if known."""
     if not (count := audit.num_audited):
-        return None
+        return {}
     worse, better = audit.num_worse / count, audit.num_better / count
-    (least_worse, most_worse), (least_better, most_better) = (
-        _wilson_interval(share, count) if is_known else (0.0, 0.0)
-        for share, is_known in ((worse, True), (better, audit.num_better > 0))
-    )
-    loss = worse - better
-    low = loss - math.hypot(worse - least_worse, most_better - better)
-    return loss, low, loss + math.hypot(most_worse - worse, better - least_better)
+    least_worse, most_worse = _wilson_interval(worse, count)
+    least_better, most_better = _wilson_interval(better, count) if better else (0.0, 0.0)
+    return {
+        "estimate": worse - better,
+        "low": worse - better - math.hypot(worse - least_worse, most_better - better),
+        "high": worse - better + math.hypot(most_worse - worse, better - least_better),
+    }
 
 
 def is_below_target(audit: Audit) -> bool:
-    loss = loss_of(audit)
-    return loss is not None and audit.allowed_loss is not None and loss[1] > audit.allowed_loss
+    return audit.allowed_loss is not None and loss_of(audit).get("low", -math.inf) > audit.allowed_loss
 
 
 def _wilson_interval(share: float, count: int) -> tuple[float, float]:

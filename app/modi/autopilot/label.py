@@ -23,7 +23,10 @@ from modi.server.store.database import Database
 
 @dataclass(slots=True)
 class Sample:
-    """A request with every model's answer, and the one that its client got."""
+    """A request with every model's answer, and the one that its client got.
+
+    Beside its own fields, the record has the request's `models`, `model_ids` and `one_model`.
+    """
 
     record: Record
     served: RecordedAnswer
@@ -35,10 +38,6 @@ class Sample:
         # The messages were checked as a request, whose rules are wider than a file's.
         record["candidates"] = list(map(RecordedAnswer.model_validate, record["candidates"]))
         return cls(Record.model_construct(**record), RecordedAnswer.model_validate(served))
-
-    def fact(self, name: str) -> Any:
-        """What sampling noted of the request, beside its record's own fields."""
-        return getattr(self.record, name, None)
 
     def with_feedback(self, feedback: float | None, pattern: re.Pattern[str] | None) -> Record:
         """Answers that agree with the served one take its score; those that contradict it, the rest."""
@@ -63,20 +62,18 @@ class Sample:
 async def label(sample: Sample, calls: Calls, judge: str | None) -> tuple[dict[str, Any], ModiError | None]:
     """The sample's columns, and why the judge could not be asked. It then waits for another try."""
     record, pool, obstacle = sample.record, calls.ensemble.pool, None
-    baseline, allowed = pool.baseline.name, sample.fact("models")
+    baseline, allowed = pool.baseline.name, getattr(record, "models", None)
     if judge and allowed and judge not in allowed:
         judge = baseline  # a prompt never goes to a model that its request left out
 
     async def ask(model: str, prompt: Conversation) -> str:
         nonlocal obstacle
+        state = None
         try:
-            state = (
-                None
-                if obstacle
-                else await calls.ask(JUDGE, model, prompt, {"temperature": 0}, JUDGE_MAX_TOKENS)
-            )
+            if not obstacle:
+                state = await calls.ask(JUDGE, model, prompt, {"temperature": 0}, JUDGE_MAX_TOKENS)
         except ModiError as error:
-            state, obstacle = None, error
+            obstacle = error
         answer = state.answers.get(model) if state else None
         return answer.text if answer and answer.whole else ""
 
@@ -110,14 +107,11 @@ async def label_stored(database: Database, record_id: str, calls: Calls, judge: 
 
 def _keep_ratings(record: Record, baseline: str) -> None:
     """A first-format database may hold a judge's rating of each answer. They were paid for, so they stand."""
-    if (
-        record.metric == "judge"
-        and (own := record.answer_of(baseline))
-        and (standard := own.score) is not None
-    ):
+    own = record.answer_of(baseline)
+    if record.metric == "judge" and own and own.score is not None:
         record.metric = PREFIX + baseline
         for index, answer in enumerate(record.candidates):
             if (rating := answer.score) is not None:
-                score = AS_GOOD + (rating > standard) - (rating < standard)
+                score = AS_GOOD + (rating > own.score) - (rating < own.score)
                 verdict = {"score": score, "settled_by": "judge", "rating": rating}
                 record.candidates[index] = answer.model_copy(update=verdict)

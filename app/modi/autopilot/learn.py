@@ -5,8 +5,7 @@ import os
 import secrets
 import shutil
 import tempfile
-import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from statistics import fmean
@@ -20,6 +19,7 @@ from modi.config import PoolConfig
 from modi.data.pairwise import PREFIX
 from modi.data.records import Record
 from modi.errors import DatabaseUnavailableError, ModiError
+from modi.pool import Pool
 from modi.request import Target
 from modi.routing.folder import TrainedRouter, read_router
 from modi.routing.recipe import Recipe
@@ -51,14 +51,11 @@ async def training_lease(database: Database) -> AsyncIterator[bool]:
     """Yields whether this process may train. Of all that share the database, one at a time may."""
     trainer = secrets.token_hex(8)
 
-    async def lease(seconds: float) -> bool:
-        return await database.run(workloads.lease_training, trainer, seconds)
-
     async def renew() -> None:
         await asyncio.sleep(LEASE_S / 4)
-        await lease(LEASE_S)
+        await database.run(workloads.lease_training, trainer, LEASE_S)
 
-    if not await lease(LEASE_S):
+    if not await database.run(workloads.lease_training, trainer, LEASE_S):
         yield False
         return
     try:
@@ -66,8 +63,7 @@ async def training_lease(database: Database) -> AsyncIterator[bool]:
             yield True
     finally:
         with suppress(DatabaseUnavailableError, TimeoutError):
-            async with asyncio.timeout(1):
-                await lease(0)
+            await asyncio.wait_for(database.run(workloads.lease_training, trainer, 0), 1)
 
 
 async def train(
@@ -75,10 +71,8 @@ async def train(
 ) -> Trained:
     """`config` must name its baseline. The other process reads the samples itself, and writes nothing."""
     try:
-        async with asyncio.timeout(MAX_TRAINING_S):
-            return await anyio.to_process.run_sync(
-                _train, config, workload, has_judge, recipe, cancellable=True
-            )
+        work = anyio.to_process.run_sync(_train, config, workload, has_judge, recipe, cancellable=True)
+        return await asyncio.wait_for(work, MAX_TRAINING_S)
     except DatabaseUnavailableError:
         raise
     except Exception as error:  # it is shown, and tried again when there are more samples
@@ -87,7 +81,7 @@ async def train(
 
 
 def promote(
-    connection: Connection, workload: Workload, trained: Trained, at: float, by_autopilot: bool
+    connection: Connection, workload: Workload, trained: Trained, at: float, by_autopilot: bool = False
 ) -> int | None:
     """The router's number. A later fit knows more, so it replaces an earlier one that saved more."""
     (fit, archive), audit = trained, workload.audit.model_copy(update={"num_new": 0})
@@ -95,7 +89,7 @@ def promote(
         fit = workload.fit.model_copy(update={"problem": fit.problem})
     breach = None if archive else workload.breach
     changes = {"fit": fit, "audit": audit, "trained_to": audit.latest, "breach": breach}
-    if not workloads.change(connection, workload, **changes) or fit.problem:
+    if not workloads.change(connection, workload, changes) or fit.problem:
         return None
     if archive is None:
         routers.withdraw(connection, workload.id)
@@ -105,39 +99,26 @@ def promote(
     return routers.promote(connection, workload.id, archive, report, at)
 
 
+def named_baseline(pool: Pool) -> PoolConfig:
+    return pool.config.model_copy(update={"baseline_model": pool.baseline.name})
+
+
 def labelled_records(
-    connection: Connection, config: PoolConfig, workload: Workload, has_judge: bool
+    connection: Connection, config: PoolConfig, workload: Workload, has_judge: bool = False
 ) -> list[Record]:
     """The earliest first, without the answers of models that have since been replaced."""
-
-    def read() -> Iterator[Record]:
-        ids, num_chars = {model.name: model.model_id for model in config.models}, 0
-        for capture in captures.of_workload(connection, workload, time.time()):
-            if (num_chars := num_chars + len(capture.record)) > MAX_TRAINING_CHARS:
-                return
-            sample = Sample.of(capture)
-            record, then = (
-                sample.with_feedback(capture.feedback, config.answer_pattern),
-                sample.fact("model_ids"),
-            )
-            record.candidates = [
-                a for a in record.candidates if (then or ids).get(a.model) == ids.get(a.model)
-            ]
-            is_comparable = record.metric == f"{PREFIX}{config.baseline_model}"
-            if (
-                is_comparable
-                and record.answer_of(config.baseline_model or "")
-                and (capture.is_labelled or not has_judge)
-            ):
-                yield record
-
-    return [*read()][::-1]
-
-
-def read_learned_router(connection: Connection, number: int) -> TrainedRouter:
-    with tempfile.TemporaryDirectory(prefix="modi-router-") as folder:
-        routers.unpack(connection, number, Path(folder))
-        return read_router(Path(folder))
+    ids, baseline = {model.name: model.model_id for model in config.models}, config.baseline_model or ""
+    records, num_chars = [], 0
+    for capture in captures.of_workload(connection, workload):
+        if (num_chars := num_chars + len(capture.record)) > MAX_TRAINING_CHARS:
+            break
+        record = Sample.of(capture).with_feedback(capture.feedback, config.answer_pattern)
+        ids_then = getattr(record, "model_ids", None) or ids
+        record.candidates = [a for a in record.candidates if ids_then.get(a.model) == ids.get(a.model)]
+        is_comparable = record.metric == PREFIX + baseline and record.answer_of(baseline)
+        if is_comparable and (capture.is_labelled or not has_judge):
+            records.append(record)
+    return records[::-1]
 
 
 def _train(config: PoolConfig, workload: Workload, has_judge: bool, recipe: Recipe | None) -> Trained:
@@ -178,7 +159,7 @@ def _shared_router(connection: Connection, config: PoolConfig, workload: Workloa
     if workload.num_fallbacks:
         return None
     if promotion := routers.in_service(connection).get(routers.SHARED):
-        return read_learned_router(connection, promotion.number)
+        return routers.read(connection, promotion.number)
     return read_router(config.router) if config.router else None
 
 

@@ -16,7 +16,7 @@ from modi.core.chat_format import chat_fields, chat_messages
 from modi.data.records import Record, RecordedAnswer
 from modi.engine.report import why_not_baseline
 from modi.engine.state import RequestState
-from modi.errors import NoAnswerError
+from modi.errors import ModiError, NoAnswerError
 from modi.reply import Reply
 from modi.runtime.threads import off_loop_if_large
 from modi.server.store.workloads import Workload
@@ -78,13 +78,11 @@ class Allowance:
             self.mean_sample += (used - self.mean_sample) / min(self.num_samples, 50)
 
 
-async def take_sample(
-    state: RequestState, reply: Reply, calls: Calls, judge: str | None, was_routed: bool
-) -> dict[str, Any] | None:
-    """The labelled sample's row; None if the baseline cannot answer. A used quota raises ModiError."""
-    request, config = state.request, state.request.pool.config
-    if not (config.sampling and (answers := await _every_answer(state, calls))):
-        return None
+async def take_sample(state: RequestState, reply: Reply, calls: Calls, judge: str | None) -> dict[str, Any]:
+    """The labelled sample's row. Raises ModiError if the baseline cannot answer, or the quota is used."""
+    request, config, answers = state.request, state.request.pool.config, await _every_answer(state, calls)
+    if not config.sampling:
+        raise ModiError("It was asked before sampling was turned on.")
     facts: dict[str, Any] = {
         "models": request.options.models,
         "model_ids": {each.name: each.config.model_id for each in request.members},
@@ -100,6 +98,8 @@ async def take_sample(
     )
     served = RecordedAnswer(model=reply.model or "", text=reply.text, tool_calls=reply.tool_calls)
     allowed = request.target.quality_loss if request.target else None
+    # Under `capture`, nothing falls back from the pool file's router, whose labels may be better.
+    is_guarded = request.router and (config.autopilot or request.router is not request.pool.predictor)
     # An answer that a cap or a failure forced is not the router's doing.
     is_chosen = reply.finish_reason != "length" and not why_not_baseline(state, reply.model)
     min_agreement = config.capture.min_agreement if config.capture else None
@@ -110,12 +110,12 @@ async def take_sample(
         "workload": request.workload,
         "expires_at": time.time() + config.sampling.keep_days * DAY_S,
         "min_agreement": 1 - allowed if min_agreement is None and allowed is not None else min_agreement,
-        "was_routed": was_routed and is_chosen,
+        "was_routed": bool(is_guarded and is_chosen),
         "served": json.dumps(served.model_dump(exclude_defaults=True)),
     }
 
 
-async def _every_answer(state: RequestState, calls: Calls) -> list[RecordedAnswer] | None:
+async def _every_answer(state: RequestState, calls: Calls) -> list[RecordedAnswer]:
     request, baseline, answers = state.request, state.request.pool.baseline, await _answers_of(state)
     options = {name: value for name, value in request.model_options.items() if name not in _PERSONAL}
     max_tokens = request.max_tokens or request.pool.config.max_answer_tokens
@@ -130,7 +130,7 @@ async def _every_answer(state: RequestState, calls: Calls) -> list[RecordedAnswe
                 if asked := await calls.ask(CAPTURE, member.name, request.conversation, own, max_tokens):
                     answers |= await _answers_of(asked)
         if baseline.name not in answers:
-            return None
+            raise ModiError("The baseline did not answer.")
     return list(answers.values())
 
 

@@ -1,15 +1,13 @@
 """`modi usage`."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
 from modi.cli.common import ConfigOption, echo, flops_text, print_rows
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from modi.server.store.views import UsageReport
 
 _DAY = ["%Y-%m-%d"]
@@ -39,16 +37,15 @@ def usage(
     from modi.pool_file import load_config
     from modi.server.store.database import for_a_command
     from modi.server.store.records import usage_report
-    from modi.server.store.views import Dimension, UsageQuery, dimensions
+    from modi.server.store.views import Dimension, UsageFilter, dimensions
 
     names = dimensions(by or ["key"])
     if unknown := [name for name in names if name not in get_args(Dimension)]:
         raise InputError(f"--by: {unknown[0]!r} is not known; use {', '.join(get_args(Dimension))}")
-    query = UsageQuery(
-        cast("list[Dimension]", names), since and since.date(), until and until.date(), key, user
-    )
+    given: dict[str, Any] = {"since": since and since.date(), "until": until and until.date(), "by": names}
+    asked = UsageFilter.model_construct(**given, key=key, user=user)
     with for_a_command(load_config(config)) as database:
-        found = database.call(usage_report, query)
+        found = database.call(usage_report, asked)
     if form == "table":
         _print_table(found)
     elif form == "json":
@@ -58,7 +55,7 @@ def usage(
 
 
 def _print_table(found: "UsageReport") -> None:
-    def cells(sums: "Mapping[str, Any]") -> list[str]:
+    def cells(sums: dict[str, Any]) -> list[str]:
         in_money = sums["usd"] or (found.total["usd"] and not sums["flops"])  # a model may have no price
         num_tokens = sums["prompt_tokens"] + sums["completion_tokens"]
         amounts = (sums["usd"], sums["saved_usd"]) if in_money else (sums["flops"], sums["saved_flops"])

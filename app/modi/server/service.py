@@ -26,7 +26,6 @@ from modi.server.errors import DOCUMENTED_ERRORS, ERROR_HANDLERS, HttpError, inv
 from modi.server.gateway import Gateway
 from modi.server.middleware import RequestMiddleware
 from modi.server.routes import (
-    autopilot,
     chat,
     console,
     embeddings,
@@ -48,7 +47,6 @@ _OTHER_ROUTES = (
     evaluation.router,
     status.router,
     usage.router,
-    autopilot.router,
     console.router,
 )
 

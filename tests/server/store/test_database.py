@@ -4,22 +4,22 @@ import sys
 import time
 import tracemalloc
 from contextlib import closing
-from datetime import date
+from io import BytesIO
 from pathlib import Path
+from zipfile import ZipFile
+from zlib import crc32
 
 import pytest
-from alembic import command
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, event, insert
 
 from modi.config import PoolConfig
 from modi.errors import ConfigError, InputError
 from modi.server.store import captures, quota_shares, records, retention, routers
-from modi.server.store.database import Database
-from modi.server.store.schema import AMOUNTS, COUNTS, metadata, usage_tables
-from modi.server.store.views import RequestQuery, UsageQuery
+from modi.server.store.database import Database, within
+from modi.server.store.schema import FORMATS, SUMS, metadata, usage_tables
+from modi.server.store.views import RequestFilter, UsageFilter
 from modi.server.store.workloads import OTHER, Workload
 from tests.support.service import pool_of
 
@@ -33,8 +33,23 @@ def test_the_migrations_give_the_schema(database):
         assert opened.call(lambda each: compare_metadata(MigrationContext.configure(each), metadata)) == []
 
 
+def test_a_change_to_the_tables_comes_with_a_new_format():
+    names = sorted(f"{t.name}.{each.name}" for t in metadata.tables.values() for each in (*t.c, *t.indexes))
+    assert (FORMATS[-1], crc32(" ".join(names).encode())) == ("0002", 1514280015)
+
+
+def test_another_programs_table_of_the_same_name_is_left_alone(serve, sqlite):
+    with closing(sqlite3.connect(sqlite)) as connection:
+        connection.execute("CREATE TABLE requests (theirs)")
+        with pytest.raises(ConfigError, match="name a file that modi wrote"):
+            serve(database=sqlite)
+        assert connection.execute("SELECT sql FROM sqlite_master").fetchall() == [
+            ("CREATE TABLE requests (theirs)",)
+        ]
+
+
 def write_first_format(location, tmp_path):
-    """PostgreSQL gets the first format's tables from their migration, and the rows of the SQLite file."""
+    """PostgreSQL gets the tables and the rows of the SQLite file."""
     path = tmp_path / "first.db" if "://" in location else location
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(FIRST_FORMAT.read_text())
@@ -42,10 +57,9 @@ def write_first_format(location, tmp_path):
         return
     source, target, tables = Database(str(path)), Database(location), MetaData()
     with closing(source), closing(target), source._engine.connect() as old, target._engine.begin() as new:
-        config = Config(attributes={"connection": new})
-        config.set_main_option("script_location", "modi.server.store:migrations")
-        command.upgrade(config, "0001")
-        tables.reflect(old, only=lambda name, _: name != "alembic_version")
+        event.listen(tables, "column_reflect", lambda _, __, c: c.update(type=c["type"].as_generic()))
+        tables.reflect(old)
+        tables.create_all(new)
         for table in tables.sorted_tables:
             new.execute(insert(table), old.execute(table.select()).mappings().all())
 
@@ -53,21 +67,25 @@ def write_first_format(location, tmp_path):
 def test_the_first_format_opens_whole(database, tmp_path):
     write_first_format(database, tmp_path)
     with closing(Database(database)) as opened:
-        [summary] = opened.call(records.page, RequestQuery("search", "ada")).requests
+        [summary] = opened.call(records.page, RequestFilter(key="search", user="ada")).requests
         assert summary.cost_reason.startswith("69% went on large reading 14 tokens and writing 4")
         stored, then = opened.call(records.find, summary.record_id, None), summary.time.timestamp()
         assert (stored.score, stored.bill["candidates"][0]["model"]) == (0.75, "large")
-        query = UsageQuery(["user", "model"], date(2020, 1, 1), date(2100, 1, 1), "search")
+        query = UsageFilter(by=["user", "model"], since="2020-01-01", until="2100-01-01", key="search")
         assert opened.call(records.usage_report, query).total["usd"] == stored.usd > 0
-        assert [each.used for each in opened.call(quota_shares.standings, ["search"], then).values()] == [
+        assert [each.used for each in opened.call(quota_shares.exchange, [], ["search"], then).values()] == [
             stored.usd
         ]
         assert "2 + 2" in opened.call(captures.find, summary.record_id).record
-        assert [each.agrees for each in opened.call(captures.outcomes, Workload("search", OTHER))] == [True]
+        assert [
+            each.agrees
+            for each in opened.call(captures.outcomes, captures.is_evidence_of(Workload("search", OTHER)))
+        ] == [True]
         promotion = opened.call(routers.in_service)[routers.SHARED]
-        opened.call(routers.unpack, promotion.number, tmp_path / "router")
+        archive = opened.call(lambda each: each.exec_driver_sql("SELECT archive FROM routers").scalar())
         assert opened.call(lambda each: compare_metadata(MigrationContext.configure(each), metadata)) == []
-    assert (tmp_path / "router" / "manifest.json").exists() and promotion.report.figures["new"].cost == 0.4
+    assert "manifest.json" in ZipFile(BytesIO(archive)).namelist()
+    assert promotion.report.figures["new"].cost == 0.4
 
 
 def test_a_later_format_or_another_kind_of_file_is_refused_untouched(serve, sqlite):
@@ -123,18 +141,18 @@ def test_deleting_captures_while_a_backup_reads_blocks_no_writer_and_erases_them
 
 def add_users(connection, count):
     rows = [
-        dict.fromkeys((*COUNTS, *AMOUNTS), 1) | {"day": "2027-01-01", "key": "k", "user": f"u{n}", "usd": n}
+        dict.fromkeys(SUMS, 1) | {"day": "2027-01-01", "key": "k", "user": f"u{n}", "usd": n}
         for n in range(count)
     ]
     connection.execute(insert(usage_tables[1]), rows)
 
 
 def test_a_report_holds_only_its_dearest_rows_in_memory(database):
-    query = UsageQuery(["day", "user"], *[date(2027, 1, 1)] * 2, max_rows=2)
+    query = UsageFilter(by=["day", "user"], until="2027-01-01")
     with closing(Database(database)) as opened:
         opened.call(add_users, 10_000)
         tracemalloc.start()
-        report = opened.call(records.usage_report, query)
+        report = opened.call(records.usage_report, query, 2)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert ([row["user"] for row in report.rows], report.truncated) == (["u9998", "u9999"], True)
@@ -146,7 +164,7 @@ async def test_a_report_that_takes_too_long_is_stopped_and_the_database_stays_up
     endless = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
     with closing(Database(database)) as opened:
         with pytest.raises(InputError, match="narrow it"):
-            await opened.run_report(lambda each: each.exec_driver_sql(endless).scalar(), 0.05)
+            await opened.run(within, 0.05, lambda each: each.exec_driver_sql(endless).scalar())
         assert opened.is_up
 
 
@@ -165,6 +183,6 @@ with service({pool_of(worker.url)!r}) as client:
     assert client.post("/generate", json={{"prompt": "Hi"}}).is_success
     assert client.get("/openapi.json").is_success
     assert client.get("/usage").status_code == 404
-assert not {{"sqlalchemy", "alembic", "psycopg"}} & set(sys.modules)
+assert not {{"sqlalchemy", "psycopg"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120, cwd=Path(__file__).parents[3])

@@ -12,7 +12,7 @@ from modi.config import Quota
 from modi.errors import DatabaseUnavailableError, QuotaBusyError, QuotaExceededError
 from modi.runtime.background import running
 from modi.server.store.database import Database
-from modi.server.store.quota_shares import standings
+from modi.server.store.quota_shares import exchange
 from modi.server.teams import quotas
 from modi.server.teams.quotas import QuotaKeeper
 
@@ -41,7 +41,7 @@ def store(sqlite):
 
 
 def standing(store, later_s=0):
-    [found] = store.call(standings, ["k"], time.time() + later_s).values()
+    [found] = store.call(exchange, [], ["k"], time.time() + later_s).values()
     return found.used, found.held
 
 
@@ -65,53 +65,53 @@ def test_periods_are_calendar_ones_in_utc(per, now, end):
 async def test_a_hold_that_is_not_renewed_expires_and_is_charged(store):
     keeper = QuotaKeeper(store, hold_expiry_s=60)
     async with running(keeper.run()):
-        hold = await keeper.hold("k", QUOTAS, demand(40))
+        hold = await keeper.acquire("k", QUOTAS, demand(40))
         assert (standing(store), standing(store, later_s=61)) == ((0, 40), (40, 0))
         # Once it is known what requests use, a large hold is charged twice that.
         keeper.settle(hold, {"usd": 3}, longest_answer=10)
-        await keeper.hold("k", QUOTAS, demand(40))
+        await keeper.acquire("k", QUOTAS, demand(40))
         assert (standing(store), standing(store, later_s=61)) == ((3, 40), (9, 0))
 
 
 async def test_a_long_request_keeps_its_hold(store):
     keeper = QuotaKeeper(store, hold_expiry_s=0.3)
     async with running(keeper.run()):
-        await keeper.hold("k", QUOTAS, demand(40))
+        await keeper.acquire("k", QUOTAS, demand(40))
         await asyncio.sleep(0.5)
-    [found] = store.call(standings, ["k"], time.time() - 0.15).values()
+    [found] = store.call(exchange, [], ["k"], time.time() - 0.15).values()
     assert found.held == 40
 
 
 async def test_of_two_replicas_that_want_the_same_only_one_gets_it_until_it_settles(store):
     keepers = [QuotaKeeper(store, 60), QuotaKeeper(store, 60)]
     async with running(*(keeper.run() for keeper in keepers)):
-        asks = {asyncio.create_task(each.hold("k", QUOTAS, demand(60))): each for each in keepers}
+        asks = {asyncio.create_task(each.acquire("k", QUOTAS, demand(60))): each for each in keepers}
         [first], [second] = await asyncio.wait(asks, return_when=asyncio.FIRST_COMPLETED)
         with pytest.raises(QuotaBusyError):
-            await asks[first].hold("k", QUOTAS, demand(60, max_wait_s=0.1))
+            await asks[first].acquire("k", QUOTAS, demand(60, max_wait_s=0.1))
         assert not second.done()
         asks[first].settle(first.result(), {"usd": 40})
         asks[second].settle(await second, {"usd": 1})
         with pytest.raises(QuotaExceededError, match="has 59 left"):
-            await asks[second].hold("k", QUOTAS, demand(60))
+            await asks[second].acquire("k", QUOTAS, demand(60))
 
 
 async def test_the_claim_of_a_refused_request_is_taken_back(store):
     first, second = QuotaKeeper(store, 60), QuotaKeeper(store, 60)
     async with running(first.run(), second.run()):
-        first.settle(await first.hold("k", QUOTAS, demand(70)), {"usd": 70})
+        first.settle(await first.acquire("k", QUOTAS, demand(70)), {"usd": 70})
         await first.flush()
         with pytest.raises(QuotaExceededError):
-            await second.hold("k", QUOTAS, demand(60))
-        assert await first.hold("k", QUOTAS, demand(30, max_wait_s=5))
+            await second.acquire("k", QUOTAS, demand(60))
+        assert await first.acquire("k", QUOTAS, demand(30, max_wait_s=5))
 
 
 async def test_a_new_period_starts_from_nothing(store, monkeypatch):
     keeper, now = QuotaKeeper(store, 60), time.time()
     async with running(keeper.run()):
-        hold = await keeper.hold("k", QUOTAS, demand(100))
+        hold = await keeper.acquire("k", QUOTAS, demand(100))
         monkeypatch.setattr(time, "time", lambda: now + 31 * 86400)
-        await keeper.hold("k", QUOTAS, demand(100))
+        await keeper.acquire("k", QUOTAS, demand(100))
         keeper.settle(hold, {"usd": 100})
         await keeper.flush()
         assert standing(store) == (0, 100)
@@ -124,9 +124,9 @@ async def test_a_database_that_hangs_refuses_quickly_and_leaks_nothing(store, sq
         with closing(sqlite3.connect(sqlite)) as blocker:
             blocker.execute("BEGIN IMMEDIATE")
             with pytest.raises(DatabaseUnavailableError):
-                await keeper.hold("k", QUOTAS, demand(100))
+                await keeper.acquire("k", QUOTAS, demand(100))
         monkeypatch.undo()
         await keeper.flush()
         await keeper.flush()
         assert standing(store) == (0, 0)
-        assert await keeper.hold("k", QUOTAS, demand(100))
+        assert await keeper.acquire("k", QUOTAS, demand(100))

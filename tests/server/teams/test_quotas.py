@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from modi.server.store.database import Database
-from modi.server.store.quota_shares import standings
+from modi.server.store.quota_shares import exchange
 from tests.server.teams.common import billed, quota_of
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
@@ -135,7 +135,7 @@ def test_a_crash_would_cost_what_the_calls_can_cost(serve, worker, sqlite, unit,
         )
 
     def charged_once_holds_expire():
-        [standing] = database.call(standings, ["search"], time.time() + 31).values()
+        [standing] = database.call(exchange, [], ["search"], time.time() + 31).values()
         return standing.used
 
     body = {"prompt": "Go on", "stream": True, **fields}

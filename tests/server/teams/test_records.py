@@ -259,11 +259,11 @@ def test_without_a_database_only_the_bill_of_a_hang_up_is_kept(serve, worker):
 def test_one_keys_slow_reports_hold_up_no_other_key(serve, sqlite, monkeypatch):
     started, release, usage_report = [], threading.Event(), records.usage_report
 
-    def slow_for_ads(connection, asked):
+    def slow_for_ads(connection, asked, max_rows):
         if asked.key == "ads":
             started.append(asked)
             release.wait(20)
-        return usage_report(connection, asked)
+        return usage_report(connection, asked, max_rows)
 
     monkeypatch.setattr(records, "usage_report", slow_for_ads)
     client = serve(database=sqlite, api_keys=[key("search"), key("ads")])

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import aiohttp
 import pytest
 
-from modi.server.teams.recorder import Spool
+from modi.server.teams.recorder import files_in
 from tests.server.teams.common import billed, quota_of
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
@@ -131,7 +131,7 @@ def test_records_outlive_an_outage_and_a_restart(worker, cluster, tmp_path, serv
             assert {ask(process.client, "ads").status_code for _ in range(21)} == {200}
             if how == signal.SIGKILL:
                 eventually(
-                    lambda: sum(sum(Spool(each).scan().values()) for each in tmp_path.glob("spool/*")) >= 22
+                    lambda: sum(sum(files_in(each).values()) for each in tmp_path.glob("spool/*")) >= 22
                 )
             process.send_signal(how)
             process.wait(60)

@@ -1,7 +1,6 @@
 """/health, /ready, /metrics and /pool."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from statistics import fmean
 from typing import Any, get_args
 
@@ -14,7 +13,7 @@ from pydantic import BaseModel
 from modi import __version__
 from modi.config import ENSEMBLE_NAME, KeyConfig, ModelPrices
 from modi.errors import NotReadyError
-from modi.pool import Pool, PoolModel
+from modi.pool import PoolModel
 from modi.providers.base import Health
 from modi.providers.remote import RemoteProvider
 from modi.reply import Spend
@@ -22,7 +21,8 @@ from modi.request import Budget, FuserName, PolicyName, Target
 from modi.routing.policies import POLICIES
 from modi.server.context import ensemble_of, record_of
 from modi.server.middleware import header
-from modi.server.telemetry.metrics import MetricsOfKey, RecentCall, RecentRequest
+from modi.server.routes.usage import visible_key
+from modi.server.telemetry.metrics import FAILURES, MetricsOfKey, RecentRequest
 
 router = APIRouter(tags=["status"])
 _scrapes = anyio.CapacityLimiter(1)
@@ -121,16 +121,8 @@ async def pool_status(request: Request) -> PoolStatus:
 
     An admin key gets the last 1,000 of all keys.
     """
-    key = record_of(request).key
-    recent = request.app.state.metrics.recent[None if key is None or key.admin else key.name]
-    return _status_of(ensemble_of(request).pool, key, recent)
-
-
-def _status_of(pool: Pool, key: KeyConfig | None, recent: Collection[RecentRequest]) -> PoolStatus:
-    calls: dict[str, list[RecentCall]] = defaultdict(list)
-    for request in recent:
-        for call in request.calls:
-            calls[call.model].append(call)
+    pool, key = ensemble_of(request).pool, record_of(request).key
+    recent: Collection[RecentRequest] = request.app.state.metrics.recent[visible_key(request)]
     default_budget = (key.default_budget if key else None) or pool.config.default_budget
     presets = {name: pool.config.all_presets[name] for name in pool.usable_presets}
     embedders = pool.embeddings.members if pool.embeddings else {}
@@ -139,11 +131,11 @@ def _status_of(pool: Pool, key: KeyConfig | None, recent: Collection[RecentReque
         key=key.name if key else None,
         admin=key is None or key.admin,
         allowed=[name for name in (ENSEMBLE_NAME, *presets, *pool.members) if not key or key.allows(name)],
-        models=[_model_status(member, calls[name], key) for name, member in pool.members.items()],
-        embedding_models=[_model_status(member, calls[name], key) for name, member in embedders.items()],
+        models=[_model_status(member, recent, key) for member in pool.members.values()],
+        embedding_models=[_model_status(member, recent, key) for member in embedders.values()],
         recent_requests=len(recent),
-        recent_used=_total(request.used for request in recent),
-        recent_saved=_total(request.saved for request in recent),
+        recent_used=_total([request.used for request in recent]),
+        recent_saved=_total([request.saved for request in recent]),
         baseline_model=pool.baseline.name,
         autopilot=bool(pool.config.autopilot and not pool.config.autopilot.shadow),
         default_budget=default_budget or Budget(fraction=1),
@@ -160,7 +152,7 @@ def _status_of(pool: Pool, key: KeyConfig | None, recent: Collection[RecentReque
     )
 
 
-def _model_status(member: PoolModel, calls: Sequence[RecentCall], key: KeyConfig | None) -> ModelStatus:
+def _model_status(member: PoolModel, recent: Iterable[RecentRequest], key: KeyConfig | None) -> ModelStatus:
     provider = member.provider
     if isinstance(provider, RemoteProvider):
         healthy = [each.breaker.healthy for each in provider.replicas]
@@ -170,7 +162,8 @@ def _model_status(member: PoolModel, calls: Sequence[RecentCall], key: KeyConfig
         problem = "it did not load; the service's log says why" if provider.health == "failing" else None
     if problem and key and not key.admin:
         problem = problem.partition(": ")[0]  # the worker's own words may quote another key's prompt
-    used = _total(call.used for call in calls)
+    calls = [call for request in recent for call in request.calls if call.model == member.name]
+    used = _total([call.used for call in calls])
     return ModelStatus(
         name=member.name,
         params=member.cost.params,
@@ -184,8 +177,8 @@ def _model_status(member: PoolModel, calls: Sequence[RecentCall], key: KeyConfig
         healthy_replicas=sum(healthy),
         recent=RecentUse(
             calls=len(calls),
-            failures=sum(call.failed for call in calls),
-            final_answers=sum(call.won for call in calls),
+            failures=sum(call.status in FAILURES for call in calls),
+            final_answers=sum(request.answered_by == member.name for request in recent),
             flops=used.flops,
             usd=used.usd,
             mean_seconds=fmean(call.seconds for call in calls) if calls else None,
@@ -193,8 +186,5 @@ def _model_status(member: PoolModel, calls: Sequence[RecentCall], key: KeyConfig
     )
 
 
-def _total(spends: Iterable[Spend]) -> Spend:
-    flops = usd = 0.0
-    for spend in spends:
-        flops, usd = flops + spend.flops, usd + spend.usd
-    return Spend(flops=flops, usd=usd)
+def _total(spends: Collection[Spend]) -> Spend:
+    return Spend(flops=sum(each.flops for each in spends), usd=sum(each.usd for each in spends))

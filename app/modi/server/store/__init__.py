@@ -1,1 +1,1 @@
-"""The database: its tables, its queries and its migrations."""
+"""The database: its tables and its queries."""

@@ -5,66 +5,65 @@ that want the same amount, the later reader sees both, and gives way.
 """
 
 import math
-from collections.abc import Collection, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
-from sqlalchemy import Connection, Executable, bindparam, case, func, select
+from sqlalchemy import Connection, bindparam, case, func, select
 
-from modi.budget.quotas import Standing, Window
-from modi.server.store.database import insert_into
+from modi.budget.quotas import Period, QuotaUnit, end_of
+from modi.config import Quota
+from modi.server.store.database import Rows, upsert
 from modi.server.store.schema import quota_shares
 
 # A process with a request waiting writes many times in this time.
 WAITING_LAPSES_S = 1.0
 
+
+class Window(NamedTuple):
+    """One period of one quota."""
+
+    key: str
+    unit: QuotaUnit
+    per: Period
+    ends_at: int
+
+    @classmethod
+    def of(cls, key: str, quota: Quota, now: float) -> Self:
+        return cls(key, quota.unit, quota.per, end_of(quota.per, now))
+
+
+class Standing(NamedTuple):
+    """What some processes have used and hold of a window."""
+
+    used: float = 0.0
+    held: float = 0.0
+    waiting_since: float = math.inf  # of their request that has waited longest
+
+
 _share, _now = quota_shares.c, bindparam("now", type_=quota_shares.c.expires_at.type)
-_window = (_share.key, _share.unit, _share.per, _share.ends_at)
 # Nothing has to run for a hold to expire: from then on it is read as its forfeit.
 _STANDINGS = (
     select(
-        *_window,
+        *_share[Window._fields],
         func.sum(_share.used + case((_share.expires_at <= _now, _share.forfeit), else_=0.0)),
         func.sum(case((_share.expires_at > _now, _share.held), else_=0.0)),
         func.min(case((_share.written_at + WAITING_LAPSES_S > _now, _share.waiting_since))),
     )
     .where(_share.key.in_(bindparam("keys", expanding=True)))
     .where(_share.ends_at > bindparam("second"), _share.process != bindparam("process"))
-    .group_by(*_window)
+    .group_by(*_share[Window._fields])
 )
 
 
-def standings(
-    connection: Connection, keys: Collection[str], now: float, without_process: str = ""
+def exchange(
+    connection: Connection, shares: Rows, keys: Sequence[str] = (), now: float = 0.0, process: str = ""
 ) -> dict[Window, Standing]:
-    """What the processes have used and hold of those keys' quotas, in the current periods."""
-    given = {"keys": list(keys), "now": now, "second": int(now), "process": without_process}
+    """Write one process's shares. Then read what the others have of those keys' current windows."""
+    # A write that was given up for lost may still arrive, so the serial decides.
+    upsert(connection, quota_shares, shares, newest_by="serial")
+    connection.commit()
+    given = {"keys": keys, "now": now, "second": int(now), "process": process}
     return {
         Window(*window): Standing(used, held, waiting_since or math.inf)
-        for *window, used, held, waiting_since in connection.execute(_STANDINGS, given)
+        for *window, used, held, waiting_since in (connection.execute(_STANDINGS, given) if keys else ())
     }
-
-
-def exchange(
-    connection: Connection, process: str, shares: Sequence[dict[str, Any]], keys: Collection[str], now: float
-) -> dict[Window, Standing]:
-    """Write one process's shares, and then read the sums of the others'."""
-    write(connection, shares)
-    return standings(connection, keys, now, process) if keys else {}
-
-
-def write(connection: Connection, shares: Sequence[dict[str, Any]]) -> None:
-    if shares:
-        connection.execute(_upsert(connection.dialect.name), shares)
-        connection.commit()
-
-
-@cache
-def _upsert(dialect: str) -> Executable:
-    insert = insert_into(dialect, quota_shares)
-    return insert.on_conflict_do_update(
-        index_elements=list(quota_shares.primary_key),
-        set_={each.name: insert.excluded[each.name] for each in _share if not each.primary_key},
-        # A write that was given up for lost may still arrive.
-        where=_share.serial < insert.excluded.serial,
-    )

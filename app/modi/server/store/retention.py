@@ -2,16 +2,16 @@
 
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, select
 
 from modi.budget.quotas import DAY_S
 from modi.config import PoolConfig
 from modi.record_ids import first_id_at
-from modi.server.store.database import SQLITE_BUSY_TIMEOUT_MS
 from modi.server.store.schema import captures, quota_shares, requests, usage_tables
 
 # SQLite has one writer, and quotas must not wait long for it. A capture can be a thousand times a record.
 BATCH_SIZE, CAPTURES_BATCH_SIZE = 1000, 50
+SQLITE_BUSY_TIMEOUT_MS = 5000  # Python's default
 
 
 def delete_some(connection: Connection, config: PoolConfig, now: float) -> bool:
@@ -38,11 +38,10 @@ def delete_some(connection: Connection, config: PoolConfig, now: float) -> bool:
 
 def _delete(connection: Connection, table: Table, where: ColumnElement[bool], most: int) -> int:
     """Delete at most `most` rows. They are found first, so that the search holds no write lock."""
-    found = [row._asdict() for row in connection.execute(select(*table.primary_key).where(where).limit(most))]
+    key = table.primary_key
+    found = [row._asdict() for row in connection.execute(select(*key).where(where).limit(most))]
     if found:
-        connection.execute(
-            delete(table).where(*(each == bindparam(each.name) for each in table.primary_key)), found
-        )
+        connection.execute(table.delete().where(*(each == bindparam(each.name) for each in key)), found)
     connection.commit()
     return len(found)
 

@@ -1,28 +1,35 @@
-"""The tables. A change here needs a migration in `migrations/versions`."""
+"""The tables, and the migration that brings an earlier format up to them.
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-    false,
-)
+A new format only adds tables, indexes, and columns that have a default or may be null. So replicas of the
+earlier release run on during an upgrade, and to migrate is to add what is missing.
+"""
 
-from modi.server.store.views import Line
+from typing import Any
 
-metadata = MetaData()
+import sqlalchemy as sql
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
 
-# What the daily totals hold, in the order of a report's columns.
-SUMS = Line._fields[Line._fields.index("requests") :]
-COUNTS = tuple(name for name in SUMS if Line.__annotations__[name] is int)
-AMOUNTS = tuple(name for name in SUMS if name not in COUNTS)
+from modi.errors import ConfigError
+
+FORMATS = ("0001", "0002")  # any change to the tables adds one, which earlier releases then refuse
 EVERY = "*"  # the key and the workload of a router that serves all traffic
+# What the daily totals hold, in the order of a report's columns. `sampling` was spent on samples of the key's
+# requests: `saved` is net of it, and it is billed to the key `(capture)`. `cache` is the response cache's
+# part of `requests` and of `saved`.
+SUMS = (
+    *("requests", "calls", "prompt_tokens", "completion_tokens", "flops", "usd", "saved_flops", "saved_usd"),
+    *("sampling_flops", "sampling_usd", "cache_hits", "cache_saved_flops", "cache_saved_usd"),
+)
+AMOUNTS = tuple(name for name in SUMS if name.endswith(("flops", "usd")))  # the others are counts
+
+metadata = sql.MetaData()
+
+
+def _columns(kind: Any, *names: str, nullable: bool = False, **options: Any) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=nullable, **options) for name in names]
+
+
+versions = Table("alembic_version", metadata, Column("version_num", Text, primary_key=True))
 
 # Each process writes only its own rows, and writes totals, so that a repeated write changes nothing.
 quota_shares = Table(
@@ -30,14 +37,9 @@ quota_shares = Table(
     metadata,
     Column("key", Text, primary_key=True),
     Column("ends_at", BigInteger, primary_key=True),
-    Column("unit", Text, primary_key=True),
-    Column("per", Text, primary_key=True),
-    Column("process", Text, primary_key=True),
+    *_columns(Text, "unit", "per", "process", primary_key=True),
     Column("serial", BigInteger, nullable=False),
-    *(
-        Column(name, Double, nullable=False)
-        for name in ("used", "held", "forfeit", "written_at", "expires_at")
-    ),
+    *_columns(Double, "used", "held", "forfeit", "written_at", "expires_at"),
     Column("waiting_since", Double),
 )
 
@@ -46,85 +48,65 @@ requests = Table(
     "requests",
     metadata,
     Column("record_id", Text, primary_key=True),
-    *(Column(name, Text, nullable=False) for name in ("id", "key", "route", "asked_for", "outcome", "bill")),
-    *(Column(name, Text) for name in ("user", "target", "model", "workload")),
-    *(
-        Column(name, Double, nullable=False)
-        for name in ("time", "seconds", "flops", "usd", "saved_flops", "saved_usd")
-    ),
-    *(Column(name, BigInteger, nullable=False) for name in ("status", "prompt_tokens", "completion_tokens")),
+    *_columns(Text, "id", "key", "route", "asked_for", "outcome", "bill"),
+    *_columns(Text, "user", "target", "model", "workload", nullable=True),
+    *_columns(Double, "time", "seconds", "flops", "usd", "saved_flops", "saved_usd"),
+    *_columns(BigInteger, "status", "prompt_tokens", "completion_tokens"),
     Column("score", Double),
-    Column("cached", Boolean, nullable=False, server_default=false()),
+    *_columns(Boolean, "cached", server_default=sql.false()),
     Index("requests_of_key", "key", "record_id"),
 )
 _has_user, _has_score = requests.c.user.is_not(None), requests.c.score.is_not(None)
 Index(
-    "requests_of_user",
-    requests.c.user,
-    requests.c.record_id,
-    sqlite_where=_has_user,
-    postgresql_where=_has_user,
+    "requests_of_user", *requests.c["user", "record_id"], sqlite_where=_has_user, postgresql_where=_has_user
 )
 Index("requests_with_score", requests.c.record_id, sqlite_where=_has_score, postgresql_where=_has_score)
 
-
-def _totals(*by: str) -> Table:
-    return Table(
+# Daily totals, written with the records. A report reads the first that has its columns.
+usage_tables = [
+    Table(
         f"usage_by_{'_and_'.join(by)}",
         metadata,
-        *(Column(name, Text, primary_key=True) for name in ("day", "key", *by)),
-        *(Column(name, BigInteger, nullable=False) for name in COUNTS),
-        *(Column(name, Double, nullable=False) for name in AMOUNTS),
+        *_columns(Text, "day", "key", *by, primary_key=True),
+        *_columns(BigInteger, *(name for name in SUMS if name not in AMOUNTS), server_default="0"),
+        *_columns(Double, *AMOUNTS, server_default="0"),
         sqlite_with_rowid=False,
     )
-
-
-# Daily totals, written with the records. A report reads the first that has its columns.
-usage_tables = (_totals("model"), _totals("user"), _totals("user", "model"), _totals("workload", "model"))
+    for by in (["model"], ["user"], ["user", "model"], ["workload", "model"])
+]
 
 # Requests that were turned away before they had a bill, as daily counts.
 refusals = Table(
     "refusals",
     metadata,
-    *(Column(name, Text, primary_key=True) for name in ("key", "code", "quota", "day")),
+    *_columns(Text, "key", "code", "quota", "day", primary_key=True),
     Column("count", BigInteger, nullable=False),
-    *(Column(name, Double, nullable=False) for name in ("latest", "needed")),
+    *_columns(Double, "latest", "needed"),
 )
 
-# Sampled requests, with every model's answer.
+AUDITED = ("agrees", "is_better", "min_agreement", "was_routed", "is_labelled")
+# Sampled requests, with every model's answer: the only place where a prompt or an answer is stored.
 captures = Table(
     "captures",
     metadata,
     Column("record_id", Text, primary_key=True),
-    Column("key", Text, nullable=False),
+    *_columns(Text, "key", "served", "record"),  # `record` is a line of a records file, and `served` JSON
     Column("expires_at", Double, nullable=False, index=True),
     Column("agrees", Boolean),  # the served answer is no worse than the baseline's; null if that is not known
     Column("min_agreement", Double),  # 1 less the loss that the request allowed
-    Column("served", Text, nullable=False),
-    Column("record", Text, nullable=False),
-    Column("workload", Text, nullable=False, server_default=""),
-    *(
-        Column(name, Boolean, nullable=False, server_default=false())
-        for name in ("is_better", "was_routed", "is_labelled")
-    ),
-    # It holds all that an audit reads, so that an audit touches no text.
-    Index(
-        "captures_of_workload",
-        *("key", "workload", "record_id"),
-        *("agrees", "is_better", "min_agreement", "was_routed", "is_labelled"),
-    ),
+    *_columns(Text, "workload", server_default=""),
+    *_columns(Boolean, "is_better", "was_routed", "is_labelled", server_default=sql.false()),
+    Index("captures_of_workload", "key", "workload", "record_id", *AUDITED),  # so an audit touches no text
 )
 
 workloads = Table(
     "workloads",
     metadata,
-    Column("key", Text, primary_key=True),
-    Column("workload", Text, primary_key=True),
+    *_columns(Text, "key", "workload", primary_key=True),
     Column("created_at", Double, nullable=False),
-    # Record ids: only later samples count as evidence, and only later ones are new to training.
-    *(Column(name, Text, nullable=False, server_default="") for name in ("evidence_after", "trained_to")),
-    Column("num_fallbacks", Integer, nullable=False, server_default="0"),
-    *(Column(name, Text) for name in ("audit", "fit", "breach")),  # JSON
+    *_columns(Text, "evidence_after", "trained_to", server_default=""),
+    *_columns(Integer, "num_fallbacks", server_default="0"),
+    *_columns(Text, "audit", "fit", "breach", nullable=True),  # JSON
 )
 
 # It has one row.
@@ -144,6 +126,33 @@ routers = Table(
     Column("promoted_at", Double, nullable=False),
     Column("rolled_back_at", Double),
     Column("report", Text, nullable=False),
-    Column("archive", LargeBinary),
-    *(Column(name, Text, nullable=False, server_default=EVERY) for name in ("key", "workload")),
+    Column("archive", sql.LargeBinary),
+    *_columns(Text, "key", "workload", server_default=EVERY),
 )
+
+
+def migrate(connection: sql.Connection) -> None:
+    """Bring an empty or earlier database to this format, in one transaction. Replicas take turns."""
+    lock = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'modi')})"
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.dialect.name == "sqlite" else lock)
+    versions.create(connection, checkfirst=True)
+    if (found := connection.scalar(sql.select(versions))) not in (None, *FORMATS):
+        raise ConfigError(
+            f"database: a later release of modi, or another program, wrote it (its format is {found!r}); "
+            "upgrade modi, or name another database"
+        )
+    if found != FORMATS[-1]:
+        # With no format, a table of one of these names is another program's, and is an error.
+        metadata.create_all(connection, [t for t in metadata.sorted_tables if t is not versions], bool(found))
+        for table in metadata.sorted_tables:
+            known = {column["name"] for column in sql.inspect(connection).get_columns(table.name)}
+            for column in (column for column in table.c if column.name not in known):
+                definition = sql.schema.CreateColumn(column).compile(connection)
+                connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
+            for index in table.indexes:
+                index.create(connection, checkfirst=True)
+        if not connection.scalar(sql.select(autopilot)):
+            connection.execute(autopilot.insert().values(id=1, trains_until=0))
+        connection.execute(versions.delete())
+        connection.execute(versions.insert().values(version_num=FORMATS[-1]))
+    connection.commit()

@@ -1,4 +1,4 @@
-"""What is written to the database, and what is read from it. This module does not load SQLAlchemy."""
+"""What the usage routes are asked, and what they answer. This module does not load SQLAlchemy."""
 
 import csv
 import io
@@ -6,17 +6,20 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, Json, computed_field
+from pydantic import BeforeValidator, Field, Json, computed_field
 
+from modi import record_ids
 from modi.budget.quotas import Period, QuotaUnit
 from modi.errors import InputError
-from modi.reply import Documented
+from modi.reply import Documented, Spend
+from modi.request import Strict
 from modi.server.store.cost_reason import cost_reason
 
 Dimension = Literal["day", "key", "model", "user", "workload"]
-Order = Literal["latest", "usd", "flops", "seconds"]
+State = Literal["learning", "baseline", "shadow", "routing", "fallen_back"]
+Name = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 MAX_USER_LENGTH = 256
 # Where a spreadsheet could begin a cell and take it for a formula; in many countries it splits at `;`.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
@@ -26,78 +29,57 @@ _NUMBER_OR_DATE = re.compile(
 )
 
 
-class Line(NamedTuple):
-    """What one request adds to one model's totals."""
-
-    day: str
-    key: str
-    user: str  # empty for none
-    workload: str  # likewise
-    model: str
-    requests: int = 0
-    calls: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    flops: float = 0.0
-    usd: float = 0.0
-    saved_flops: float = 0.0
-    saved_usd: float = 0.0
-    # Spent on samples of this key's requests. `saved` is net of it, and it is billed to the key `(capture)`.
-    sampling_flops: float = 0.0
-    sampling_usd: float = 0.0
-    # The response cache's part of `requests` and of `saved`.
-    cache_hits: int = 0
-    cache_saved_flops: float = 0.0
-    cache_saved_usd: float = 0.0
-
-
 def stored_user(user: str) -> str:
     """A name as it is stored: bounded for the index, and without what PostgreSQL refuses in text."""
     return user[:MAX_USER_LENGTH].encode(errors="replace").decode().replace("\0", "?")
-
-
-class RequestEntry(NamedTuple):
-    """One request: its row, and what it adds to the totals."""
-
-    row: dict[str, Any]
-    lines: Sequence[Line]
-
-
-class UsageQuery(NamedTuple):
-    by: Sequence[Dimension]
-    since: date | None = None
-    until: date | None = None
-    key: str | None = None
-    user: str | None = None
-    max_rows: int | None = None
-    workload: str | None = None
-
-
-class RequestQuery(NamedTuple):
-    key: str | None = None
-    user: str | None = None
-    workload: str | None = None
-    since: date | None = None
-    until: date | None = None
-    search: str = ""
-    sort: Order = "latest"
-    before: str | None = None
-    limit: int = 50
-
-
-def period_of(since: date | None, until: date | None) -> tuple[date, date]:
-    """A report's first and last day, in UTC. By default it ends today, and begins with that month."""
-    until = until or datetime.now(UTC).date()
-    since = since or until.replace(day=1)
-    if since > until:
-        raise InputError(f"since: {since} is after until, {until}", param="since")
-    return since, until
 
 
 def dimensions(given: Sequence[str]) -> list[str]:
     """The distinct names in `given`, each of which may list several with commas."""
     names = (name.strip().lower() for each in given for name in each.split(","))
     return list(dict.fromkeys(filter(None, names)))
+
+
+class Filter(Strict):
+    key: Name | None = None
+    """Only this key's. Only an admin may name another's."""
+    since: date | None = None
+    """The first day, in UTC. Default: the first of the month; for `/requests`, the earliest."""
+    until: date | None = None
+    """The last day. Default: today."""
+
+    def period(self) -> tuple[date, date]:
+        until = self.until or datetime.now(UTC).date()
+        since = self.since or until.replace(day=1)
+        if since > until:
+            raise InputError(f"since: {since} is after until, {until}", param="since")
+        return since, until
+
+
+class WorkloadFilter(Filter):
+    workload: Name | None = None
+    """Only those of this workload, as `/autopilot` names it."""
+
+
+class RecordFilter(WorkloadFilter):
+    user: Annotated[str, Field(max_length=1000)] | None = None
+    """Only those with this `user`."""
+
+
+class UsageFilter(RecordFilter):
+    by: Annotated[list[Dimension], BeforeValidator(dimensions)] = ["key"]
+    """What to group by, separated by commas."""
+    format: Literal["json", "csv"] = "json"
+
+
+class RequestFilter(RecordFilter):
+    search: Annotated[str, Field(max_length=200)] = ""
+    """Words that must each be an id, or part of the key, user, workload, model, route or outcome."""
+    sort: Literal["latest", "usd", "flops", "seconds"] = "latest"
+    """Otherwise the largest amount comes first."""
+    before: Annotated[str, Field(pattern=record_ids.PATTERN)] | None = None
+    """The `next` of the previous page."""
+    limit: Annotated[int, Field(ge=1, le=500)] = 50
 
 
 class RequestSummary(Documented):
@@ -247,3 +229,51 @@ class Quality(Documented):
     below_target: bool
     """For some workload, the whole interval of its latest samples is below its own target."""
     feedback: FeedbackSummary
+
+
+class WorkloadStatus(Documented):
+    key: str
+    workload: str
+    """A request's own `workload`, or else a hash. `(other)` pools the key's small ones."""
+    state: State
+    """The baseline answers, except in `routing`. The list may grow."""
+    reason: str
+    """Why it is not saving more, for people."""
+    router: int | None
+    """The number of the learned router in service."""
+    samples: int
+    """Those that training would use."""
+    loss: float | None
+    """Of the latest sampled answers, against the baseline's: the share worse, less the share better."""
+    loss_low: float | None
+    loss_high: float | None
+    """With `loss_low`, a 95% interval."""
+    allowed_loss: float | None
+    fallbacks: int
+    requests: int
+    """In the period, like the figures below."""
+    used: Spend
+    """By the requests themselves."""
+    sampling: Spend
+    """By samples and the judge."""
+    saved: Spend
+    """The baseline's bill, less both."""
+    cost: float | None
+    """Both, as a share of the baseline's bill."""
+    expected_cost: float | None
+    """The latest router's, as a share of the baseline's, before sampling."""
+    would_save: Spend | None
+    """In `shadow`, what that router would have saved in the period, less what sampling cost."""
+
+
+class AutopilotStatus(Documented):
+    mode: Literal["on", "shadow", "capture", "off"]
+    """With `capture`, only `modi learn` trains."""
+    busy: bool
+    """Sampling, judging or training is due or under way."""
+    judge: str | None
+    skipped: int
+    """Samples that this replica drew and could not take, since it started."""
+    since: date
+    until: date
+    workloads: list[WorkloadStatus]

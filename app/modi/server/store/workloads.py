@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, delete, select, update
+from sqlalchemy import Connection, select
 
-from modi.server.store.database import insert_into
+from modi.server.store.database import upsert
 from modi.server.store.schema import autopilot, workloads
+
+WorkloadId = tuple[str, str]  # a key's name, and the workload's
 
 OTHER = "(other)"  # a key's small workloads, pooled
 
@@ -43,7 +45,8 @@ class Fit(BaseModel):
 class Workload(NamedTuple):
     key: str
     name: str
-    created_at: float = 0.0
+    created_at: float | None = None  # None until it is stored
+    # Record ids: only later samples count as evidence, and only later ones are new to training.
     evidence_after: str = ""
     trained_to: str = ""
     num_fallbacks: int = 0
@@ -52,11 +55,11 @@ class Workload(NamedTuple):
     breach: Audit | None = None  # that sent it back to the baseline, until it has a router again
 
     @property
-    def id(self) -> tuple[str, str]:
+    def id(self) -> WorkloadId:
         return self.key, self.name
 
 
-def read_all(connection: Connection) -> dict[tuple[str, str], Workload]:
+def read_all(connection: Connection) -> dict[WorkloadId, Workload]:
     found = (
         Workload(
             *(row.key, row.workload, row.created_at, row.evidence_after, row.trained_to, row.num_fallbacks),
@@ -69,29 +72,21 @@ def read_all(connection: Connection) -> dict[tuple[str, str], Workload]:
     return {each.id: each for each in found}
 
 
-def add(connection: Connection, ids: Iterable[tuple[str, str]]) -> None:
-    if rows := [{"key": key, "workload": name, "created_at": time.time()} for key, name in sorted(ids)]:
-        connection.execute(insert_into(connection.dialect.name, workloads).on_conflict_do_nothing(), rows)
+def add(connection: Connection, ids: Iterable[WorkloadId]) -> None:
+    rows = [{"key": key, "workload": name, "created_at": time.time()} for key, name in sorted(ids)]
+    upsert(connection, workloads, rows)
 
 
-def change(connection: Connection, workload: Workload, **values: Any) -> bool:
-    """Unless it has been trained, or has fallen back, since it was read."""
-    values = {
-        name: each.model_dump_json() if isinstance(each, BaseModel) else each for name, each in values.items()
-    }
-    unchanged = (
-        workloads.c.evidence_after == workload.evidence_after,
-        workloads.c.trained_to == workload.trained_to,
-    )
-    return connection.execute(update(workloads).where(_is(workload), *unchanged).values(values)).rowcount > 0
+def change(connection: Connection, workload: Workload, values: dict[str, Any]) -> bool:
+    """Change it, unless it has been trained, or has fallen back, since it was read."""
+    as_json = {name: each.model_dump_json() for name, each in values.items() if isinstance(each, BaseModel)}
+    query = workloads.update().filter_by(key=workload.key, workload=workload.name)
+    query = query.filter_by(evidence_after=workload.evidence_after, trained_to=workload.trained_to)
+    return connection.execute(query.values(values | as_json)).rowcount > 0
 
 
 def remove(connection: Connection, workload: Workload) -> None:
-    connection.execute(delete(workloads).where(_is(workload)))
-
-
-def _is(workload: Workload) -> ColumnElement[bool]:
-    return (workloads.c.key == workload.key) & (workloads.c.workload == workload.name)
+    connection.execute(workloads.delete().filter_by(key=workload.key, workload=workload.name))
 
 
 def remembered_judge(connection: Connection) -> str | None:
@@ -100,12 +95,12 @@ def remembered_judge(connection: Connection) -> str | None:
 
 
 def remember_judge(connection: Connection, judge: str | None) -> None:
-    connection.execute(update(autopilot).values(judge=judge))
+    connection.execute(autopilot.update().values(judge=judge))
 
 
 def lease_training(connection: Connection, trainer: str, seconds: float) -> bool:
     """Take or renew the right to train, or with 0 seconds give it up. A killed trainer's lease runs out."""
     now = time.time()
     is_free = (autopilot.c.trainer == trainer) | (autopilot.c.trains_until <= now)
-    taking = update(autopilot).where(is_free).values(trainer=trainer, trains_until=now + seconds)
+    taking = autopilot.update().where(is_free).values(trainer=trainer, trains_until=now + seconds)
     return connection.execute(taking).rowcount > 0

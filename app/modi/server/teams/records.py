@@ -1,20 +1,19 @@
 """What is stored of a request. Fields are listed one by one, so that a new one with text cannot slip in."""
 
 import time
-from collections import OrderedDict
+from collections import deque
 from typing import Any
 
 import orjson
 from starlette.types import Scope
 
-from modi.config import CAPTURE
 from modi.engine.report import saving_of
 from modi.pool import Pool
 from modi.record_ids import time_of
 from modi.reply import Bill, Reply, Spend
 from modi.server.context import SCOPE_KEY, RequestRecord
-from modi.server.store.views import Line, RequestEntry, StoredRequest, stored_user
-from modi.server.telemetry.metrics import FUSED, GEN_FUSER, ROUTER
+from modi.server.store.views import StoredRequest, stored_user
+from modi.server.telemetry.metrics import FUSED, overheads_of
 
 MAX_UNSENT_BILLS = 1000
 NO_MODEL = "(none)"
@@ -30,22 +29,36 @@ _BILL_FIELDS: dict[str, Any] = {
 }
 
 
-def entry_of(
+def row_of(
     record: RequestRecord, route: str, status: int, seconds: float, workload: str = "", sampled_key: str = ""
-) -> RequestEntry:
-    """A request's row and totals. For autopilot's own call, `sampled_key` is the key whose saving pays."""
+) -> dict[str, Any]:
+    """A request's row, with its `totals`: pairs of a group, and what the request adds to its sums.
+
+    For autopilot's own call, `sampled_key` is the key whose saving pays.
+    """
     assert record.state
     assert record.bill
-    request, bill, key = record.state.request, record.bill, record.key_name
-    outcome = "captured" if key == CAPTURE else record.outcome
+    request, bill, key, used = record.state.request, record.bill, record.key_name, record.bill.used
     reply = bill if isinstance(bill, Reply) else None
-    saved = (
-        Spend(flops=-bill.used.flops, usd=-bill.used.usd) if sampled_key else saving_of(record.state, bill)
-    )
-    is_cached = bool(reply and reply.cached)
+    model, is_cached = (reply.model or FUSED, reply.cached) if reply else (None, False)
     started, user = time_of(request.record_id), stored_user(request.user or "")
-    model = (reply.model or FUSED) if reply else None
-    row = {
+    saved = Spend(flops=-used.flops, usd=-used.usd) if sampled_key else saving_of(record.state, bill)
+    saving = {"saved_flops": saved.flops, "saved_usd": saved.usd}
+    own = {"sampling_flops": used.flops, "sampling_usd": used.usd} if sampled_key else {"requests": 1}
+    if is_cached:
+        own |= {"cache_hits": 1, "cache_saved_flops": saved.flops, "cache_saved_usd": saved.usd}
+    day = time.strftime("%Y-%m-%d", time.gmtime(started))
+    group = {"day": day, "key": key, "user": user, "workload": workload}
+    totals = [(group | {"key": sampled_key or key, "model": model or NO_MODEL}, own | saving)]
+    for call in bill.candidates:
+        counts = {
+            "calls": 1,
+            "prompt_tokens": call.prompt_tokens,
+            "completion_tokens": call.completion_tokens,
+        }
+        totals.append((group | {"model": call.model}, counts | vars(call.used)))
+    totals += [(group | {"model": name}, vars(spend)) for name, _, spend in overheads_of(bill)]
+    return saving | {
         "record_id": request.record_id,
         "id": request.id,
         "time": started,
@@ -56,31 +69,18 @@ def entry_of(
         "asked_for": request.asked_for,
         "target": request.target.model_dump_json(exclude_none=True) if request.target else None,
         "model": model,
-        "outcome": outcome,
+        "outcome": "captured" if sampled_key else record.outcome,
         "cached": is_cached,
         "status": status,
         "seconds": seconds,
         "prompt_tokens": bill.prompt_tokens,
         "completion_tokens": bill.completion_tokens,
-        "flops": bill.used.flops,
-        "usd": bill.used.usd,
-        "saved_flops": saved.flops,
-        "saved_usd": saved.usd,
+        "flops": used.flops,
+        "usd": used.usd,
         "score": None,
         "bill": _without_text(bill, request.pool),
+        "totals": totals,
     }
-    day = time.strftime("%Y-%m-%d", time.gmtime(started))
-    line = Line(day, sampled_key or key, user, workload, model or NO_MODEL)
-    line = line._replace(saved_flops=saved.flops, saved_usd=saved.usd)
-    if sampled_key:
-        line = line._replace(sampling_flops=bill.used.flops, sampling_usd=bill.used.usd)
-    elif is_cached:
-        line = line._replace(
-            requests=1, cache_hits=1, cache_saved_flops=saved.flops, cache_saved_usd=saved.usd
-        )
-    else:
-        line = line._replace(requests=int(outcome != "captured"))
-    return RequestEntry(row, [line, *_spending(bill, (day, key, user, workload))])
 
 
 def _without_text(bill: Bill, pool: Pool) -> str:
@@ -96,33 +96,17 @@ def _without_text(bill: Bill, pool: Pool) -> str:
     return orjson.dumps(stored).decode()
 
 
-def _spending(bill: Bill, group: tuple[str, str, str, str]) -> list[Line]:
-    lines = [
-        Line(*group, c.model, 0, 1, c.prompt_tokens, c.completion_tokens, c.used.flops, c.used.usd)
-        for c in bill.candidates
-    ]
-    others = [(ROUTER, bill.cost.predictor)]
-    if not any(each.purpose == "fusion" for each in bill.candidates):
-        others.append((GEN_FUSER, bill.cost.fuser))
-    return lines + [
-        Line(*group, name, flops=spend.flops, usd=spend.usd) for name, spend in others if spend.flops
-    ]
-
-
 class UnsentBills:
     """The latest bills whose clients hung up, kept in memory by a service that has no database."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, StoredRequest] = OrderedDict()
+        self._kept: deque[StoredRequest] = deque(maxlen=MAX_UNSENT_BILLS)
 
     def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
         record: RequestRecord = scope[SCOPE_KEY]
-        if record.bill and record.hung_up:
-            stored = StoredRequest.model_validate(entry_of(record, route, status, seconds).row)
-            self._kept[stored.record_id] = stored
-            if len(self._kept) > MAX_UNSENT_BILLS:
-                self._kept.popitem(last=False)
+        if record.hung_up and record.bill:
+            self._kept.appendleft(StoredRequest.model_validate(row_of(record, route, status, seconds)))
 
-    def find(self, either_id: str, key: str | None) -> StoredRequest | None:
-        visible = (each for each in reversed(self._kept.values()) if key in (None, each.key))
+    async def find(self, either_id: str, key: str | None) -> StoredRequest | None:
+        visible = (each for each in self._kept if key in (None, each.key))
         return next((each for each in visible if either_id in (each.record_id, each.id)), None)

@@ -1,17 +1,22 @@
-"""Prometheus metrics. Label values come from the pool file or a fixed list, never from a client."""
+"""Prometheus metrics. Label values come from the pool file or a fixed list, never from a client.
+
+Requests are counted in plain dictionaries on the event loop, at a third of the cost of the client library's
+locked series. The library only formats them.
+"""
 
 import secrets
 import time
+from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
-from typing import NamedTuple, Self, get_args
+from itertools import accumulate, chain, product
+from typing import NamedTuple, get_args
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from modi import __version__
 from modi.config import ANONYMOUS, CAPTURE
@@ -21,51 +26,77 @@ from modi.engine.state import RequestState
 from modi.live_pool import LivePool
 from modi.pool import Pool
 from modi.providers.remote import RemoteProvider
-from modi.reply import Bill, Candidate, Reply, Spend
+from modi.reply import Bill, Reply, Spend
 from modi.server.context import RequestRecord
 
-ROUTES = (
-    "/generate",
-    "/route",
-    "/v1/chat/completions",
-    "/v1/responses",
-    "/v1/messages",
-    "/v1/messages/count_tokens",
-    "/v1/embeddings",
-    "/v1/models",
-    "/eval/estimate",
-    "/eval/compare",
-    "/eval/plan",
-    "/eval/read",
-    "/pool",
-    "/usage",
-    "/quality",
-    "/autopilot",
-    "/quotas",
-    "/keys",
-    "/requests",
-    "/feedback",
-)
-NUM_RECENT_REQUESTS = 1000
+# A name after `modi_` (a counter's ends in `_total`), its meaning, its value if known, and its labels.
+Reading = tuple[str, str, float | None, Mapping[str, str]]
+
+ROUTES = {
+    *("/generate", "/route", "/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/embeddings"),
+    *("/v1/messages/count_tokens", "/v1/models", "/eval/estimate", "/eval/compare", "/eval/plan"),
+    *(
+        "/eval/read",
+        "/pool",
+        "/usage",
+        "/quality",
+        "/autopilot",
+        "/quotas",
+        "/keys",
+        "/requests",
+        "/feedback",
+    ),
+}
 OUTCOMES = ("answered", "no_answer", "refused", "rate_limited", "cancelled", "error")
 REFUSALS = (
     *("budget_too_small", "prompt_too_long", "invalid_request", "overloaded", "body_too_large"),
     *("quota_exceeded", "quota_busy", "too_many_concurrent", "database_unavailable"),
 )
+FAILURES = ("failed", "timeout", "empty")
 # The `model` label of work that no pool model does.
 ROUTER, GEN_FUSER, FUSED = "(router)", "(gen-fuser)", "(fused)"
-_SECONDS = (0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160)
-_SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
+NUM_RECENT_REQUESTS = 1000
 
-disable_created_metrics()  # type: ignore[no-untyped-call]
+# Each one's meaning, and its labels.
+_COUNTERS = {
+    "http_requests": ("HTTP requests; 499 is a client that hung up.", "route", "status"),
+    "requests": ("Generation requests that passed every check.", "key", "outcome"),
+    "refusals": ("Requests refused with nothing spent.", "key", "code"),
+    "flops": ("FLOPs billed.", "model", "stage", "key"),
+    "usd": ("Money billed.", "model", "stage", "key"),
+    "estimated_flops": ("FLOPs of calls with no final count.", "key"),
+    "estimated_usd": ("Money of calls with no final count.", "key"),
+    "baseline_flops": ("FLOPs if the baseline model had answered.", "key"),
+    "baseline_usd": ("Money if the baseline model had answered.", "key"),
+    "sampling_flops": ("FLOPs of samples of the key's requests.", "key"),
+    "sampling_usd": ("Money of samples of the key's requests.", "key"),
+    "cache_hits": ("Requests that the response cache answered.", "key"),
+    "cache_saved_flops": ("FLOPs that the response cache saved.", "key"),
+    "cache_saved_usd": ("Money that the response cache saved.", "key"),
+    "tokens": ("Tokens of calls to models.", "model", "kind", "key"),
+    "calls": ("Calls to models, by how they ended.", "model", "status", "key"),
+    "answers": ("Final answers, by whose text was returned.", "model", "finish_reason", "key"),
+    "methods": ("Final answers, by how they were chosen.", "predictor", "fuser", "key"),
+    "overshoots": ("Requests on which a worker spent past the limit.", "key"),
+}
+_SECONDS = (0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, float("inf"))
+_SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, float("inf"))
+# Each one's meaning, its label, and the upper bounds of its buckets.
+_HISTOGRAMS = {
+    "budget_use_ratio": ("Used, as a share of the limit.", "key", _SHARES),
+    "http_request_seconds": ("Time to the end of the reply.", "route", _SECONDS),
+    "stage_seconds": ("Time in the predictor, models and fuser.", "stage", _SECONDS),
+    "call_seconds": ("Time of one call to a model.", "model", _SECONDS),
+    "first_token_seconds": ("Time to a stream's first text.", "route", _SECONDS),
+    "call_first_token_seconds": ("Time to a call's first token.", "model", _SECONDS),
+}
 
 
 class RecentCall(NamedTuple):
     model: str
     used: Spend
     seconds: float
-    failed: bool
-    won: bool
+    status: Status
 
 
 @dataclass(slots=True)
@@ -73,230 +104,185 @@ class RecentRequest:
     """What `/pool` needs of a finished request. It holds no text."""
 
     calls: list[RecentCall]
+    answered_by: str | None
     used: Spend
     saved: Spend
 
-    @classmethod
-    def of(cls, bill: Bill, saved: Spend) -> Self:
-        winner = _source_of(bill) if isinstance(bill, Reply) else None
-        calls = [
-            RecentCall(c.model, c.used, c.seconds, c.status in ("failed", "timeout", "empty"), c is winner)
-            for c in bill.candidates
-        ]
-        return cls(calls, bill.used, saved)
 
-
-def _source_of(reply: Reply) -> Candidate | None:
-    """A model may also have been asked for a self-check, or in a call that failed."""
-    for each in reversed(reply.candidates):
-        if (each.model, each.purpose, each.text) == (reply.model, "answer", reply.text):
-            return each
-    return None
+def overheads_of(bill: Bill) -> Iterator[tuple[str, str, Spend]]:
+    """What a bill spent on other things than pool models: each with its `model` and `stage` labels."""
+    if bill.cost.predictor.flops:
+        yield ROUTER, "predictor", bill.cost.predictor
+    if bill.cost.fuser.flops and not any(call.purpose == "fusion" for call in bill.candidates):
+        yield GEN_FUSER, "fuser", bill.cost.fuser
 
 
 class Metrics(Collector):
     def __init__(self, live: LivePool) -> None:
-        self._live = live
-        self.registry = CollectorRegistry()
         self.num_in_flight = 0
+        self.sources: list[Callable[[], Iterable[Reading]]] = [self._readings]  # asked at each scrape
         # By key, and under None those of all keys.
-        self.recent: dict[str | None, deque[RecentRequest]] = defaultdict(
-            lambda: deque(maxlen=NUM_RECENT_REQUESTS)
-        )
+        self.recent = defaultdict[str | None, deque[RecentRequest]](lambda: deque(maxlen=NUM_RECENT_REQUESTS))
+        self._counts = defaultdict[tuple[object, ...], float](float)  # by name and labels
+        # By name and label: the count in each bucket, and last the sum.
+        self._buckets = defaultdict[tuple[str, str], list[float]](lambda: [0] * (len(_SECONDS) + 1))
         # With this label no counter ever resets, so a total over any period is an exact difference.
-        process = secrets.token_hex(4)
-
-        # Both cache their series, since `labels` costs several times as much as counting.
-        def counter(name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
-            metric = Counter(f"modi_{name}", meaning, [*labels, "process"], registry=self.registry)
-            return cache(lambda *values: metric.labels(*values, process))
-
-        def histogram(
-            name: str, meaning: str, label: str, buckets: tuple[float, ...] = _SECONDS
-        ) -> Callable[[str], Histogram]:
-            metric = Histogram(f"modi_{name}", meaning, [label], registry=self.registry, buckets=buckets)
-            return cache(metric.labels)
-
-        self._http = counter(
-            "http_requests", "HTTP requests; 499 is a client that hung up.", "route", "status"
-        )
-        self._requests = counter("requests", "Generation requests that passed every check.", "key", "outcome")
-        self._refusals = counter("refusals", "Requests refused with nothing spent.", "key", "code")
-        self._flops = counter("flops", "FLOPs billed.", "model", "stage", "key")
-        self._usd = counter("usd", "Money billed.", "model", "stage", "key")
-        self._estimated_flops = counter("estimated_flops", "FLOPs of calls with no final count.", "key")
-        self._estimated_usd = counter("estimated_usd", "Money of calls with no final count.", "key")
-        self._baseline_flops = counter("baseline_flops", "FLOPs if the baseline model had answered.", "key")
-        self._baseline_usd = counter("baseline_usd", "Money if the baseline model had answered.", "key")
-        self._sampling_flops = counter("sampling_flops", "FLOPs of samples of the key's requests.", "key")
-        self._sampling_usd = counter("sampling_usd", "Money of samples of the key's requests.", "key")
-        self._cache_hits = counter("cache_hits", "Requests that the response cache answered.", "key")
-        self._cache_saved_flops = counter("cache_saved_flops", "FLOPs that the response cache saved.", "key")
-        self._cache_saved_usd = counter("cache_saved_usd", "Money that the response cache saved.", "key")
-        self._tokens = counter("tokens", "Tokens of calls to models.", "model", "kind", "key")
-        self._calls = counter("calls", "Calls to models, by how they ended.", "model", "status", "key")
-        self._answers = counter(
-            "answers", "Final answers, by whose text was returned.", "model", "finish_reason", "key"
-        )
-        self._methods = counter(
-            "methods", "Final answers, by how they were chosen.", "predictor", "fuser", "key"
-        )
-        self._overshoots = counter("overshoots", "Requests on which a worker spent past the limit.", "key")
-        self._budget_use = histogram("budget_use_ratio", "Used, as a share of the limit.", "key", _SHARES)
-        self._http_seconds = histogram("http_request_seconds", "Time to the end of the reply.", "route")
-        self._stage_seconds = histogram("stage_seconds", "Time in the predictor, models and fuser.", "stage")
-        self._call_seconds = histogram("call_seconds", "Time of one call to a model.", "model")
-        self._first_token = histogram("first_token_seconds", "Time to a stream's first text.", "route")
-        self._call_first_token = histogram(
-            "call_first_token_seconds", "Time to a call's first token.", "model"
-        )
+        self._live, self._process = live, secrets.token_hex(4)
         self._start_at_zero(live.ensemble.pool)
         live.followers.append(self._start_at_zero)
+        self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
-    def collect(self) -> Iterator[Metric]:
-        """The metrics that are read off the running pool at each scrape."""
-        live, pool, gauge = self._live, self._live.ensemble.pool, GaugeMetricFamily
-        labels = ["model", "address"]
-        healthy = gauge("modi_worker_healthy", "1 if the worker can be given work.", labels=labels)
-        busy = gauge("modi_worker_calls_in_flight", "Open calls to the worker.", labels=labels)
-        for name, member in pool.members.items():
-            if isinstance(member.provider, RemoteProvider):
-                for replica in member.provider.replicas:
-                    healthy.add_metric([name, replica.url], replica.breaker.healthy)
-                    busy.add_metric([name, replica.url], replica.num_in_flight)
-            else:
-                healthy.add_metric([name, "in-process"], member.provider.ready)
-        info = gauge("modi_info", "Always 1.", labels=["version", "baseline_model", "predictor"])
-        info.add_metric([__version__, pool.baseline.name, "router" if pool.predictor else "priors"], 1)
-        reloads = CounterMetricFamily(
-            "modi_reloads", "Reloads of the pool file or the router.", labels=["outcome"]
-        )
-        for outcome, count in live.outcomes.items():
-            reloads.add_metric([outcome], count)
-        yield from (healthy, busy, info, reloads)
-        yield gauge("modi_reload_ok", "0 while the files on disk are refused.", live.is_current)
-        yield gauge("modi_requests_in_flight", "Requests in progress.", self.num_in_flight)
-        yield gauge(
-            "modi_max_requests", "The most requests in progress at once.", pool.config.server.max_requests
-        )
-        yield gauge("modi_has_gen_fuser", "1 if the pool has a fuser.", bool(pool.gen_fuser))
+    def record(self, path: str, status: int, record: RequestRecord, seconds: float) -> str:
+        """Count one finished request, and return the name of its route."""
+        route, key = path if path in ROUTES else "other", record.key_name
+        self._counts["http_requests", route, status] += 1
+        self._observe("http_request_seconds", route, seconds)
+        if record.bill and record.state:
+            self._counts["requests", key, record.outcome] += 1
+            self._record_bill(record.state, record.bill, key, route)
+        elif record.error_code and status != 500:
+            self._counts["refusals", key, record.error_code] += 1
+        return route
+
+    def record_sampling(self, bill: Bill, sampled_key: str) -> None:
+        self._record_spending(bill, CAPTURE)
+        flops, usd = bill.used.flops, bill.used.usd
+        self._counts["sampling_flops", sampled_key] += flops
+        self._counts["sampling_usd", sampled_key] += usd
+        if recent := self.recent[sampled_key]:  # only their sums are shown, so the latest may bear it
+            latest = recent[-1]
+            latest.used = Spend(flops=latest.used.flops + flops, usd=latest.used.usd + usd)
+            latest.saved = Spend(flops=latest.saved.flops - flops, usd=latest.saved.usd - usd)
+
+    def _record_bill(self, state: RequestState, bill: Bill, key: str, route: str) -> None:
+        counts, saved, reply = self._counts, saving_of(state, bill), bill if isinstance(bill, Reply) else None
+        self._record_spending(bill, key)
+        self._observe("budget_use_ratio", key, bill.budget.used / bill.budget.limit)
+        counts["overshoots", key] += bill.budget.overshoot > 0
+        # Dashboards take the bills from this, so it moves by the saving and no more.
+        counts["baseline_flops", key] += max(0.0, bill.used.flops + saved.flops)
+        counts["baseline_usd", key] += max(0.0, bill.used.usd + saved.usd)
+        if reply:
+            counts["answers", reply.model or FUSED, reply.finish_reason, key] += 1
+            counts["methods", reply.predictor, reply.fuser or "none", key] += 1
+        if reply and reply.cached:
+            counts["cache_hits", key] += 1
+            counts["cache_saved_flops", key] += saved.flops
+            counts["cache_saved_usd", key] += saved.usd
+        for call in state.calls:
+            if first_output_at := call.transcript.first_output_at:
+                self._observe("call_first_token_seconds", call.model, first_output_at - call.started)
+        if state.request.stream and (state.live_since or reply):
+            sent_at = state.live_since or time.monotonic()  # an answer that was held back goes out at the end
+            self._observe("first_token_seconds", route, sent_at - state.request.started)
+        calls = [RecentCall(each.model, each.used, each.seconds, each.status) for each in bill.candidates]
+        recent = RecentRequest(calls, reply.model if reply and calls else None, bill.used, saved)
+        self.recent[None].append(recent)
+        self.recent[key].append(recent)
+
+    def _record_spending(self, bill: Bill, key: str) -> None:
+        counts, spending = self._counts, list(overheads_of(bill))
+        for call in bill.candidates:
+            spending.append((call.model, "fuser" if call.purpose == "fusion" else "models", call.used))
+            counts["calls", call.model, call.status, key] += 1
+            counts["tokens", call.model, "prompt", key] += call.prompt_tokens
+            counts["tokens", call.model, "completion", key] += call.completion_tokens
+            self._observe("call_seconds", call.model, call.seconds)
+            if call.estimated:
+                counts["estimated_flops", key] += call.used.flops
+                counts["estimated_usd", key] += call.used.usd
+        for model, stage, spend in spending:
+            counts["flops", model, stage, key] += spend.flops
+            counts["usd", model, stage, key] += spend.usd
+        for stage, seconds in bill.seconds.items():
+            if seconds:
+                self._observe("stage_seconds", stage, seconds)
+
+    def _observe(self, name: str, label: str, value: float) -> None:
+        buckets = self._buckets[name, label]
+        buckets[bisect_left(_HISTOGRAMS[name][2], value)] += 1
+        buckets[-1] += value
 
     def _start_at_zero(self, pool: Pool) -> None:
         """A series that first appears above zero hides that step from `rate`, and so from the alerts."""
         keys, models = [key.name for key in pool.config.api_keys] or [ANONYMOUS], list(pool.members)
-        spending = [
-            ([ROUTER], ["predictor"], keys),
-            (models, ["models", "fuser"], keys),
-            ([GEN_FUSER], ["fuser"], keys),
-        ]
-        plan: list[tuple[Callable[..., object], Sequence[Sequence[object]]]] = [
-            *product((self._flops, self._usd), spending),
-            *product(
-                (self._baseline_flops, self._baseline_usd, self._overshoots, self._budget_use), [[keys]]
-            ),
-            *product((self._estimated_flops, self._estimated_usd), [[keys]]),
-            *product((self._sampling_flops, self._sampling_usd), [[keys]]),
-            *product((self._cache_hits, self._cache_saved_flops, self._cache_saved_usd), [[keys]]),
-            (self._http, [ROUTES, (200, 500, 502, 503)]),
-            (self._requests, [keys, OUTCOMES]),
-            (self._refusals, [keys, REFUSALS]),
-            (self._tokens, [models, ("prompt", "completion"), keys]),
-            (self._calls, [models, get_args(Status), keys]),
-            (self._answers, [[*models, FUSED], ("stop", "length"), keys]),
-            (self._stage_seconds, [("predictor", "models", "fuser")]),
-            *product((self._call_seconds, self._call_first_token), [[models]]),
-        ]
-        for series, choices in plan:
-            for values in product(*choices):
-                series(*values)
+        for series in chain(
+            product([name for name, (_, *labels) in _COUNTERS.items() if labels == ["key"]], keys),
+            product(["flops", "usd"], [ROUTER], ["predictor"], keys),
+            product(["flops", "usd"], models, ["models", "fuser"], keys),
+            product(["flops", "usd"], [GEN_FUSER], ["fuser"], keys),
+            product(["http_requests"], ROUTES, [200, 500, 502, 503]),
+            product(["requests"], keys, OUTCOMES),
+            product(["refusals"], keys, REFUSALS),
+            product(["tokens"], models, ["prompt", "completion"], keys),
+            product(["calls"], models, get_args(Status), keys),
+            product(["answers"], [*models, FUSED], ["stop", "length"], keys),
+        ):
+            self._counts[series] += 0
+        for name, label in chain(
+            product(["budget_use_ratio"], keys),
+            product(["stage_seconds"], ["predictor", "models", "fuser"]),
+            product(["call_seconds", "call_first_token_seconds"], models),
+        ):
+            self._buckets[name, label][0] += 0
 
-    def record(self, path: str, status: int, record: RequestRecord, seconds: float) -> str:
-        """Count one finished request, and return the name of its route."""
-        route, key, bill = path if path in ROUTES else "other", record.key_name, record.bill
-        self._http(route, status).inc()
-        self._http_seconds(route).observe(seconds)
-        if bill is None:
-            if record.error_code and status != 500:
-                self._refusals(key, record.error_code).inc()
-            return route
-        self.record_spending(bill, key)
-        self._record_outcome(bill, record)
-        if record.state:
-            self._record_first_tokens(record.state, route, isinstance(bill, Reply))
-        return route
+    def collect(self) -> Iterator[Metric]:
+        """It runs on a thread, so it reads copies."""
+        families: dict[str, Metric] = {}
+        for name, meaning, value, labels in chain.from_iterable(source() for source in self.sources):
+            if value is not None:
+                if name not in families:
+                    kind = "counter" if name.endswith("_total") else "gauge"
+                    families[name] = Metric(f"modi_{name.removesuffix('_total')}", meaning, kind)
+                families[name].add_sample(f"modi_{name}", dict(labels), value)
+        yield from families.values()
+        for name, (meaning, label_name, bounds) in _HISTOGRAMS.items():
+            family = HistogramMetricFamily(f"modi_{name}", meaning, labels=[label_name])
+            for (of, label), (*counts, total) in self._buckets.copy().items():
+                if of == name:
+                    buckets = zip(map(floatToGoString, bounds), accumulate(counts), strict=False)
+                    family.add_metric([label], list(buckets), total)
+            yield family
 
-    def record_sampling(self, bill: Bill, sampled_key: str) -> None:
-        self.record_spending(bill, CAPTURE)
-        self._sampling_flops(sampled_key).inc(bill.used.flops)
-        self._sampling_usd(sampled_key).inc(bill.used.usd)
-        if recent := self.recent[sampled_key]:  # only their sums are shown, so the latest may bear it
-            latest, (flops, usd) = recent[-1], (bill.used.flops, bill.used.usd)
-            latest.used = Spend(flops=latest.used.flops + flops, usd=latest.used.usd + usd)
-            latest.saved = Spend(flops=latest.saved.flops - flops, usd=latest.saved.usd - usd)
-
-    def record_spending(self, bill: Bill, key: str) -> None:
-        if bill.cost.predictor.flops:
-            self._add(bill.cost.predictor, ROUTER, "predictor", key)
-        for each in bill.candidates:
-            self._add(each.used, each.model, "fuser" if each.purpose == "fusion" else "models", key)
-            self._calls(each.model, each.status, key).inc()
-            self._tokens(each.model, "prompt", key).inc(each.prompt_tokens)
-            self._tokens(each.model, "completion", key).inc(each.completion_tokens)
-            self._call_seconds(each.model).observe(each.seconds)
-            if each.estimated:
-                self._estimated_flops(key).inc(each.used.flops)
-                self._estimated_usd(key).inc(each.used.usd)
-        if bill.cost.fuser.flops and not any(each.purpose == "fusion" for each in bill.candidates):
-            self._add(bill.cost.fuser, GEN_FUSER, "fuser", key)
-        for stage, seconds in bill.seconds.items():
-            if seconds:
-                self._stage_seconds(stage).observe(seconds)
-
-    def _record_outcome(self, bill: Bill, record: RequestRecord) -> None:
-        key = record.key_name
-        self._budget_use(key).observe(bill.budget.used / bill.budget.limit)
-        if bill.budget.overshoot:
-            self._overshoots(key).inc()
-        if isinstance(bill, Reply):
-            self._answers(bill.model or FUSED, bill.finish_reason, key).inc()
-            self._methods(bill.predictor, bill.fuser or "none", key).inc()
-        assert record.state
-        saved = saving_of(record.state, bill)
-        # Dashboards take the bills from this, so it moves by the saving and no more.
-        self._baseline_flops(key).inc(max(0.0, bill.used.flops + saved.flops))
-        self._baseline_usd(key).inc(max(0.0, bill.used.usd + saved.usd))
-        if isinstance(bill, Reply) and bill.cached:
-            self._cache_hits(key).inc()
-            self._cache_saved_flops(key).inc(saved.flops)
-            self._cache_saved_usd(key).inc(saved.usd)
-        self._requests(key, record.outcome).inc()
-        self.recent[None].append(recent := RecentRequest.of(bill, saved))
-        self.recent[key].append(recent)
-
-    def _record_first_tokens(self, state: RequestState, route: str, was_answered: bool) -> None:
-        for call in state.calls:
-            if call.transcript.first_output_at:
-                self._call_first_token(call.model).observe(call.transcript.first_output_at - call.started)
-        if state.request.stream and (state.live_since or was_answered):
-            # An answer that was held back is sent whole, as the request ends.
-            self._first_token(route).observe((state.live_since or time.monotonic()) - state.request.started)
-
-    def _add(self, spend: Spend, model: str, stage: str, key: str) -> None:
-        self._flops(model, stage, key).inc(spend.flops)
-        self._usd(model, stage, key).inc(spend.usd)
+    def _readings(self) -> Iterator[Reading]:
+        for (name, *values), count in self._counts.copy().items():
+            meaning, *label_names = _COUNTERS[str(name)]
+            labels = dict(zip(label_names, map(str, values), strict=True), process=self._process)
+            yield f"{name}_total", meaning, count, labels
+        live, pool, can_work = self._live, self._live.ensemble.pool, "1 if the worker can be given work."
+        for name, member in pool.members.items():
+            if not isinstance(member.provider, RemoteProvider):
+                yield (
+                    "worker_healthy",
+                    can_work,
+                    member.provider.ready,
+                    {"model": name, "address": "in-process"},
+                )
+                continue
+            for replica in member.provider.replicas:
+                labels = {"model": name, "address": replica.url}
+                yield "worker_healthy", can_work, replica.breaker.healthy, labels
+                yield "worker_calls_in_flight", "Open calls to the worker.", replica.num_in_flight, labels
+        labels = {"version": __version__, "baseline_model": pool.baseline.name}
+        yield "info", "Always 1.", 1, labels | {"predictor": "router" if pool.predictor else "priors"}
+        for outcome, count in live.outcomes.items():
+            yield "reloads_total", "Reloads of the pool file or the router.", count, {"outcome": outcome}
+        yield "reload_ok", "0 while the files on disk are refused.", live.is_current, {}
+        yield "requests_in_flight", "Requests in progress.", self.num_in_flight, {}
+        yield "max_requests", "The most requests in progress at once.", pool.config.server.max_requests, {}
+        yield "has_gen_fuser", "1 if the pool has a fuser.", bool(pool.gen_fuser), {}
 
 
+@dataclass(frozen=True)
 class MetricsOfKey(Collector):
     """A registry without the series of other keys; with `key=None`, without those of any."""
 
-    def __init__(self, registry: CollectorRegistry, key: str | None) -> None:
-        self._registry, self._key = registry, key
+    registry: CollectorRegistry
+    key: str | None
 
     def collect(self) -> Iterator[Metric]:
-        for family in self._registry.collect():
-            family.samples = [
-                each for each in family.samples if each.labels.get("key", self._key) == self._key
-            ]
+        for family in self.registry.collect():
+            family.samples = [each for each in family.samples if each.labels.get("key", self.key) == self.key]
             yield family

@@ -23,8 +23,8 @@ from modi.engine.state import RequestState
 from modi.pool import PoolModel
 from modi.reply import Reply
 from modi.server.context import SCOPE_KEY, RequestRecord
+from modi.server.telemetry.metrics import FAILURES
 
-_FAILURES = ("failed", "timeout", "empty")
 # The conventions' names for providers: by the end of a host's name, and else by the pool file's `provider`.
 _NAMES_BY_HOST = {
     ".deepseek.com": "deepseek",
@@ -115,7 +115,7 @@ class Traces:
             "modi.used.usd": ended.used.usd,
             "modi.used.flops": ended.used.flops,
         }
-        _describe(span, attributes, ended.status if ended.status in _FAILURES else None)
+        _describe(span, attributes, ended.status if ended.status in FAILURES else None)
         span.end(_wall_ns(call.started + ended.seconds))
 
 
