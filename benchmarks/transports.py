@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 import httpx2
+import orjson
 import uvloop
 
 from benchmarks.load import processes
@@ -34,11 +35,12 @@ async def compare(url: str) -> None:
 
         async def by_aiohttp() -> None:
             async with session.post(url, data=BODY) as response:
-                assert [event async for event in transport.events(response)]
+                assert [event async for event in transport.json_events(response)]
 
         async def by_httpx2() -> None:
             async with client.stream("POST", url, content=BODY) as response:
-                assert [event async for event in httpx2.EventSource(response)]
+                events = [event.data async for event in httpx2.EventSource(response)]
+                assert [orjson.loads(data) for data in events[:-1]]
 
         for name, call in (("aiohttp", by_aiohttp), ("httpx2", by_httpx2)):
             rates = [f"{await calls_per_second(call, count):,.0f} at {count}" for count in (1, 32, 256)]

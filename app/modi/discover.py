@@ -136,12 +136,14 @@ async def _add_abilities(found: Found, api_key: str | None, session: aiohttp.Cli
     entry, notes = found
     config = ModelConfig.model_validate(entry | {"api_key": api_key, "developer_role": True})
     provider = RemoteProvider(config, session)
+    if provider.dialect is GENERIC:  # it may be a gateway
+        await provider.probe()
     verdicts = await try_abilities(provider)
     entry["provider"] = provider.dialect.name  # a refused call may have told more than the list did
     if provider.thinks_past_cap:
         entry["thinks_past_cap"] = True
         notes.append("It bills thinking beyond its cap, so each call reserves its whole `context`.")
-    elif provider.cap_is_unproven and api_key and "unknown" not in verdicts.values():
+    elif provider.cap_is_unproven and provider.may_be_paid and "unknown" not in verdicts.values():
         entry["thinks_past_cap"] = False
     for ability, verdict in verdicts.items():
         if verdict == "unknown":

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modi.providers import counting, replica
+from modi.providers import replica
 from tests.support.bills import generate
 from tests.support.loop import eventually
 from tests.support.worker import Say
@@ -15,7 +15,7 @@ IMPATIENT = {"large": {"first_token_timeout_s": 0.1, "idle_timeout_s": 0.1}}
 def quick_probes(monkeypatch):
     monkeypatch.setattr(replica, "DOUBT_INTERVAL_S", 0.02)
     monkeypatch.setattr(replica, "PROBE_INTERVAL_S", 0.02)
-    monkeypatch.setattr(counting, "FIRST_RETRY_S", 0.02)
+    monkeypatch.setattr(replica, "FIRST_RETRY_S", 0.02)
 
 
 def large(client):

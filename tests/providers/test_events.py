@@ -1,4 +1,5 @@
 import asyncio
+import json
 from types import SimpleNamespace
 
 import aiohttp
@@ -9,25 +10,27 @@ from hypothesis import strategies as st
 
 from modi.providers import transport
 
-LINES = ["data: {}", "data:[DONE]", 'data: "é\u2028"', ": keep-alive", "event: error", "id: 1", ""]
+EVENTS = [["data: {}"], ["data:[DONE]"], ['data: "é\u2028"'], ["data: [1,", ": note", "data: 2]"], ["data:"]]
+EVENTS += [[": keep-alive"], ["event: error", "data: 7", "id: 1"], []]
 
 
 async def events_in(pieces):
-    async def iter_chunked(size):
-        for piece in pieces:
-            yield piece
+    pieces = iter(pieces)
 
-    response = SimpleNamespace(content=SimpleNamespace(iter_chunked=iter_chunked))
-    return [event.decode() async for event in transport.events(response)]
+    async def read(size):
+        return next(pieces, b"")
+
+    response = SimpleNamespace(content_type="text/event-stream", content=SimpleNamespace(read=read))
+    return [event async for event in transport.json_events(response)]
 
 
-@given(st.lists(st.sampled_from(LINES)), st.sampled_from(["\n", "\r\n"]), st.integers(1, 40))
-async def test_events_are_those_that_a_library_finds_however_the_bytes_arrive(lines, newline, size):
-    body = "".join(line + newline for line in [*lines, ""]).encode()
+@given(st.lists(st.sampled_from(EVENTS)), st.sampled_from(["\n", "\r\n"]), st.integers(1, 40))
+async def test_events_are_those_that_a_library_finds_however_the_bytes_arrive(events, newline, size):
+    body = "".join(line + newline for lines in events for line in [*lines, ""]).encode()
     headers, request = {"content-type": "text/event-stream"}, httpx2.Request("GET", "/")
     expected = httpx2.EventSource(httpx2.Response(200, headers=headers, content=body, request=request))
     pieces = [body[at : at + size] for at in range(0, len(body), size)]
-    assert await events_in(pieces) == [event.data for event in expected if event.data]
+    assert await events_in(pieces) == [json.loads(e.data) for e in expected if e.data not in ("", "[DONE]")]
 
 
 async def test_an_endless_event_is_broken_off():

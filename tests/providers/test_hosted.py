@@ -162,6 +162,16 @@ def test_the_pool_files_tier_is_the_one_that_its_prices_are_for(stack, provider)
     assert provider.calls[0].body["service_tier"] == "flex"
 
 
+@pytest.mark.parametrize(("kind", "is_sent"), [("generic", False), ("vllm", True)])
+def test_a_priced_server_of_unknown_kind_gets_no_dear_value_but_any_other_field(stack, worker, kind, is_sent):
+    dear = {"service_tier": "priority", "prompt_cache_retention": "24h", "speed": "fast"}
+    dear["cache_control"] = {"type": "ephemeral", "ttl": "1h"}
+    client = stack.enter_context(service({"models": [entry_for(worker, api_key=None, provider=kind)]}))
+    reply, body = chat(client, **dear, mirostat=2), worker.calls[0].body
+    assert [(name in body, name not in left_out(reply)) for name in dear] == [(is_sent, is_sent)] * len(dear)
+    assert body["mirostat"] == 2
+
+
 def test_a_tier_that_is_refused_gives_way_to_the_standard_one(stack, provider):
     refusal = Say(status=400, error={"param": "service_tier"})
     provider.script = lambda call: refusal if call.body.get("service_tier") == "flex" else Say()
@@ -275,6 +285,36 @@ def test_init_notes_a_provider_that_thinks_past_its_cap(stack):
     provider = stack.enter_context(Xai().running())
     [found] = asyncio.run(discover([provider.url], "sk-s3cret"))
     assert found.entry["thinks_past_cap"] is True
+
+
+class Gateway(Xai):
+    """As LiteLLM lists any model."""
+
+    owner = "openai"
+
+
+@pytest.mark.parametrize("keys", [{}, {"api_key": None}, {"provider": "generic"}])
+def test_a_local_gateway_is_not_given_the_chance_to_pass_a_cap(stack, keys):
+    gateway = stack.enter_context(Gateway().running())
+    client = stack.enter_context(service({"models": [entry_for(gateway, **keys)]}))
+    refused = chat(client, budget={"usd": 0.002})
+    assert (refused.status_code, gateway.calls) == (400, []) and "thinks_past_cap" in refused.text
+    assert chat(client).status_code == 200
+
+
+@pytest.mark.parametrize("thinking_tokens", [0, 3600])
+def test_init_finds_out_whether_a_gateway_keeps_its_cap(stack, thinking_tokens):
+    gateway = stack.enter_context(Gateway().running())
+    gateway.thinking_tokens = thinking_tokens
+    [found] = asyncio.run(discover([gateway.url], None))
+    assert found.entry["thinks_past_cap"] is bool(thinking_tokens)
+    assert "/health" not in gateway.fetched  # where LiteLLM calls each of its models
+
+
+def test_a_worker_that_counts_prompts_is_no_gateway_whoever_owns_its_model(stack, worker):
+    worker.listing = {"data": [{"id": MODEL, "owned_by": "openai"}]}
+    client = stack.enter_context(service({"models": [entry_for(worker)]}))
+    assert chat(client, budget={"usd": 0.002}).status_code == 200
 
 
 def test_an_unknown_provider_passes_a_cap_by_thinking_only_once(stack):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modi.providers.transcript import ThinkingFilter, split_thinking
+from modi.providers.transcript import Transcript, split_thinking
 
 CASES = {
     "<think>hmm</think>\n\nFour": "Four",
@@ -27,9 +27,12 @@ def test_only_leading_thinking_is_removed(text, answer):
 
 @given(st.sampled_from(list(CASES)), st.integers(1, 12))
 def test_a_stream_gives_the_same_answer_however_it_is_cut(text, size):
-    stream = ThinkingFilter()
-    pieces = [stream.feed(text[at : at + size]) for at in range(0, len(text), size)]
-    assert "".join(pieces) + stream.flush() == CASES[text]
+    transcript, sent = Transcript(), []
+    transcript.stream_to(sent.append, print, print, thinks_first=False)
+    for at in range(0, len(text), size):
+        transcript.add_text(text[at : at + size])
+    assert "".join(sent) == ("" if text == "<th" else CASES[text])  # that may yet become a tag
+    assert transcript.thinking_and_text(thinks_first=False)[1] == CASES[text]
 
 
 def test_a_tag_that_the_template_opened_is_closed_by_the_text():

@@ -5,7 +5,8 @@ from modi.core import schemas
 from modi.core.chat_format import chat_tool_call, read_chat
 from modi.core.conversation import Conversation
 from modi.providers.base import Call, answer_of
-from modi.providers.protocols import PROTOCOLS
+from modi.providers.dialects import GENERIC
+from modi.providers.protocols.chat import Chat
 from modi.providers.transcript import Transcript
 
 
@@ -13,11 +14,18 @@ def piece(arguments=None, name=None, **keys):
     return {"index": 0, "function": {"name": name, "arguments": arguments}, **keys}
 
 
-def assembled(*pieces):
+MODEL, CALL = ModelConfig(name="any"), Call(Conversation(()), 9)
+
+
+def transcript_of(*deltas):
     transcript = Transcript()
-    for each in pieces:
-        PROTOCOLS["chat"].read_event({"choices": [{"delta": {"tool_calls": [each]}}]}, transcript, None)
-    answer = answer_of(ModelConfig(name="any"), Call(Conversation(()), 9), transcript)
+    for delta in deltas:
+        Chat(CALL, MODEL, GENERIC, transcript).read_event({"choices": [{"delta": delta}]}, transcript)
+    return transcript
+
+
+def assembled(*pieces):
+    answer = answer_of(MODEL, CALL, transcript_of(*({"tool_calls": [each]} for each in pieces)))
     return list(map(chat_tool_call, answer.tool_calls))
 
 
@@ -52,9 +60,7 @@ def test_content_that_comes_as_typed_parts_is_read():
         {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]},
         {"type": "text", "text": "4"},
     ]
-    PROTOCOLS["chat"].read_event(
-        {"choices": [{"delta": {"content": parts}}]}, transcript := Transcript(), None
-    )
+    transcript = transcript_of({"content": parts})
     assert (transcript.reasoning, transcript.pieces) == (["Hm."], ["4"])
 
 

@@ -15,7 +15,7 @@ TAKEN = {
     "metadata": {"team": "search"},
     "service_tier": "auto",
     "prompt_cache_key": "k",
-    "prompt_cache_retention": "24h",
+    "prompt_cache_retention": "in_memory",
     "prompt_cache_options": {"mode": "implicit"},
     "safety_identifier": "u1",
     "user": "u1",

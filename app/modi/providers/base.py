@@ -1,7 +1,6 @@
 """The one interface to a model, wherever it runs: a `Call` in, and its parts and usage in a `Transcript`."""
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -9,12 +8,8 @@ from typing import Any, Literal, NamedTuple
 from modi.config import ModelConfig
 from modi.core.answer import NO_USAGE, Answer, make_answer
 from modi.core.conversation import Conversation, Opaque, Thinking, ToolCall, Turn
-from modi.providers.dialects import EXTENSIONS, GENERIC
+from modi.providers.dialects import GENERIC
 from modi.providers.transcript import SignedBlock, Transcript
-
-# The options without which an answer means the same.
-TUNING = EXTENSIONS | {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "user"}
-TUNING |= {"parallel_tool_calls"}
 
 Health = Literal["healthy", "failing", "loading"]
 
@@ -39,15 +34,96 @@ class Call:
         return [stop] if isinstance(stop, str) else list(stop)
 
 
+class Overflow(NamedTuple):
+    """A worker's word that the prompt does not fit, with the counts that it states."""
+
+    prompt_tokens: int | None
+    context: int | None
+
+
+@dataclass(eq=False)
+class ProviderError(Exception):
+    """A failed call."""
+
+    message: str
+    retryable: bool = True  # False when the worker refused this very request
+    status: int | None = None
+    param: str | None = None  # the field that the worker blames
+    code: str | None = None  # the worker's own name for the error
+    retry_after_s: float | None = None
+    overflow: Overflow | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def is_bad_request(self) -> bool:
+        return not self.retryable and self.status is not None
+
+    @property
+    def is_rate_limit(self) -> bool:
+        return self.status == 429 or (self.status in (503, 529) and self.retry_after_s is not None)
+
+    def blames(self, field: str) -> bool:
+        return field in (self.param or "").split(".")
+
+    def names(self, words: str) -> bool:
+        return re.search(rf"\b{re.escape(words)}\b", self.message) is not None
+
+
+class Provider:
+    """A model that can be called: remote, in this process, or played back from records."""
+
+    dialect = GENERIC
+    health: Health = "healthy"  # one that is `failing` is asked only on trial, or when nothing else fits
+    ready = True  # it is known to be able to answer
+    context: int | None = None  # prompt plus answer, where the provider knows it
+    max_output_tokens: int | None = None  # where the worker has said
+    counts_tokens = True  # False while `count_tokens` is known to have no way to
+    gives_logprobs = True  # False once it has refused them
+    thinks_past_cap = False  # its provider bills thinking beyond the cap that it is sent
+    may_think_past_cap = False  # it does, or is not known not to
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether its worker has asked for no calls for a while."""
+        return False
+
+    def admits(self, key_name: str | None, avoid: Collection[str | None] = ()) -> bool:
+        """Whether to give it this key's call now, at an address other than those to avoid."""
+        return self.health == "healthy" and not avoid
+
+    def expect(self, call: Call) -> None:
+        """Note that the call is about to start, so that `admits` counts it already."""
+
+    def note_stall(self, call: Call, transcript: Transcript) -> None:
+        """Note that the call has been silent for longer than this model is allowed."""
+
+    async def complete(self, call: Call, transcript: Transcript) -> None:
+        """Generate into `transcript`, or raise ProviderError. Cancelling stops the work at once."""
+        raise NotImplementedError
+
+    async def count_tokens(self, conversation: Conversation, options: Mapping[str, Any]) -> int | None:
+        """The prompt's exact length under the model's chat template, or None if it cannot be had."""
+
+    async def start(self) -> None:
+        """Get ready to serve. Raises ConfigError for a model that can never work."""
+
+    async def close(self) -> None:
+        """Let go of connections and threads."""
+
+
 def answer_of(model: ModelConfig, call: Call, transcript: Transcript) -> Answer:
     """What the call has said so far. Until its stream has ended, that is a cut answer."""
     thinking, text = transcript.thinking_and_text(model.thinks_first)
-    opaque = _opaque(model, transcript) if transcript.signed else None
+    opaque, stop = None, transcript.stop_sequence
+    if blocks := list(map(list, transcript.signed)):  # all in one, so that a client may return it anywhere
+        data = {"id": model.model_id, "num_tokens": transcript.tokens_seen, "blocks": blocks}
+        opaque = Opaque(model.name, data)
     calls = [
         ToolCall(transcript.call_id(at, call.conversation), each.name, each.arguments or "{}")
         for at, each in enumerate(transcript.tool_calls)
     ]
-    stop = transcript.stop_sequence
     return make_answer(
         model.name,
         None if call.verbatim else call.conversation,
@@ -63,12 +139,6 @@ def answer_of(model: ModelConfig, call: Call, transcript: Transcript) -> Answer:
     )
 
 
-def _opaque(model: ModelConfig, transcript: Transcript) -> Opaque:
-    """All of an answer's signed blocks in one, so that a client may return it anywhere in the turn."""
-    blocks = [list(block) for block in transcript.signed]
-    return Opaque(model.name, {"id": model.model_id, "num_tokens": transcript.tokens_seen, "blocks": blocks})
-
-
 def signed_blocks(turn: Turn, model: ModelConfig) -> tuple[list[SignedBlock], int]:
     """The blocks that this model signed in a turn, and the tokens that it wrote; none if malformed."""
     for part in turn.parts_of(Thinking):
@@ -80,97 +150,3 @@ def signed_blocks(turn: Turn, model: ModelConfig) -> tuple[list[SignedBlock], in
             except (LookupError, TypeError, ValueError, OverflowError):
                 continue
     return [], 0
-
-
-class Overflow(NamedTuple):
-    """A worker's word that the prompt does not fit, with the counts that it states."""
-
-    prompt_tokens: int | None
-    context: int | None
-
-
-class ProviderError(Exception):
-    """A call failed. `retryable` is False when the worker refused this very request."""
-
-    def __init__(
-        self,
-        message: str,
-        *,
-        retryable: bool = True,
-        status: int | None = None,
-        retry_after_s: float | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.retryable, self.status, self.retry_after_s = retryable, status, retry_after_s
-        self.param: str | None = None  # the field that the worker blames
-        self.code: str | None = None  # the worker's own name for the error
-        self.overflow: Overflow | None = None
-
-    @property
-    def is_bad_request(self) -> bool:
-        return not self.retryable and self.status is not None
-
-    @property
-    def is_rate_limit(self) -> bool:
-        return self.status == 429 or (self.status in (503, 529) and self.retry_after_s is not None)
-
-    def blames(self, field: str) -> bool:
-        return field in (self.param or "").split(".")
-
-    def names(self, words: str) -> bool:
-        return re.search(rf"\b{re.escape(words)}\b", str(self)) is not None
-
-
-class Provider(ABC):
-    """A model that can be called: remote, in this process, or played back from records."""
-
-    context: int | None = None  # prompt plus answer, where the provider knows it
-    counts_tokens: bool = True  # False while `count_tokens` is known to have no way to
-    gives_logprobs: bool = True  # False once it has refused them
-    dialect = GENERIC
-    max_output_tokens: int | None = None  # where the worker has said
-    thinks_past_cap: bool = False  # its provider bills thinking beyond the cap that it is sent
-
-    @property
-    def may_think_past_cap(self) -> bool:
-        """Whether it bills thinking beyond its cap, or is not known not to."""
-        return self.thinks_past_cap
-
-    @property
-    def health(self) -> Health:
-        """The model's state. One that is `failing` is asked only on trial, or when nothing else fits."""
-        return "healthy"
-
-    @property
-    def ready(self) -> bool:
-        """Known to be able to answer."""
-        return self.health == "healthy"
-
-    @property
-    def is_paused(self) -> bool:
-        """Whether its worker has asked for no calls for a while."""
-        return False
-
-    def admits(self, key_name: str | None, avoid: Collection[str | None] = ()) -> bool:
-        """Whether to give it this key's call now, at an address other than those to avoid."""
-        return self.health == "healthy" and not avoid
-
-    def expect(self, call: Call) -> None:  # noqa: B027
-        """Note that the call is about to start, so that `admits` counts it already."""
-
-    def note_stall(self, call: Call, transcript: Transcript) -> None:  # noqa: B027
-        """Note that the call has been silent for longer than this model is allowed."""
-
-    @abstractmethod
-    async def complete(self, call: Call, transcript: Transcript) -> None:
-        """Generate into `transcript`, or raise ProviderError. Cancelling stops the work at once."""
-
-    @abstractmethod
-    async def count_tokens(self, conversation: Conversation, options: Mapping[str, Any]) -> int | None:
-        """The prompt's exact length under the model's chat template, or None if it cannot be had."""
-
-    async def start(self) -> None:  # noqa: B027
-        """Get ready to serve. Raises ConfigError for a model that can never work."""
-
-    async def close(self) -> None:  # noqa: B027
-        """Let go of connections and threads."""

@@ -13,8 +13,7 @@ from modi.core.conversation import Conversation, Image, Text, ToolCall
 MARK = {"cache_control": {"type": "ephemeral"}}
 LIFETIME_S = 300
 MIN_HIT_RATE = 0.3
-# The weight of the latest call in that rate.
-HIT_RATE_STEP = 0.35
+HIT_RATE_STEP = 0.35  # the weight of the latest call in that rate
 MAX_PROMPTS = 50_000
 
 

@@ -8,17 +8,16 @@ from modi.config import ProviderName
 from modi.core.conversation import Conversation
 from modi.providers import transport
 
-ProtocolName = Literal["chat", "responses", "anthropic", "gemini"]
 # Whose template bounds a prompt that is not counted: an open model's, OpenAI's, or another provider's.
 Bound = Literal["bytes", "openai", "hosted"]
 
 _OPEN_MODEL_FIELDS = frozenset({"top_k", "min_p", "repetition_penalty", "chat_template_kwargs"})
-_OPENAI_FIELDS = frozenset(
-    {"verbosity", "service_tier", "safety_identifier"}
-    | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"}
-)
+_OPENAI_FIELDS = frozenset({"verbosity", "service_tier", "safety_identifier", "reasoning_effort"})
+_OPENAI_FIELDS |= {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"}
 # The options that only some servers take.
-EXTENSIONS = _OPEN_MODEL_FIELDS | _OPENAI_FIELDS | {"reasoning_effort"}
+EXTENSIONS = _OPEN_MODEL_FIELDS | _OPENAI_FIELDS
+# The routes that count a prompt, and the key of the count or the tokens. llama.cpp's needs a second call.
+COUNT_KEYS = {"/tokenize": "count", "/apply-template": "tokens", "/chat_tokenize": "tokenize_response"}
 _CAPPED_HOSTS = (
     *(".openai.com", ".azure.com", ".anthropic.com", ".googleapis.com", ".amazonaws.com", ".api.aws"),
     *(".deepseek.com", ".mistral.ai", ".moonshot.ai", ".groq.com", ".cerebras.ai", ".fireworks.ai"),
@@ -36,12 +35,12 @@ class Dialect:
     # Finding it
     owners: tuple[str, ...] = ()  # its `owned_by` in the list of models
     signature: tuple[str, str] | None = None  # or a route of its own, and a key of that route's reply
-    health_path: str | None = "/health"
+    has_health_route: bool = True
     models_path: str = "/models"
     lists_what_it_serves: bool = True
     output_limit_key: str | None = None  # in that list
     # Asking it
-    protocols: tuple[ProtocolName, ...] = ("chat",)  # a call takes the first that suits it
+    protocols: tuple[str, ...] = ("chat",)  # a call takes the first that suits it
     key_header: str | None = None  # None: the key is a bearer token
     fixed_headers: tuple[tuple[str, str], ...] = ()
     cap_field: str = "max_tokens"
@@ -60,7 +59,7 @@ class Dialect:
     thinking_key: str | None = None  # where both its chat and its count read an earlier turn's thinking
     standard_tier: str | None = None  # named in each call, or the account's own setting would decide
     # Pricing it
-    counts: tuple[str, ...] = ("tokenize",)  # the ways of `WorkerCounter` to try
+    counts: tuple[str, ...] = ("/tokenize",)  # the routes of COUNT_KEYS to try
     bound: Bound = "bytes"
     image_tokens: int = 16_384  # the most for one image; here, that of Qwen's vision models
     spare_context: int = 0  # tokens that prompt and cap must leave free
@@ -77,11 +76,11 @@ class Dialect:
         return transport.headers_for(None if own else api_key) | own | dict(self.fixed_headers)
 
 
-GENERIC = Dialect("generic", counts=("tokenize", "apply_template"), spare_context=1)
+GENERIC = Dialect("generic", counts=("/tokenize", "/apply-template"), spare_context=1)
 # A generic server that wants a key and money, and cannot count.
 HOSTED = replace(
     GENERIC,
-    health_path=None,
+    has_health_route=False,
     running_usage=False,
     bound="hosted",
     image_tokens=36_000,  # OpenAI refuses over 30,000 patches, and bills 1.2 tokens for each
@@ -95,7 +94,7 @@ OPENAI = replace(
     owners=("system", "openai-internal"),
     protocols=("responses", "chat"),
     cap_field="max_completion_tokens",
-    extensions=_OPENAI_FIELDS | {"reasoning_effort"},
+    extensions=_OPENAI_FIELDS,
     developer_role=True,
     allowed_tools=True,
     standard_tier="default",
@@ -137,19 +136,19 @@ _SELF_HOSTED = (
         named_tool_choice=False,
         logprobs_with_tools=False,
         thinking_key="reasoning_content",
-        counts=("apply_template",),
+        counts=("/apply-template",),
     ),
     Dialect(
         "sglang",
         owners=("sglang",),
-        health_path=None,  # its /health generates a token
+        has_health_route=False,  # its /health generates a token
         top_p_above_zero=True,
         spare_context=128,  # for speculative decoding's draft tokens
     ),
     Dialect(
         "ollama",
         signature=("/api/version", "version"),
-        health_path=None,
+        has_health_route=False,
         extensions=frozenset({"reasoning_effort"}),
         running_usage=False,
         content_parts=False,  # it makes a message of each part
@@ -168,7 +167,7 @@ _SELF_HOSTED = (
         top_p_below_one=True,
         stop_as_list=True,
         format_as_grammar=True,
-        counts=("chat_tokenize",),
+        counts=("/chat_tokenize",),
     ),
 )
 DIALECTS = {dialect.name: dialect for dialect in (*_SELF_HOSTED, *_VENDORS, GENERIC)}
@@ -178,6 +177,12 @@ def keeps_its_cap(url: str) -> bool:
     """Whether thinking counts against the cap there. A local address is the operator's own server."""
     host = urlsplit(url).hostname or ""
     return transport.is_local(host) or f".{host}".endswith(_CAPPED_HOSTS)
+
+
+def is_gateway(url: str, entries: list[dict[str, Any]]) -> bool:
+    """Whether a local server lists a provider's models. LiteLLM calls all of its models OpenAI's."""
+    is_relayed = any(each.get("owned_by") in ("openai", "xai") for each in entries)
+    return is_relayed and transport.is_local(urlsplit(url).hostname or "")
 
 
 def listed_models(body: dict[str, Any]) -> list[dict[str, Any]]:

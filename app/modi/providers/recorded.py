@@ -55,14 +55,10 @@ class RecordedProvider(Provider):
 def _play(answer: Answer, call: Call, transcript: Transcript) -> None:
     num_tokens, is_cut = min(answer.num_tokens, call.max_tokens), answer.num_tokens > call.max_tokens
     transcript.sent = transcript.began = transcript.usage_is_final = True
-    transcript.add_text(
-        answer.text[: len(answer.text) * num_tokens // answer.num_tokens] if is_cut else answer.text
-    )
-    transcript.tool_calls = [
-        PartialCall(index, each.id, each.name, [each.arguments])
-        for index, each in enumerate(answer.tool_calls)
-    ]
-    transcript.usage = answer.usage._replace(completion_tokens=num_tokens)
+    transcript.add_text(answer.text[: len(answer.text) * num_tokens // answer.num_tokens if is_cut else None])
+    for index, each in enumerate(answer.tool_calls):
+        transcript.tool_calls.append(PartialCall(index, each.id, each.name, [each.arguments]))
+    transcript.set_usage(answer.usage._replace(completion_tokens=num_tokens))
     transcript.finish_reason = "length" if is_cut else answer.finish_reason
     if call.options.get("logprobs"):
         transcript.signals = {name: answer.signals[name] for name in logprobs.NAMES if name in answer.signals}

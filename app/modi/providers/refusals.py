@@ -57,20 +57,17 @@ _WORD = re.compile(r"[\w.\[\]-]{1,120}")
 
 
 def refusal(status: int, body: dict[str, Any], headers: Mapping[str, str] | None = None) -> ProviderError:
-    if status == 402 or _lacks_credit(body):
-        return _no_credit(f"HTTP {status}")
+    error, detail = _described(f"HTTP {status}", status, body), _detail(body)
     # The text of a 401 or 403 may quote a part of the key.
-    if status in (401, 403) or _from_google(body, "reason") == "API_KEY_INVALID":
+    if error.status in (401, 403) or _from_google(detail, "reason") == "API_KEY_INVALID":
         return ProviderError(f"HTTP {status}: the worker refused the api_key", status=max(status, 401))
-    error = _described(f"HTTP {status}", status, body)
-    delay = _from_google(body, "retryDelay").removesuffix("s")
-    error.retry_after_s = _retry_after_s({"retry-after": delay} if delay else headers or {})
+    delay = _from_google(detail, "retryDelay").removesuffix("s")
+    if error.status != 402:
+        error.retry_after_s = _retry_after_s({"retry-after": delay} if delay else headers or {})
     return error
 
 
 def error_in_stream(chunk: dict[str, Any]) -> ProviderError:
-    if _lacks_credit(chunk):
-        return _no_credit("error inside the stream")
     detail = _detail(chunk)
     given = [detail.get("http_status_code"), detail.get("code")]
     given += [_STATUSES.get(str(name)) for name in (chunk.get("error_type"), given[1], detail.get("type"))]
@@ -99,32 +96,23 @@ def excess_tokens(error: ProviderError) -> int | None:
 
 def redact(error: ProviderError, secrets: list[str]) -> None:
     """Make a worker's words fit to pass on."""
-    message = str(error)
     for secret in secrets:
-        message = message.replace(secret, "[hidden]")
+        error.message = error.message.replace(secret, "[hidden]")
         error.param = None if secret in (error.param or "") else error.param
         error.code = None if secret in (error.code or "") else error.code
-    error.args = (message[:MAX_ERROR_LENGTH],)
-
-
-def _lacks_credit(body: dict[str, Any]) -> bool:
-    detail = _detail(body)
-    is_coded = detail.get("code") in _NO_CREDIT_CODES or detail.get("type") in _NO_CREDIT_CODES
-    return is_coded or bool(_NO_CREDIT_MESSAGE.match(str(detail.get("message") or detail.get("error"))))
-
-
-def _no_credit(where: str) -> ProviderError:
-    """The error for an account out of credit: always a 402, though providers also send 400, 403 or 429."""
-    return ProviderError(f"{where}: its account is out of credit; add some with the provider", status=402)
+    error.message = error.message[:MAX_ERROR_LENGTH]
+    error.args = (error.message,)
 
 
 def _described(where: str, status: int | None, body: dict[str, Any]) -> ProviderError:
     detail = _detail(body)
-    message = detail.get("message") or detail.get("detail") or detail.get("error") or "no reason given"
-    error = ProviderError(f"{where}: {message}", retryable=status not in (400, 413, 422), status=status)
-    error.param, error.code = _word(detail.get("param")), _word(detail.get("code"))
-    if error.is_bad_request:
-        error.overflow = _overflow(str(message), error.code)
+    message = str(detail.get("message") or detail.get("detail") or detail.get("error") or "no reason given")
+    is_coded = detail.get("code") in _NO_CREDIT_CODES or detail.get("type") in _NO_CREDIT_CODES
+    if status == 402 or is_coded or _NO_CREDIT_MESSAGE.match(message):  # providers also send 400, 403 or 429
+        return ProviderError(f"{where}: its account is out of credit; add some with the provider", status=402)
+    param, code = _word(detail.get("param")), _word(detail.get("code"))
+    error = ProviderError(f"{where}: {message}", status not in (400, 413, 422), status, param, code)
+    error.overflow = _overflow(message, code) if error.is_bad_request else None
     return error
 
 
@@ -138,9 +126,9 @@ def _overflow(message: str, code: str | None) -> Overflow | None:
     return Overflow(int(prompt[1]) if prompt else None, int(context[1]) if context else None)
 
 
-def _from_google(body: dict[str, Any], key: str) -> str:
+def _from_google(detail: dict[str, Any], key: str) -> str:
     """A value from the list of `details` in Google's errors."""
-    details = _detail(body).get("details")
+    details = detail.get("details")
     given = [each.get(key) for each in details if isinstance(each, dict)] if isinstance(details, list) else []
     return next((each for each in given if isinstance(each, str)), "")
 

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import logging
-from collections import ChainMap
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,12 +14,13 @@ from cachetools import LRUCache
 from modi.config import ModelConfig
 from modi.core.conversation import Conversation
 from modi.providers import refusals, tokens, transport
-from modi.providers.base import Call, Health, Provider, ProviderError
+from modi.providers.base import Call, Provider, ProviderError
 from modi.providers.cache_marks import CacheMarks
 from modi.providers.counting import ChatTokenizer
-from modi.providers.dialects import GENERIC, OPENAI, Dialect, keeps_its_cap
-from modi.providers.protocols import PROTOCOLS, chat
-from modi.providers.protocols.base import MAX_OVERRUN_TOKENS, Adapter, Feature, Protocol, conclude
+from modi.providers.dialects import GENERIC, OPENAI, keeps_its_cap
+from modi.providers.protocols import PROTOCOLS
+from modi.providers.protocols.base import MAX_OVERRUN_TOKENS, Protocol
+from modi.providers.protocols.chat import Chat
 from modi.providers.replica import Reader, Replica, Result
 from modi.providers.transcript import Transcript
 
@@ -29,8 +29,7 @@ STICKY_CALLS = 8
 MAX_NAMED_FIELDS = 20
 MAX_REMEMBERED_REFUSALS = 10_000
 MAX_POSTED_REPLY_BYTES = 256 * 1024 * 1024
-# A call is not worth making again with a cap lowered further than this.
-MIN_LOWERED_CAP = 256
+MIN_LOWERED_CAP = 256  # a call is not worth making again with a cap lowered further than this
 _CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 logger = logging.getLogger(__name__)
@@ -40,66 +39,45 @@ class RemoteProvider(Provider):
     def __init__(self, config: ModelConfig, session: aiohttp.ClientSession) -> None:
         self.replicas = [Replica(url, config, session) for url in config.url]
         self.thinks_past_cap = config.is_known_to_think_past_cap
-        # The pool file does not say whether its cap holds thinking, and its address does not tell.
-        self.cap_is_unproven = config.thinks_past_cap is None and not config.token_margin
-        self.cap_is_unproven &= not all(map(keeps_its_cap, config.url))
-        self._config = config
+        self._config, self._turn = config, 0
         self._tokenizer: ChatTokenizer | None = None
         self._watchers: list[asyncio.Task[None]] = []
-        self._turn = 0
         self._cache_marks = CacheMarks() if config.needs_cache_marks else None
         # What its refusals have shown.
         self._refused: LRUCache[int, None] = LRUCache(MAX_REMEMBERED_REFUSALS)
-        self._missing_protocol: Protocol | None = None
+        self._missing_protocol: type[Protocol] | None = None
         self._stated_limit: int | None = None
+        self._refresh()
 
-    @property
-    def dialect(self) -> Dialect:  # type: ignore[override]
-        """The kind of server, from any replica that has answered."""
-        for replica in self.replicas:
-            if replica.seen and replica.dialect is not GENERIC:
-                return replica.dialect
-        return self.replicas[0].dialect
-
-    @property
-    def may_think_past_cap(self) -> bool:
-        return self.thinks_past_cap or (self.cap_is_unproven and self.dialect.hosted)
-
-    @property
-    def health(self) -> Health:
-        return "healthy" if any(replica.breaker.healthy for replica in self.replicas) else "failing"
-
-    @property
-    def ready(self) -> bool:
-        """Whether a replica is reachable. Strikes do not count, since an idle service cannot clear them."""
-        return any(replica.seen and replica.breaker.reachable for replica in self.replicas)
-
-    @property
-    def context(self) -> int | None:  # type: ignore[override]
-        if len(self.replicas) == 1:
-            return self.replicas[0].context
-        return min([each.context for each in self.replicas if each.context], default=None)
-
-    @property
-    def max_output_tokens(self) -> int | None:  # type: ignore[override]
-        return self._stated_limit or self.replicas[0].max_output_tokens
-
-    @property
-    def counts_tokens(self) -> bool:  # type: ignore[override]
-        if self._tokenizer is not None:
-            return True
-        return not self.dialect.hosted and all(each.counter.can_count for each in self.replicas)
-
-    @property
-    def gives_logprobs(self) -> bool:  # type: ignore[override]
-        return hash(("logprobs", None, None)) not in self._refused
+    def _refresh(self) -> None:
+        """Sum up the replicas, after anything that may have changed one. Each request reads these often."""
+        replicas, config = self.replicas, self._config
+        known = [each for each in replicas if each.seen and each.dialect is not GENERIC]
+        self.dialect = (known or replicas)[0].dialect
+        self.health = "healthy" if any(each.breaker.healthy for each in replicas) else "failing"
+        # Strikes do not count here, since an idle service cannot clear them.
+        self.ready = any(each.seen and each.breaker.reachable for each in replicas)
+        self.context = min([each.context for each in replicas if each.context], default=None)
+        self.max_output_tokens = self._stated_limit or replicas[0].max_output_tokens
+        can_count = not self.dialect.hosted and all(each.can_count for each in replicas)
+        self.counts_tokens = can_count or self._tokenizer is not None
+        self.gives_logprobs = hash(("logprobs", None, None)) not in self._refused
+        has_gateway = any(each.is_gateway for each in replicas)
+        self.may_be_paid = has_gateway or bool(config.api_key)  # `modi init` tries a model with no price yet
+        # The pool file does not say whether its cap holds thinking, and neither does its address.
+        is_capped = not has_gateway and all(map(keeps_its_cap, config.url))
+        self.cap_is_unproven = config.thinks_past_cap is None and not config.token_margin and not is_capped
+        self.may_think_past_cap = self.thinks_past_cap or (self.cap_is_unproven and self.dialect.hosted)
 
     @property
     def is_paused(self) -> bool:
         return all(replica.pause_s for replica in self.replicas)
 
     def admits(self, key_name: str | None, avoid: Collection[str | None] = ()) -> bool:
-        return any(replica.admits(key_name) and replica.url not in avoid for replica in self.replicas)
+        for replica in self.replicas:  # noqa: SIM110 (a generator takes twice as long)
+            if replica.admits(key_name) and replica.url not in avoid:
+                return True
+        return False
 
     def expect(self, call: Call) -> None:
         if not all(replica.breaker.healthy for replica in self.replicas):
@@ -109,18 +87,24 @@ class RemoteProvider(Provider):
         for replica in self.replicas:
             if replica.url == transcript.address:
                 replica.breaker.call_failed("calls stall", object(), call.key_name)
+        self._refresh()
 
     def through(self, replica: Replica, config: ModelConfig) -> "RemoteProvider":
         """This provider with one replica only, and those settings."""
         narrowed = copy.copy(self)
         narrowed.replicas, narrowed._config = [replica], config
+        narrowed._refresh()
         return narrowed
 
     async def start(self) -> None:
         if self._config.tokenizer:
             self._tokenizer = ChatTokenizer(self._config.tokenizer)
+        await self.probe()
+        self._watchers = [asyncio.create_task(replica.watch(self._refresh)) for replica in self.replicas]
+
+    async def probe(self) -> None:
         await asyncio.gather(*(replica.probe() for replica in self.replicas))
-        self._watchers = [asyncio.create_task(replica.watch()) for replica in self.replicas]
+        self._refresh()
 
     async def close(self) -> None:
         for watcher in self._watchers:
@@ -131,16 +115,16 @@ class RemoteProvider(Provider):
         if any(tokens.beyond_the_text(conversation, self._config, self.dialect)):
             return None  # no count is known to cover those, and a worker would fetch an image to make one
         call = Call(conversation, 0, options, verbatim=True)
-        body = chat.prompt_body(Adapter(call, self._config, self.dialect, self._refused))
-        count = await self._count(body)
-        return count and count + tokens.beyond_a_count(body["messages"], options, self.dialect.thinking_key)
-
-    async def _count(self, body: dict[str, Any]) -> int | None:
+        body = Chat(call, self._config, self.dialect, Transcript(), self._refused).prompt_body()
+        uncounted = tokens.beyond_a_count(body["messages"], options, self.dialect.thinking_key)
         if self._tokenizer:
-            return await asyncio.to_thread(self._tokenizer.count, body["messages"], body)
+            return await asyncio.to_thread(self._tokenizer.count, body["messages"], body) + uncounted
         for replica in sorted(self.replicas, key=lambda each: (not each.breaker.healthy, each.num_in_flight)):
-            if count := await replica.count(body):
-                return count
+            had_counted, count = replica.has_counted, await replica.count(body)
+            if not had_counted:
+                self._refresh()
+            if count:
+                return count + uncounted
         return None
 
     async def post(
@@ -158,92 +142,79 @@ class RemoteProvider(Provider):
 
     async def complete(self, call: Call, transcript: Transcript) -> None:
         """Make the call. A free refusal that can be mended gets another try, on the same reservation."""
-        sent = call
+        sent, protocol = call, self._protocol_for(call)
         if self._cache_marks and self.dialect.hosted:
             sent = replace(call, conversation=self._cache_marks.added_to(call.conversation))
-        refused: Mapping[int, None] = self._refused
-        dropped: list[tuple[list[Feature], ProviderError]] = []
-        protocol, first_choice, has_lowered = self._protocol_for(call), None, False
-        try:
-            while True:
-                adapter = Adapter(sent, self._config, self.dialect, refused)
-                try:
-                    await self._generate(call, protocol, adapter, transcript)
-                    break
-                except ProviderError as error:
-                    if transcript.sent:
-                        raise
-                    if not first_choice and (other := self._other_protocol(protocol, error)):
-                        protocol, first_choice = other, (protocol, error)
-                    elif error.retryable:
-                        raise
-                    elif cap := self._cap_for_the_model(sent, error):
-                        sent = replace(sent, max_tokens=cap)
-                    elif not has_lowered and (cap := _cap_for_the_prompt(sent, error)):
-                        sent, has_lowered = replace(sent, max_tokens=cap), True
-                    elif not error.overflow and (culprits := adapter.culprits(error)):
-                        refused = ChainMap(dict.fromkeys(each.key for each in culprits), refused)  # type: ignore[arg-type]
-                        dropped.append((culprits, error))
-                    else:
-                        raise
-        finally:
-            self._note_overrun(sent, transcript)
-        transcript.left_out = sorted(adapter.left_out)[:MAX_NAMED_FIELDS]
-        # Where something else was dropped too, the refusal may have quoted a limit from the client's text.
-        if sent.max_tokens < call.max_tokens and not (has_lowered or dropped):
-            self._stated_limit = sent.max_tokens
-        if first_choice and first_choice[1].status != 400:
-            self._missing_protocol = first_choice[0]
-        # An error may quote any field, so only a sure cause is kept: one that it blamed, or the last.
-        for culprits, refusal in dropped:
-            if refusal is dropped[-1][1] or any(map(refusal.blames, culprits[0].words)):
-                self._refused.update(dict.fromkeys(each.key for each in culprits))
-
-    async def _generate(
-        self, call: Call, protocol: Protocol, adapter: Adapter, transcript: Transcript
-    ) -> None:
-        cap = adapter.call.max_tokens
-        max_tokens = cap * adapter.dialect.num_passes(call.conversation)
-        if self.thinks_past_cap:
-            max_tokens += self._config.context or self.context or tokens.LONGEST_THINKING
-
-        async def read(reply: aiohttp.ClientResponse) -> None:
-            await protocol.read(reply, transcript, adapter, max_tokens)
-            conclude(transcript, cap, self.context)
-
-        await self._post(call, transcript, protocol.path(self._config), protocol.body(adapter), read)
+        unserved: tuple[type[Protocol], ProviderError] | None = None
+        dropped: dict[int, bool] = {}  # the keys of refused features, and whether the refusal blamed them
+        culprits, has_lowered = dict[int, bool](), False
+        while True:
+            attempt = protocol(sent, self._config, self.dialect, transcript, self._refused, dropped)
+            attempt.context, attempt.thinks_past_cap = self.context, self.thinks_past_cap
+            try:
+                await self._post(call, transcript, attempt.path(), attempt.body(), attempt.read)
+                break
+            except ProviderError as error:
+                if transcript.sent:
+                    raise
+                if not unserved and (other := self._other_protocol(protocol, error)):
+                    protocol, unserved = other, (protocol, error)
+                elif error.retryable:
+                    raise
+                elif cap := self._cap_for_the_model(sent, error):
+                    sent = replace(sent, max_tokens=cap)
+                elif not has_lowered and (cap := _cap_for_the_prompt(sent, error)):
+                    sent, has_lowered = replace(sent, max_tokens=cap), True
+                elif not error.overflow and (culprits := attempt.culprits(error)):
+                    dropped |= culprits
+                else:
+                    raise
+            finally:
+                self._note_overrun(sent, transcript)
+        transcript.left_out = sorted(attempt.left_out)[:MAX_NAMED_FIELDS]
+        if unserved and unserved[1].status != 400:
+            self._missing_protocol = unserved[0]
+        if dropped:  # an error may quote any field, so only a sure cause is kept: one it blamed, or the last
+            self._refused.update({key: None for key in dropped if dropped[key] or key in culprits})
+            self._refresh()
+        # Where something was dropped too, the refusal may have quoted a limit from the client's text.
+        elif sent.max_tokens < call.max_tokens and not has_lowered:
+            self._stated_limit = self.max_output_tokens = sent.max_tokens
 
     async def _post(
         self, call: Call, transcript: Transcript, path: str, body: dict[str, Any], read: Reader[Result]
     ) -> Result:
-        data, (*others, last) = orjson.dumps(body), self._by_preference(call)
+        data, waiting = orjson.dumps(body), self._by_preference(call)
         self._turn = (self._turn + 1) % len(self.replicas)
-        for replica in others:
+        while True:
+            replica = waiting.pop(0)
             try:
                 return await replica.post(call, transcript, path, data, read)
             except ProviderError as error:
                 # Only a call that cost nothing may be repeated on the same reservation.
-                if transcript.sent or not error.retryable:
+                if transcript.sent or not error.retryable or not waiting:
                     raise
-        return await last.post(call, transcript, path, data, read)
+            finally:
+                if replica.breaker.problem or self.health != "healthy" or not self.ready:
+                    self._refresh()
 
     def _by_preference(self, call: Call) -> list[Replica]:
         """The replicas: first those that admit the call, then by fewest in flight; equals take turns."""
-        if len(self.replicas) == 1:
-            return self.replicas
 
         def rank(each: Replica) -> tuple[bool, float, bool, int]:
             load = each.num_in_flight - (STICKY_CALLS if each.url == call.prefer else 0)
             return not each.admits(call.key_name, call), -each.pause_s, each.url in call.avoid, load
 
-        return sorted(self.replicas[self._turn :] + self.replicas[: self._turn], key=rank)
+        in_turn = self.replicas[self._turn :] + self.replicas[: self._turn]
+        return sorted(in_turn, key=rank) if len(in_turn) > 1 else in_turn
 
-    def _protocol_for(self, call: Call) -> Protocol:
-        known = (PROTOCOLS[name] for name in self.dialect.protocols)
-        served = [each for each in known if each is not self._missing_protocol]
-        return next((each for each in served[:-1] if each.suits(call, self._config)), served[-1])
+    def _protocol_for(self, call: Call) -> type[Protocol]:
+        first, last = PROTOCOLS[self.dialect.protocols[0]], PROTOCOLS[self.dialect.protocols[-1]]
+        if self._missing_protocol in (first, last):
+            return first if self._missing_protocol is last else last
+        return first if first.suits(call, self._config) else last
 
-    def _other_protocol(self, tried: Protocol, error: ProviderError) -> Protocol | None:
+    def _other_protocol(self, tried: type[Protocol], error: ProviderError) -> type[Protocol] | None:
         """The protocol to try after this error, if any: a proxy or a model may serve only one of OpenAI's."""
         others = [PROTOCOLS[name] for name in self.dialect.protocols if PROTOCOLS[name] is not tried]
         is_unserved = error.status in (404, 405, 501) and error.param in (None, "model")
@@ -257,6 +228,7 @@ class RemoteProvider(Provider):
         if error.code == "unsupported_parameter" and self.dialect.name == "generic":
             for replica in self.replicas:
                 replica.adopt(OPENAI)
+            self._refresh()
             return call.max_tokens
         limit = refusals.stated_limit(error) if self.dialect.hosted and not error.overflow else None
         return limit if limit and limit < call.max_tokens else None
@@ -268,18 +240,16 @@ class RemoteProvider(Provider):
         is_over = transcript.usage and transcript.usage.completion_tokens > allowed + MAX_OVERRUN_TOKENS
         if self.thinks_past_cap or not (was_cut_off or is_over):
             return
-        # While `modi init` tries a model it has no price yet.
-        has_counted = any(each.counter.has_counted for each in self.replicas)
-        if self.dialect.hosted or (self.dialect is GENERIC and self._config.api_key and not has_counted):
-            self.thinks_past_cap = True
-            logger.warning(
-                "%s billed more than its cap. Set `thinks_past_cap: true` for budgets to hold on restart.",
-                self._config.name,
-            )
+        has_counted = any(each.has_counted for each in self.replicas)
+        if self.dialect.hosted or (self.dialect is GENERIC and self.may_be_paid and not has_counted):
+            self.thinks_past_cap = self.may_think_past_cap = True
+            advice = "Set `thinks_past_cap: true` for budgets to hold on restart."
+            logger.warning("%s billed more than its cap. %s", self._config.name, advice)
 
 
 def _cap_for_the_prompt(call: Call, error: ProviderError) -> int | None:
     """What a refusal shows to be left beside this prompt: of the context, or of the tokens for a minute."""
+    room = 0
     if excess := refusals.excess_tokens(error):
         room = call.max_tokens - excess
     elif error.overflow and (context := error.overflow.context):
@@ -288,6 +258,4 @@ def _cap_for_the_prompt(call: Call, error: ProviderError) -> int | None:
         if prompt is None or prompt + call.max_tokens == context + 1:
             error.overflow, prompt = error.overflow._replace(prompt_tokens=None), None
         room = call.max_tokens // 2 if prompt is None else context - prompt - 1
-    else:
-        return None
     return room if MIN_LOWERED_CAP <= room < call.max_tokens else None

@@ -42,13 +42,9 @@ def count_params(stack: "torch.nn.Module", active_share: float = 1.0) -> int:
     import torch
 
     tables = {id(part.weight) for part in stack.modules() if isinstance(part, torch.nn.Embedding)}
-    return round(
-        sum(
-            weight.numel() * (active_share if "experts" in name.split(".") else 1)
-            for name, weight in stack.named_parameters()
-            if id(weight) not in tables
-        )
-    )
+    weights = {name: weight.numel() for name, weight in stack.named_parameters() if id(weight) not in tables}
+    num_in_experts = sum(size for name, size in weights.items() if "experts" in name.split("."))
+    return round(sum(weights.values()) - (1 - active_share) * num_in_experts)
 
 
 def _by_formula(config: dict[str, Any]) -> Shape:
@@ -57,8 +53,7 @@ def _by_formula(config: dict[str, Any]) -> Shape:
     attention = 2 * width * head_size * (heads + (config.get("num_key_value_heads") or heads))
     feed_forward = 3 * width * config["intermediate_size"] * config.get("num_experts_per_tok", 1)
     norms_and_router = width * (2 + config.get("num_local_experts", 0))
-    params = layers * (attention + feed_forward + norms_and_router) + width
-    return Shape(params, layers, width)
+    return Shape(layers * (attention + feed_forward + norms_and_router) + width, layers, width)
 
 
 def _by_building(model_id: str) -> Shape:

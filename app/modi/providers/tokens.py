@@ -1,6 +1,6 @@
 """How long a prompt can be when no tokenizer is asked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -12,26 +12,17 @@ from modi.providers.base import signed_blocks
 from modi.providers.dialects import Bound, Dialect
 
 # What a chat template may add: a default system prompt, marks around each message, a preamble for tools.
-TEMPLATE_TOKENS = 96
-TOOL_PREAMBLE_TOKENS = 256
-
-# OpenAI's adds no system prompt.
-OPENAI_TEMPLATE_TOKENS = 16
-OPENAI_TOOL_PREAMBLE_TOKENS = 96
+TEMPLATE_TOKENS, TOOL_PREAMBLE_TOKENS = 96, 256
+OPENAI_TEMPLATE_TOKENS, OPENAI_TOOL_PREAMBLE_TOKENS = 16, 96  # it adds no system prompt
 # Other providers may explain tools or a format at greater length; Claude's takes several hundred tokens.
 HOSTED_PREAMBLE_TOKENS = 768
-# Reserved for thinking that no cap holds, where neither a context nor a budget is given.
-LONGEST_THINKING = 262_144
-# The tags around an instruction that is sent as the user's text.
-LATE_INSTRUCTION_TOKENS = 24
+LONGEST_THINKING = 262_144  # reserved for thinking that no cap holds, with neither a context nor a budget
+LATE_INSTRUCTION_TOKENS = 24  # for the tags around an instruction that is sent as the user's text
 TYPICAL_IMAGE_TOKENS = 1000
-# gpt-4o-mini bills an image as 33 times the tokens that gpt-4o does.
-_GPT_4O_MINI_IMAGE_TOKENS = 48_200
-# The words that introduce a tool's image where a protocol has no place for it in the result.
-_IMAGE_LABEL_TOKENS = 128
+_GPT_4O_MINI_IMAGE_TOKENS = 48_200  # it bills an image as 33 times the tokens that gpt-4o does
+_IMAGE_LABEL_TOKENS = 128  # for the words before a tool's image, where its result has no place for it
 
 STANDARD_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
-
 # Of the fields that hold text, those that no model reads.
 _UNREAD = frozenset(
     {"stop", "user", "metadata", "logit_bias", "prediction", "tool_choice", "service_tier", "verbosity"}
@@ -49,19 +40,19 @@ def upper_bound(
 
     `beyond_the_text` comes on top.
     """
-    with_keys = tuple(turn for turn in conversation.turns if turn.extra or turn.role in ("assistant", "tool"))
+    turns, fields = conversation.turns, {**(options or {}), **chat_fields(conversation)}
+    with_keys = tuple([turn for turn in turns if turn.extra or turn.role in ("assistant", "tool")])
     messages = chat_messages(Conversation(with_keys)) if with_keys else []
-    structures = list(_structures(messages, {**(options or {}), **chat_fields(conversation)}))
-    bound = sum(len(turn.text.encode()) + TOKENS_PER_TURN for turn in conversation.turns)
-    bound += LATE_INSTRUCTION_TOKENS * sum(turn.is_instruction for turn in conversation.turns[1:])
+    structures = _structures(messages, ("role", "content"), fields)
+    bound = len("".join([turn.text for turn in turns]).encode()) + TOKENS_PER_TURN * len(turns)
+    bound += LATE_INSTRUCTION_TOKENS * sum([turn.is_instruction for turn in turns[1:]])
     if kind == "openai":
         bound += OPENAI_TEMPLATE_TOKENS + OPENAI_TOOL_PREAMBLE_TOKENS * bool(structures)
         return bound + sum(len(orjson.dumps(each)) for each in structures)
     bound += TEMPLATE_TOKENS + TOOL_PREAMBLE_TOKENS * bool(conversation.tools)
     bound += HOSTED_PREAMBLE_TOKENS * (kind == "hosted" and conversation.is_structured)
-    calls = [call for turn in with_keys for call in turn.parts_of(ToolCall)]
-    bound += sum(map(_most_rendered_bytes, structures))
-    return bound + sum(_most_parsed_bytes(call.arguments) for call in calls)
+    arguments = [call.arguments for turn in with_keys for call in turn.parts_of(ToolCall)]
+    return bound + sum(map(_most_rendered_bytes, structures)) + sum(map(_most_parsed_bytes, arguments))
 
 
 def beyond_the_text(conversation: Conversation, model: ModelConfig, dialect: Dialect) -> tuple[int, int]:
@@ -83,12 +74,9 @@ def beyond_the_text(conversation: Conversation, model: ModelConfig, dialect: Dia
 
 def beyond_a_count(messages: Sequence[Message], options: Mapping[str, Any], thinking_key: str | None) -> int:
     """The most that is added by fields and message keys which a template may read but a count may not."""
-    counted_keys = (*STANDARD_KEYS, thinking_key)
-    keys = [
-        {key: value for key, value in each.items() if value and key not in counted_keys} for each in messages
-    ]
+    filled = [{key: value for key, value in each.items() if value} for each in messages]
     fields = {name: value for name, value in options.items() if name not in _COUNTED}
-    return sum(map(_most_rendered_bytes, _structures(keys, fields)))
+    return sum(map(_most_rendered_bytes, _structures(filled, (*STANDARD_KEYS, thinking_key), fields)))
 
 
 def predicted(options: Mapping[str, Any]) -> int:
@@ -106,13 +94,11 @@ def surely_read(conversation: Conversation) -> Conversation:
     return Conversation(tuple(turns), tuple(tools))
 
 
-def _structures(messages: Sequence[Message], options: Mapping[str, Any]) -> Iterator[Any]:
-    for message in messages:
-        if extra := {key: value for key, value in message.items() if key not in ("role", "content")}:
-            yield extra
-    for name, value in options.items():
-        if name not in _UNREAD and isinstance(value, str | list | dict):
-            yield value
+def _structures(messages: Sequence[Message], known: Container[Any], fields: Mapping[str, Any]) -> list[Any]:
+    """The messages' keys that are not `known`, and the fields with text that a model may read."""
+    keys = [{key: value for key, value in each.items() if key not in known} for each in messages]
+    read = [value for name, value in fields.items() if name not in _UNREAD]
+    return [*filter(None, keys), *(value for value in read if isinstance(value, str | list | dict))]
 
 
 def _most_rendered_bytes(value: Any) -> int:

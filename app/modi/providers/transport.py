@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import ipaddress
+import re
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
@@ -12,8 +13,7 @@ import orjson
 from yarl import URL
 
 CONNECT_TIMEOUT_S = 3.0
-# vLLM closes a connection after 5 idle seconds; reusing one at that moment would lose a call.
-KEEP_ALIVE_S = 3.0
+KEEP_ALIVE_S = 3.0  # vLLM closes a connection after 5 idle seconds; reusing one then would lose a call
 MAX_BODY_BYTES = 32 * 1024 * 1024
 MAX_BYTES_A_TURN = 64 * 1024
 
@@ -22,6 +22,8 @@ UNSENT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, a
 TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
 
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".svc", ".lan")
+_DATA_LINE = re.compile(rb"^data:(.*)", re.MULTILINE)
+_parsed = functools.lru_cache(1024)(URL)
 
 
 class Endpoint:
@@ -42,15 +44,12 @@ class Endpoint:
 
     def post(self, path: str, body: bytes, request_id: str, keep_alive: bool) -> Any:
         """A context manager for the reply."""
-        headers = {**self._headers, "x-request-id": request_id} if request_id else self._headers
+        url, headers = _parsed(self.url + path), self._headers.copy()
+        if request_id:
+            headers["x-request-id"] = request_id
         if not keep_alive:
-            headers = {**headers, "connection": "close"}
-        return self._session.post(
-            _parsed(self.url + path), data=body, headers=headers, allow_redirects=False, proxy=self._proxy
-        )
-
-
-_parsed = functools.lru_cache(1024)(URL)
+            headers["connection"] = "close"
+        return self._session.post(url, data=body, headers=headers, allow_redirects=False, proxy=self._proxy)
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -129,24 +128,20 @@ async def json_object(response: aiohttp.ClientResponse, max_bytes: int = MAX_BOD
     return parsed if isinstance(parsed, dict) else {}
 
 
-async def events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """The data of each server-sent event. A library's parser took an eighth of a whole request's time."""
-    unended, data, num_bytes = [], [], 0
-    async for received in response.content.iter_chunked(MAX_BYTES_A_TURN):
-        num_bytes += len(received)
-        if num_bytes > MAX_BODY_BYTES:
+async def json_events(response: aiohttp.ClientResponse) -> AsyncIterator[Any]:
+    """The JSON of each server-sent event, or of a reply that is no stream. Libraries' parsers are slower."""
+    if response.content_type != "text/event-stream":
+        yield await json_object(response)
+        return
+    unended = bytearray()
+    while received := await response.content.read(MAX_BYTES_A_TURN):
+        unended += received.replace(b"\r", b"")  # in JSON it can only be white space
+        if len(unended) > MAX_BODY_BYTES:
             raise aiohttp.ClientPayloadError("an event is too large")
         if len(received) == MAX_BYTES_A_TURN:
             await asyncio.sleep(0)  # more is waiting, and reading it would let nothing else run
-        if b"\n" not in received:
-            unended.append(received)
-            continue
-        *lines, rest = b"".join([*unended, received]).split(b"\n")
-        unended = [rest]
-        for line in lines:
-            if line.startswith(b"data:"):
-                data.append(line[5:].strip())
-            elif line in (b"", b"\r"):
-                if event := b"\n".join(data):
-                    yield event
-                data, num_bytes = [], 0
+        if b"\n\n" in unended[-len(received) - 1 :]:
+            *events, unended = unended.split(b"\n\n")
+            for event in events:
+                if (data := b"\n".join(_DATA_LINE.findall(event)).strip()) and data != b"[DONE]":
+                    yield orjson.loads(data)

@@ -123,16 +123,12 @@ class BatchLayer(DynamicLayer):
 
     def _reallocate(self, like: list[torch.Tensor], num_rows: int, width: int) -> None:
         max_rows, kept = num_rows + num_rows // 4, self._end - self._start
-        buffers = [
-            each.new_zeros(max_rows, each.shape[1], width + _SPARE_TOKENS, each.shape[3]) for each in like
-        ]
+        buffers = [old.new_zeros(max_rows, old.shape[1], width + _SPARE_TOKENS, old.shape[3]) for old in like]
         for new, old in zip(buffers, self._buffers, strict=False):
             new[: self._num_rows, :, width - kept : width] = old[: self._num_rows, :, self._start : self._end]
         self._buffers, self._start, self._end = buffers, width - kept, width
 
     def _expose(self) -> tuple[torch.Tensor, torch.Tensor]:
-        self.keys, self.values = (
-            each[: self._num_rows, :, self._start : self._end] for each in self._buffers
-        )
-        self.is_initialized = True
-        return self.keys, self.values
+        keys, values = (each[: self._num_rows, :, self._start : self._end] for each in self._buffers)
+        self.keys, self.values, self.is_initialized = keys, values, True
+        return keys, values

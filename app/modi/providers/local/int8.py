@@ -19,9 +19,7 @@ class Int8Linear(torch.nn.Module):
         self.weight = _in_huge_pages(layer.out_features, layer.in_features)
         self.scale = torch.empty(layer.out_features, dtype=torch.bfloat16)
         self._wide = torch.bfloat16 if has_fast_bfloat16(self.weight.device) else torch.float32
-        blocks = (
-            each.split(_ROWS_IN_CACHE // 8) for each in (layer.weight.detach(), self.weight, self.scale)
-        )
+        blocks = [t.split(_ROWS_IN_CACHE // 8) for t in (layer.weight.detach(), self.weight, self.scale)]
         for original, weight, scale in zip(*blocks, strict=True):
             rows = original.to(torch.float32, copy=True)
             scale.copy_(torch.maximum(rows.amax(1), -rows.amin(1)).clamp_(min=1e-12) / 127)

@@ -32,12 +32,9 @@ class ChatModel:
         self.can_batch = kinds <= {DynamicLayer, DynamicSlidingWindowLayer}
         self._accepted = inspect.signature(network.forward).parameters
 
-        published = network.generation_config
+        published, tokenizer = network.generation_config, self.encoder.tokenizer
         ends = published.eos_token_id
-        self._end_tokens = {
-            *(ends if isinstance(ends, list) else [ends]),
-            self.encoder.tokenizer.eos_token_id,
-        }
+        self._end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._defaults = {"repetition_penalty": published.repetition_penalty}
         if published.do_sample:
             self._defaults |= {"top_k": published.top_k, "top_p": published.top_p}
@@ -45,20 +42,18 @@ class ChatModel:
         self._preamble: list[int] = []
         self._preamble_cache = DynamicCache()
 
-    def preparation(self, options: Mapping[str, Any] | None = None) -> Iterator[None]:
+    def preparation(self, options: Mapping[str, Any] | None = None) -> Iterator[bool]:
         """Make the model fast, in steps short enough for other models to generate in between."""
         if self.device.type == "cpu" and self.can_batch:
             for name in [name for name, layer in self._network.named_modules() if Int8Linear.suits(layer)]:
                 self._network.set_submodule(name, Int8Linear(self._network.get_submodule(name)))
-                yield
+                yield True
             for weight in self._network.parameters():
                 weight.data = weight.data.clone()  # lets go of the memory-mapped file
         if self.can_batch:
             # Templates put the same tokens, often a whole system message, before every first question.
-            first, second = (
-                self.encoder.encode([{"role": "user", "content": text}], options or {}) for text in ("a", "1")
-            )
-            shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
+            prompts = [self.encoder.encode([{"role": "user", "content": t}], options or {}) for t in "a1"]
+            shared = takewhile(lambda pair: pair[0] == pair[1], zip(*prompts, strict=False))
             if preamble := [token for token, _ in shared]:
                 self.run([preamble], self._preamble_cache)
                 self._preamble = preamble
@@ -70,11 +65,9 @@ class ChatModel:
         if max_tokens < 1:
             message = f"the prompt has {len(prompt)} tokens, and the model's context is {self.context}"
             raise ProviderError(message, retryable=False)
-        chosen = given(**self._defaults) | given(**options)
+        chosen, tokenizer = given(**self._defaults) | given(**options), self.encoder.tokenizer
         try:
-            return Generation(
-                prompt, max_tokens, chosen, self._end_tokens, self.encoder.tokenizer.backend_tokenizer
-            )
+            return Generation(prompt, max_tokens, chosen, self._end_tokens, tokenizer.backend_tokenizer)
         except (TypeError, ValueError) as error:
             raise ProviderError(f"a sampling option is not valid: {error}", retryable=False) from error
 

@@ -2,17 +2,17 @@
 
 import asyncio
 import logging
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
+
+import anyio.to_thread
 
 from modi.config import ModelConfig
 from modi.core.answer import Usage
 from modi.core.chat_format import Message, chat_fields, chat_messages
 from modi.core.conversation import Conversation
 from modi.errors import ConfigError
-from modi.providers.base import Call, Health, Provider, ProviderError
+from modi.providers.base import Call, Provider, ProviderError
 from modi.providers.protocols.base import instructions_first
 from modi.providers.transcript import Transcript
 from modi.runtime import threads
@@ -30,15 +30,11 @@ class LocalProvider(Provider):
 
     def __init__(self, config: ModelConfig, *, load_in_background: bool) -> None:
         self._config, self._is_service = config, load_in_background
+        self.health, self.ready, self._problem = "loading", False, "the model is still loading"
         self._model: ChatModel | None = None
-        self._preparation: Iterator[None] = iter(())
-        self._load_error: str | None = None
+        self._preparation: Iterator[bool] = iter(())
         self._calls: dict[Generation, tuple[Transcript, asyncio.Future[None]]] = {}
         self._task: asyncio.Task[None] | None = None  # loads the model, and later steps its batch
-
-    @property
-    def health(self) -> Health:
-        return "healthy" if self._model else "failing" if self._load_error else "loading"
 
     async def start(self) -> None:
         if self._config.background and self._is_service:
@@ -47,8 +43,9 @@ class LocalProvider(Provider):
             await self._load()
 
     async def close(self) -> None:
-        self._model, self._load_error = None, "the model has been shut down"
-        self._fail(list(self._calls), self._load_error)
+        self.health, self.ready, self._problem = "failing", False, "the model has been shut down"
+        self._model = None
+        self._fail(self._calls, self._problem)
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
@@ -64,11 +61,10 @@ class LocalProvider(Provider):
 
     async def complete(self, call: Call, transcript: Transcript) -> None:
         if (model := self._model) is None:
-            raise ProviderError(self._load_error or "the model is still loading")
+            raise ProviderError(self._problem)
+        messages = _messages(call.conversation)
         options = {**self._config.extra_body, **call.options, **chat_fields(call.conversation)}
-        generation = await asyncio.to_thread(
-            model.begin, _messages(call.conversation), call.max_tokens, options
-        )
+        generation = await asyncio.to_thread(model.begin, messages, call.max_tokens, options)
         finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._calls[generation] = transcript, finished
         if self._task is None or self._task.done():
@@ -82,7 +78,8 @@ class LocalProvider(Provider):
         model_id = self._config.model_id
         if not is_downloaded(model_id):
             logger.warning("Downloading %s. This happens once.", model_id)
-            await _in_daemon_thread(lambda: download_weights(model_id))
+            # Unlike asyncio's threads, anyio's let the process exit while they run.
+            await anyio.to_thread.run_sync(download_weights, model_id, abandon_on_cancel=True)
         model = await threads.load(_load_model, model_id)
         self._preparation = model.preparation(self._config.extra_body)
         if self._is_service:
@@ -90,57 +87,56 @@ class LocalProvider(Provider):
                 await self._prepare()
             except Exception as error:
                 raise ConfigError(f"{model_id!r} loads, but does not run: {error}") from error
-        self._model, self.context = model, model.context
+        self._model, self.context, self.health, self.ready = model, model.context, "healthy", True
 
     async def _load_or_log(self) -> None:
         try:
             await self._load()
             logger.info("%s has loaded and joins the pool.", self._config.name)
         except ConfigError as error:
-            self._load_error = error.message
+            self.health, self._problem = "failing", error.message
             logger.error("%s stays out of the pool until a restart: %s", self._config.name, error.message)
 
     async def _prepare(self) -> None:
-        while await threads.step(lambda: next(self._preparation, "done")) != "done":
+        while await threads.step(next, self._preparation, False):
             pass
 
     async def _generate(self, model: "ChatModel") -> None:
         from modi.providers.local.batch import Batch
 
         batch = Batch(model)
-        while wanted := [each for each, (_, finished) in self._calls.items() if not finished.done()]:
+        while wanted := self._unfinished(self._calls):
             admitted = batch.admit(wanted)
             try:
                 await self._prepare()
-                for generation in self._calls.keys() & admitted:
+                for generation in self._unfinished(admitted):
                     self._calls[generation][0].sent = True
                 await threads.step(batch.step, admitted)
-                for generation in admitted:
-                    self._publish(generation)
+                for generation in self._unfinished(admitted):
+                    _publish(generation, *self._calls[generation])
             except Exception as error:  # out of memory, most often
                 logger.exception("%s failed to generate.", self._config.name)
                 self._fail(admitted, f"generation failed: {error}")
                 batch = Batch(model)
 
-    def _publish(self, generation: "Generation") -> None:
-        transcript, finished = self._calls.get(generation, (None, None))
-        if transcript is None or finished is None or finished.done():
-            return
-        transcript.began = True
-        transcript.first_token_logprobs = generation.first_token_logprobs
-        text, logprobs = generation.take_text()
-        if text:
-            transcript.add_text(text, logprobs)
-        transcript.usage = Usage(generation.num_prompt_tokens, generation.num_new_tokens)
-        if generation.finish_reason:
-            transcript.finish_reason, transcript.usage_is_final = generation.finish_reason, True
-            transcript.stop_sequence = generation.stop_filter.stopped_by
-            finished.set_result(None)
+    def _unfinished(self, generations: Iterable["Generation"]) -> list["Generation"]:
+        return [each for each in generations if each in self._calls and not self._calls[each][1].done()]
 
-    def _fail(self, generations: Sequence["Generation"], message: str) -> None:
-        for generation in self._calls.keys() & generations:
-            if not (finished := self._calls[generation][1]).done():
-                finished.set_exception(ProviderError(message))
+    def _fail(self, generations: Iterable["Generation"], message: str) -> None:
+        for generation in self._unfinished(generations):
+            self._calls[generation][1].set_exception(ProviderError(message))
+
+
+def _publish(generation: "Generation", transcript: Transcript, finished: asyncio.Future[None]) -> None:
+    transcript.began, transcript.first_token_logprobs = True, generation.first_token_logprobs
+    text, logprobs = generation.take_text()
+    if text:
+        transcript.add_text(text, logprobs)
+    transcript.set_usage(Usage(generation.num_prompt_tokens, generation.num_new_tokens))
+    if generation.finish_reason:
+        transcript.finish_reason, transcript.usage_is_final = generation.finish_reason, True
+        transcript.stop_sequence = generation.stop_filter.stopped_by
+        finished.set_result(None)
 
 
 def _messages(conversation: Conversation) -> list[Message]:
@@ -152,18 +148,3 @@ def _load_model(model_id: str) -> "ChatModel":
         from modi.providers.local.model import ChatModel
 
         return ChatModel(model_id)
-
-
-async def _in_daemon_thread(work: Callable[[], object]) -> None:
-    """Unlike `asyncio.to_thread`, lets the process exit while `work` still runs."""
-    done: Future[object] = Future()
-    done.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            done.set_result(work())
-        except Exception as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, name="modi-download", daemon=True).start()
-    await asyncio.wrap_future(done)
