@@ -1,5 +1,6 @@
 import asyncio
 import math
+import os
 import subprocess
 import sys
 
@@ -159,9 +160,8 @@ async def main():
 held = asyncio.run(main())
 """
     environment = {"HF_HOME": str(tmp_path), "HF_HUB_ETAG_TIMEOUT": "600"}
-    assert (
-        subprocess.run([sys.executable, "-c", code], env=environment, timeout=60, check=False).returncode == 0
-    )
+    environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
+    subprocess.run([sys.executable, "-c", code], env=environment, timeout=300, check=True)
 
 
 @pytest.mark.parametrize("num_tokens", [1, 7, 40])

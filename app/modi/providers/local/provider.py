@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
-
-import anyio.to_thread
 
 from modi.config import ModelConfig
 from modi.core.answer import Usage
@@ -78,8 +78,7 @@ class LocalProvider(Provider):
         model_id = self._config.model_id
         if not is_downloaded(model_id):
             logger.warning("Downloading %s. This happens once.", model_id)
-            # Unlike asyncio's threads, anyio's let the process exit while they run.
-            await anyio.to_thread.run_sync(download_weights, model_id, abandon_on_cancel=True)
+            await _download(model_id)
         model = await threads.load(_load_model, model_id)
         self._preparation = model.preparation(self._config.extra_body)
         if self._is_service:
@@ -148,3 +147,19 @@ def _load_model(model_id: str) -> "ChatModel":
         from modi.providers.local.model import ChatModel
 
         return ChatModel(model_id)
+
+
+async def _download(model_id: str) -> None:
+    """Download on a daemon thread: a thread of asyncio's or anyio's would hold up the process's exit."""
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            download_weights(model_id)
+            done.set_result(None)
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="modi-download", daemon=True).start()
+    await asyncio.wrap_future(done)
