@@ -1,4 +1,12 @@
+from contextlib import contextmanager
+
 import pytest
+from playwright.sync_api import expect
+
+from tests.support.loop import eventually
+
+# Only a failure waits this long. A loaded machine may need most of it.
+PATIENCE_S = 120
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
@@ -23,9 +31,34 @@ def eleven_models(url):
     return [{"name": n, "url": url, "params": size * 1e9, "quality": q} for n, (size, q) in ELEVEN.items()]
 
 
+def wait_until_loaded(page):
+    expect(page.locator("[aria-busy=true]:visible")).to_have_count(0)
+
+
+@contextmanager
+def previewing(page, is_awaited):
+    """Afterwards the plan of the awaited request is drawn, so the page no longer moves."""
+    with page.expect_response(
+        lambda got: got.url.endswith("/route") and is_awaited(got.request.post_data_json)
+    ):
+        yield
+    wait_until_loaded(page)
+
+
 def ask(page, policy, prompt="What is 2 + 2?"):
-    page.get_by_label("Prompt", exact=True).fill(prompt)
-    page.get_by_label("Policy").select_option(policy)
+    with previewing(page, lambda request: request.get("policy") == policy):
+        page.get_by_label("Prompt", exact=True).fill(prompt)
+        page.get_by_label("Policy").select_option(policy)
+
+
+def hold_bills_until_stored(page, service):
+    """The page asks for a stopped request's bill for only a few seconds, which a slow service can miss."""
+
+    def pass_on(route):
+        eventually(lambda: service.get(route.request.url).is_success, PATIENCE_S)
+        route.continue_()
+
+    page.route("**/requests/*", pass_on)
 
 
 def press(page, name):
@@ -37,9 +70,10 @@ def region(page, name):
 
 
 def rows_of(page, name):
-    """The texts of a table's body, once it is there."""
+    """The texts of a table's body, once it is there and no newer one is on its way."""
     rows = page.get_by_role("table", name=name, exact=True).locator("tbody tr")
     rows.first.wait_for()
+    wait_until_loaded(page)
     return rows.evaluate_all(
         "rows => rows.map(row => [...row.cells].map(cell => cell.innerText.replace(/\\s+/g, ' ').trim()))"
     )

@@ -5,10 +5,12 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.console.common import PATIENCE_S
+from tests.support.loop import eventually
 from tests.support.service import pool_of, service
 from tests.support.worker import Say, Worker
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=PATIENCE_S * 1000)
 
 
 def pytest_itemcollected(item):
@@ -56,6 +58,7 @@ def visit(browser, client, worker):
             permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce", **look
         )
         contexts.append(context)
+        context.set_default_timeout(PATIENCE_S * 1000)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error.message))
         page.on("dialog", lambda dialog: (faults.append("a script ran"), dialog.dismiss()))
@@ -65,9 +68,13 @@ def visit(browser, client, worker):
             lambda sent: sent.url.removeprefix("blob:").startswith(origin) or faults.append(sent.url),
         )
         page.goto(f"{origin}#{view}")
+        if view == "ask":  # its controls depend on the pool, for which it may need a key
+            page.locator("[name=policy] option:nth-child(2), dialog[open]").first.wait_for(state="attached")
         return page
 
     yield open_page
     for context in contexts:
         context.close()
+    # The next test shares this service and its worker.
+    eventually(lambda: client.registry.get_sample_value("modi_requests_in_flight") == 0, PATIENCE_S)
     assert faults == []

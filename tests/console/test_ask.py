@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from itertools import combinations
 
 import pytest
@@ -14,6 +15,7 @@ from tests.console.common import (
     PHONE,
     ask,
     eleven_models,
+    hold_bills_until_stored,
     is_in_view,
     poll_now,
     press,
@@ -22,7 +24,7 @@ from tests.console.common import (
     scrolls_sideways,
 )
 from tests.support.loop import eventually
-from tests.support.worker import Say
+from tests.support.worker import Say, Worker
 
 KEY = "a-key-that-must-stay-secret"
 AWKWARD_PROMPT = (
@@ -50,12 +52,18 @@ def test_the_slider_changes_the_plan_and_asks_no_model(visit, worker):
 
 
 def test_a_run_from_the_keyboard_shows_candidates_answer_and_bill_as_text(visit, worker):
-    worker.script = {"small": Say("The answer is 5."), "medium": Say(MARKUP), "large": Say(MARKUP, wait=0.7)}
+    small_is_shown = threading.Event()
+    worker.script = {
+        "small": "The answer is 5.",
+        "medium": MARKUP,
+        "large": Say(MARKUP, until=small_is_shown),
+    }
     page = visit()
     ask(page, "all")
     page.get_by_label("Prompt", exact=True).press("Control+Enter")
     small, large = (page.get_by_role("article", name=name) for name in ("small", "large"))
     expect(small).to_contain_text("The answer is 5.")
+    small_is_shown.set()
     expect(large).to_contain_text("chosen")
     assert small.bounding_box()["y"] == large.bounding_box()["y"]
     expect(region(page, "Answer").locator(".answer")).to_have_text(MARKUP)
@@ -72,9 +80,10 @@ def test_a_run_from_the_keyboard_shows_candidates_answer_and_bill_as_text(visit,
     assert float(total[2].removeprefix("$")) == pytest.approx(usd, rel=0.005)
 
 
-def test_an_answer_streams_and_stop_ends_the_call(visit, worker):
-    worker.script = Say("word " * 150, pace=0.2)
+def test_an_answer_streams_and_stop_ends_the_call(visit, client, worker):
+    worker.script = Say("word " * 900, pace=0.2)
     page = visit()
+    hold_bills_until_stored(page, client)
     ask(page, "single")
     press(page, "Run")
     expect(region(page, "Answer")).to_contain_text("word")
@@ -150,17 +159,19 @@ def test_only_a_whole_answer_that_modi_chose_is_a_saving(visit, serve, preset, h
 
 
 def test_fusion_has_a_card_while_it_runs_and_afterwards(visit, serve, worker):
+    card_is_shown = threading.Event()
     worker.script = lambda call: Say(
-        f"{call.model} muses on the sky.", wait=0 if call.prompt == "Why?" else 1.5
+        f"{call.model} muses on the sky.", until=None if call.prompt == "Why?" else card_is_shown
     )
     page = visit(service=serve(synthesizer="large"))
     ask(page, "all", "Why?")
     page.get_by_label("Fuser").select_option("synthesize")
     press(page, "Run")
     expect(page.get_by_role("article", name="Fusion")).to_contain_text("merging")
+    card_is_shown.set()
     expect(region(page, "Answer")).to_contain_text("Written by large")
     expect(page.get_by_role("article").last).to_contain_text("chosenFusion")
-    assert page.get_by_role("article").count() == 4
+    expect(page.get_by_role("article")).to_have_count(4)
 
 
 def test_on_a_phone_the_answer_of_eleven_models_is_in_view_above_them(visit, serve, worker):
@@ -175,15 +186,14 @@ def test_on_a_phone_the_answer_of_eleven_models_is_in_view_above_them(visit, ser
     assert not scrolls_sideways(page)
 
 
-def test_the_plan_follows_a_change_of_health(visit, serve, worker):
-    service = serve()
-    page = visit(service=service)
-    ask(page, "single")
-    stages = page.get_by_role("list", name="Stages")
-    expect(stages).to_contain_text("large")
-    worker.script = {"large": Say(status=500)}
-    for number in range(3):
-        service.post("/generate", json={"prompt": f"Say {number}.", "models": ["large"]})
+def test_the_plan_follows_a_change_of_health(visit, serve):
+    with Worker().running() as doomed:
+        service = serve({"large": {"url": doomed.url}})
+        page = visit(service=service)
+        ask(page, "single")
+        stages = page.get_by_role("list", name="Stages")
+        expect(stages).to_contain_text("large")
+    service.post("/generate", json={"prompt": "Hello", "models": ["large"]})
     poll_now(page)
     expect(stages).to_contain_text("medium")
 
@@ -202,8 +212,10 @@ def test_every_model_is_labelled_and_no_labels_collide(visit, serve, worker, num
     models = eleven_models(worker.url)[:num_models]
     page = visit(service=serve(models=models, default_budget={"fraction": 0.35}))
     press(page, "A fact")
+    expect(page.locator(".plot svg")).to_be_visible()
     for look in (LAPTOP, PHONE):
         page.set_viewport_size(look["viewport"])
+        eventually(lambda size=look["viewport"]: page.evaluate("innerWidth") == size["width"])
         eventually(lambda: page.locator(".plot svg").bounding_box() == page.locator(".plot").bounding_box())
         texts, dots = (
             page.locator(shapes).evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")

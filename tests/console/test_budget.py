@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.common import ask, press, region
+from tests.console.common import ask, press, previewing, region
 from tests.support.worker import Say
 
 
@@ -14,7 +14,8 @@ def test_too_small_a_budget_gives_the_least_in_the_fields_unit(visit):
     page = visit()
     ask(page, "all")
     for unit, words in {"usd": "$", "flops": " TFLOPs", "fraction": "% of pool"}.items():
-        set_budget(page, "0.000000001", unit)
+        with previewing(page, lambda request, unit=unit: unit in request.get("budget", {})):
+            set_budget(page, "0.000000001", unit)
         expect(page.get_by_label("Amount")).to_have_value("0.000000001")
         expect(page.get_by_role("alert")).to_contain_text(words)
         message = page.get_by_role("alert").inner_text()

@@ -123,7 +123,7 @@ def test_on_a_phone_a_question_is_in_view_and_prompts_can_be_found_sorted_and_re
     page.get_by_role("combobox", name="Order").select_option("worst first")
     assert rows_of(page, "Prompts, worst first")[0][0].startswith("3 b ")
     page.get_by_role("searchbox", name="Search").fill("MIDDLE")
-    assert len(rows_of(page, "Prompts, worst first")) == 1
+    expect(page.get_by_role("table", name="Prompts, worst first").locator("tbody tr")).to_have_count(1)
     assert not scrolls_sideways(page)
 
 

@@ -48,7 +48,7 @@ def test_a_mistyped_key_leaves_the_working_one(page):
 def test_nothing_of_one_key_stays_for_the_next_which_is_offered_only_its_own_model(visit, serve, worker):
     limited = {"name": "other", "key": "the-key-for-one-model", "models": ["small"], "max_concurrent": 1}
     service = serve(api_keys=[{"name": "me", "key": KEY}, limited])
-    worker.script = {"large": "A private answer.", "small": Say("word " * 900, pace=0.1)}
+    worker.script = {"large": "A private answer.", "small": Say("word " * 900, pace=0.2)}
     page = visit(service=service)
     enter(page, KEY)
     press(page, "A fact")
@@ -59,8 +59,8 @@ def test_nothing_of_one_key_stays_for_the_next_which_is_offered_only_its_own_mod
         press(page, "API key")
         enter(page, limited["key"])
         expect(page.get_by_role("list", name="Stages")).to_contain_text("small")
+    expect(page.get_by_label("Model").locator("option:enabled")).to_have_text(["small"])
     assert "private" not in page.locator("body").text_content()
-    assert page.get_by_label("Model").locator("option:enabled").all_inner_texts() == ["small"]
     worker.script = "From the small one."
     eventually(lambda: service.registry.get_sample_value("modi_requests_in_flight") == 0)
     press(page, "Run")

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.common import ask, dollars, press, region, rows_of
+from tests.console.common import ask, dollars, hold_bills_until_stored, press, region, rows_of
 from tests.support.loop import eventually
 from tests.support.worker import Say
 
@@ -9,8 +9,9 @@ from tests.support.worker import Say
 @pytest.mark.parametrize("has_database", [True, False])
 def test_after_stop_the_services_own_bill_is_shown(visit, serve, worker, tmp_path, has_database):
     service = serve(database=str(tmp_path / "modi.db") if has_database else None)
-    worker.script = Say("word " * 900, pace=0.1)
+    worker.script = Say("word " * 900, pace=0.2)
     page = visit(service=service)
+    hold_bills_until_stored(page, service)
     ask(page, "single")
     press(page, "Run")
     expect(region(page, "Answer")).to_contain_text("word")
@@ -33,13 +34,14 @@ def test_if_the_connection_breaks_and_the_service_is_gone_the_bill_has_a_bound(v
 
 @pytest.mark.parametrize("reached_the_service", [True, False])
 def test_a_stop_before_any_reply_still_gives_a_bill(visit, client, worker, reached_the_service):
-    worker.script = Say("word " * 900, pace=0.1)
+    worker.script = Say("word " * 900, pace=0.2)
     page = visit()
     page.route("**/generate", lambda route: None)  # its reply never comes
     ask(page, "single")
     with page.expect_request("**/generate") as sent:
         press(page, "Run")
     if reached_the_service:
+        hold_bills_until_stored(page, client)
         headers = {"x-request-id": sent.value.headers["x-request-id"]}
         with client.stream("POST", "/generate", json=sent.value.post_data_json, headers=headers):
             eventually(lambda: worker.calls)

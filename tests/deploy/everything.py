@@ -15,4 +15,4 @@ def use_everything(client):
     ask(client, policy="single", stream=True).raise_for_status()
     for _ in range(2):
         ask(client, temperature=0).raise_for_status()
-    eventually(lambda: "modi_workload_loss{" in scrape(client))
+    eventually(lambda: "modi_workload_loss{" in scrape(client), seconds=120)

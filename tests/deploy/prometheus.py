@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -48,7 +49,21 @@ class Prometheus:
                     if target["health"] == "up" and datetime.fromisoformat(target["lastScrape"]) > since
                 }
 
-        eventually(has_caught_up, seconds=60)
+        eventually(has_caught_up, seconds=300)
+
+    def quiet_moment(self):
+        """A time at which every scrape was whole, and whose figures no later request can change.
+
+        A scrape bears the time at which it began, and on a busy machine it may end much later, or time out.
+        """
+
+        def moment_if_all_are_up():
+            self.catch_up()
+            moment = time.time()
+            self.catch_up()
+            return [up for _, [up] in self.query("up", moment)] == [1] * len(self._addresses) and moment
+
+        return eventually(moment_if_all_are_up, seconds=300)
 
     def query(self, expr, end, start=None):
         """The (labels, values) of each series, at one time or over a range."""
@@ -67,7 +82,7 @@ def running_prometheus(folder):
     targets.write_text("[]")
     job = {
         "job_name": "modi",
-        "scrape_interval": "500ms",
+        "scrape_interval": "1s",  # which is also its time limit
         "file_sd_configs": [{"files": [str(targets)], "refresh_interval": "1s"}],
     }
     (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
@@ -81,7 +96,7 @@ def running_prometheus(folder):
     ]
     with (
         subprocess.Popen(command) as process,
-        httpx2.Client(base_url=f"http://{address}/api/v1", timeout=30, trust_env=False) as client,
+        httpx2.Client(base_url=f"http://{address}/api/v1", timeout=120, trust_env=False) as client,
         ExitStack() as stack,
     ):
         try:

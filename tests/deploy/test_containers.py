@@ -50,13 +50,14 @@ def container(command, port, env):
     with (
         subprocess.Popen(here(command, port), env=env) as process,
         httpx2.Client(
-            base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120, trust_env=False
+            base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=600, trust_env=False
         ) as client,
     ):
 
         def when_healthy():
             eventually(lambda: process.poll() is not None or is_listening(port), seconds=300)
-            assert client.get("/health").is_success and is_healthy(port, env)
+            assert client.get("/health").is_success
+            eventually(lambda: is_healthy(port, env), seconds=300)  # Docker also tries again
             return client
 
         try:
@@ -96,6 +97,7 @@ def test_the_api_starts_with_no_router_and_takes_up_the_one_that_the_job_trains(
     rows = [f"Is {number} odd?,{number % 2}" for number in range(30)]
     (tmp_path / "prompts.csv").write_text("\n".join(["prompt,reference", *rows]))
     request = {"prompt": "Describe Paris.", "budget": AMPLE, "preset": "paper", "max_tokens": 24}
+    request["timeout_s"] = 600  # the fuser is a real model, on a CPU that may be busy
     port = free_port()
 
     with container(SERVICES["fuser"]["command"], fuser_port, env) as fuser:
@@ -110,6 +112,7 @@ def test_the_api_starts_with_no_router_and_takes_up_the_one_that_the_job_trains(
             eventually(lambda: client.get("/pool").json()["router"], seconds=300)
             reply = client.post("/generate", json=request).json()
             assert reply["predictor"] == "router"
+            client.get("/health")  # a request is counted just after its reply has gone
             for model, stage in (("(router)", "predictor"), ("(gen-fuser)", "fuser")):
                 billed = reply["cost"][stage]["flops"]
                 assert 0 < billed == counted(client, "modi_flops_total", model=model, stage=stage)

@@ -77,11 +77,13 @@ def as_team(team):
 
 
 def send(client):
-    return [
+    replies = [
         (team, client.post("/generate", json=request, headers=as_team(team)).json())
         for team in ("search", "search", "support", "stranger")
         for request in REQUESTS
     ]
+    client.get("/health")  # a request is counted just after its reply has gone
+    return replies
 
 
 @pytest.fixture(scope="module")
@@ -91,14 +93,15 @@ def periods(tmp_path_factory):
         prometheus = stack.enter_context(running_prometheus(tmp_path_factory.mktemp("prometheus")))
         url, dead = stack.enter_context(Worker(script).running()).url, f"http://127.0.0.1:{free_port()}/v1"
         keys = [{"name": team, "key": f"{team}-secret"} for team in TEAMS]
-        pool = pool_of(url, {"small": {"url": [dead, url]}}, api_keys=keys)
+        # However long this fixture takes, the endless request must not count as stalled.
+        pool = pool_of(url, {"small": {"url": [dead, url]}}, api_keys=keys, timeout_s=3600)
         steady, start = stack.enter_context(service(pool)), time.time()
-        endless, key = {"prompt": "endless", "stream": True, "timeout_s": 3600}, as_team("search")
+        endless, key = {"prompt": "endless", "stream": True}, as_team("search")
         stack.enter_context(steady.stream("POST", "/generate", json=endless, headers=key))
         with service(pool) as doomed:
             early = send(steady) + send(doomed)
             prometheus.scrape(a=steady, b=doomed)
-            middle = time.time()
+            middle = prometheus.quiet_moment()
             late = send(steady) + send(doomed)
             prometheus.catch_up()
             prometheus.scrape(a=steady)
@@ -110,9 +113,8 @@ def periods(tmp_path_factory):
         for _ in range(2):  # a rate needs a scrape before and after
             use_everything(stored)
             prometheus.scrape(a=steady, b=restarted, **{"modi-stored": stored})
-        for _ in range(2):  # so that a whole step of a range query follows the last change
-            prometheus.catch_up()
-        end = time.time()
+        prometheus.catch_up()  # so that a whole step of a range query follows the last change
+        end = prometheus.quiet_moment()
         yield {
             "whole": Traffic(prometheus, start, end, early + late),
             "recent": Traffic(prometheus, middle, end, late),

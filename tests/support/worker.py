@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import threading
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ TEMPLATE_TOKENS = 10
 class Say:
     text: str = "The answer is 4."
     wait: float = 0  # before the first token
+    until: threading.Event | None = None  # the first token also waits for this
     pace: float = 0  # between tokens
     status: int = 200
     headers: dict = field(default_factory=dict)  # of an error status
@@ -155,6 +157,8 @@ class Worker:
             response = web.StreamResponse(headers={"content-type": "text/event-stream"})
             await response.prepare(request)
             await asyncio.sleep(say.wait)
+            if say.until:
+                await asyncio.to_thread(say.until.wait, 120)
             async for payload in self._payloads(say, seen):
                 await response.write(f"data: {payload}\n\n".encode())
             return response
