@@ -77,7 +77,8 @@ KINDS = {
         ["(a) 5, (b) 8"],
     ],
     "units": [
-        ["3", "3.0", "Three", "$3", "x = 3", "The answer is 3. It is prime."],
+        ["3", "3.0", "Three", "$3.00", "x = 3", "The answer is 3. It is prime."],
+        ["$3", "`$3`", "The answer is **$3**."],
         ["3 km", "3km", "3 kilometres", r"\boxed{3\,\text{km}}", r"It is \boxed{3} km away."],
         ["3 miles", '{"answer": 3, "unit": "miles"}', r"It is $\boxed{3}$ miles away."],
         ["3!", "The answer is 3!"],
@@ -111,7 +112,8 @@ KINDS = {
         ["2, 5", r"\boxed{2} and \boxed{5}", r"\boxed{2, 5}", "2 and 5", "(a) \\boxed{2}\n(b) \\boxed{5}"],
         [r"\boxed{3} and \boxed{5}"],
         ["5", r"\boxed{5}, so \boxed{5}", r"\boxed{4}. Wait: \boxed{5}", r"\boxed{4}. No, the answer is 5."],
-        ["2**3", "2^3", "2 ** 3"],
+        ["2**3", "2 ** 3"],
+        ["2^3", "2^{3}", "2³"],
         ["23"],
     ],
     "formulas": [

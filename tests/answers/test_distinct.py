@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from modi.answers.equivalence import equivalent
+from modi.answers.equivalence import agrees, equivalent, matches_reference
 from modi.answers.final import final_answer, stated_answer
 from modi.data.records import RecordedAnswer
 
@@ -117,6 +117,34 @@ about 3                      3
 Int                          int
 Boolean                      boolean
 20% increase                 20% decrease
+Dockerfile                   dockerfile
+Println                      println
+Inf                          inf
+-j 1                         -j
+"""
+# Equal where one side is known to be right, and never where both are models' answers.
+AMBIGUOUS_PAIRS = r"""
+$3                   3
+$9                   9
+True                 true
+TRUE                 True
+None                 none
+False, True          false, true
+2**3                 2^3
+x ** 2 + 1           x^2 + 1
+"3"                  3
+'3.5'                3.5
+'true'               true
+"null"               null
+'[1]'                [1]
+5m                   5 metres
+10L                  10 litres
+a × b                a · b
+u \times v           u \cdot v
+x <- 1               x < -1
+a - -b               a--b
+a{2, 3}              a{2,3}
+2*e3                 2e3
 """
 SAME_VALUE = ("6/8", "+44", "$1", "- 5", "about 3", "5 dollars")  # for a scorer, which compares numbers
 FRAMES = [
@@ -131,14 +159,29 @@ FRAMES = [
 ]
 
 
-@pytest.mark.parametrize("line", PAIRS.strip().splitlines(), ids=lambda line: " ".join(line.split()))
-def test_case_signs_and_spaces_count_outside_ordinary_words(line):
-    one, other = (part.strip() for part in line.split("  ", 1))
+def pairs_in(table):
+    return [tuple(part.strip() for part in line.split("  ", 1)) for line in table.strip().splitlines()]
+
+
+@pytest.mark.parametrize(("one", "other"), pairs_in(PAIRS) + pairs_in(AMBIGUOUS_PAIRS))
+def test_case_signs_and_spaces_count_outside_ordinary_words(one, other):
     framed = [(frame.format(one), frame.format(other)) for frame in FRAMES]
     framed += [(json.dumps({key: one}), json.dumps({key: other})) for key in ("answer", "command")]
     assert not [pair for pair in framed if final_answer(pair[0]) == final_answer(pair[1]) is not None]
     stated = stated_answer(one), stated_answer(other)
-    assert not (all(stated) and equivalent(*stated)) or one in SAME_VALUE
+    assert not (all(stated) and agrees(*stated)) or one == "5 dollars"
+    if one not in SAME_VALUE and (one, other) not in pairs_in(AMBIGUOUS_PAIRS):
+        assert not (all(stated) and equivalent(*stated))
+
+
+@pytest.mark.parametrize(("text", "reference"), [("$3", "3"), ("True", "true"), ("2**3", "2^3"), ("5m", "5")])
+def test_a_reference_settles_what_an_ambiguous_answer_means(text, reference):
+    assert matches_reference(text, reference)
+
+
+@pytest.mark.parametrize(("one", "other"), [("8 apples", "8"), ("$18", "18"), ("(x+1)^2", "x^2 + 2x + 1")])
+def test_agreement_still_accepts_more_than_a_vote(one, other):
+    assert agrees(stated_answer(one), stated_answer(other))
 
 
 @pytest.mark.parametrize(
@@ -179,6 +222,8 @@ def test_what_stands_around_a_value_counts(one, other):
         ["2.5", "$2.50", "2.50 dollars"],
         ["yes", "Yes.", "YES", "Yes!"],
         ["No", "no.", "No!"],
+        ["True", "True.", "**True**", "`True`", r"\boxed{\text{True}}"],
+        ["None of the above", "none of the above."],
         ["The Lord of the Rings", "*The Lord Of The Rings*", '"Lord of the Rings."', "the lord of the rings"],
         ["J.K. Rowling", "J. K. Rowling."],
         ["-8", "−8", "–8"],

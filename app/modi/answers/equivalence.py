@@ -1,7 +1,7 @@
 """Compares answers for scorers, which see both at once and have time, and so accept more than the vote.
 
 `8` may match `8 g` and `8 kg`, though those two differ. No spelling can say that, so the vote misses it.
-`equivalent` compares two models' answers. `matches_reference` also trusts the reference to be right.
+`agrees` compares two models' answers. `equivalent` and `matches_reference` trust one side to be right.
 """
 
 import re
@@ -13,6 +13,7 @@ from typing import Any
 
 from modi.answers.final import Stated, is_non_answer, spelling, stated_answer, without_code
 from modi.answers.normalize import (
+    AMBIGUOUS,
     MAX_FINAL_CHARS,
     QUALIFIER_AFTER,
     QUALIFIER_BEFORE,
@@ -36,6 +37,18 @@ _CHANGES_THE_NUMBER = re.compile(
 )
 
 
+def agrees(one: Stated, other: Stated) -> bool:
+    """Whether two models' answers are equal. One that can be read in two ways must be spelled alike."""
+    spellings = spelling(one, is_strict=True), spelling(other, is_strict=True)
+    return spellings[0] == spellings[1] or (not any(map(_is_ambiguous, spellings)) and equivalent(one, other))
+
+
+def _is_ambiguous(spelled: str) -> bool:
+    """Also true of a number that is rough, or may be a dialling code, a bullet, or a date such as 6/8."""
+    is_unreduced = re.fullmatch(r"\d{1,9}/[1-9]\d{0,8}", spelled) and str(Fraction(spelled)) != spelled
+    return bool(AMBIGUOUS.search(spelled) or spelled.startswith(("≈", "+", "- ")) or is_unreduced)
+
+
 def equivalent(answer: Stated, reference: Stated, may_be_version: bool = True) -> bool:
     spellings = spelling(answer), spelling(reference)
     if spellings[0] == spellings[1]:
@@ -53,8 +66,8 @@ def equivalent(answer: Stated, reference: Stated, may_be_version: bool = True) -
         if may_be_version and not is_amount and any(map(VERSION.fullmatch, (one.number, other.number))):
             return False
         return _same_quantity(one, other) or _same_quantity(other, one)
-    if any(quantity and quantity.unit and not _may_be_a_variable(quantity) for quantity in (one, other)):
-        return False
+    if (quantity := one or other) and not re.fullmatch(r"[^\W\d_]?", quantity.unit):
+        return False  # a unit of one letter may be a variable
     texts = answer.text, reference.text
     unshared = set(spellings[0]) ^ set(spellings[1])
     if any(letter.isupper() and letter.lower() in unshared for letter in unshared):
@@ -68,15 +81,8 @@ def _is_its_letter(text: str, spelled: str) -> bool:
 
 
 def _quantity(spelled: str) -> Quantity | None:
-    if re.fullmatch(r"\$\d", spelled):
-        return Quantity(spelled[1], "")
-    return (
-        Quantity(spelled, "") if re.fullmatch(r"-?\d(\.\d+)?e[-+]?\d\d?", spelled) else quantity_in(spelled)
-    )
-
-
-def _may_be_a_variable(quantity: Quantity) -> bool:
-    return len(quantity.unit) == 1 and quantity.unit.isalpha()
+    is_scientific = re.fullmatch(r"-?\d(\.\d+)?e[-+]?\d\d?", spelled)
+    return Quantity(spelled, "") if is_scientific else quantity_in(spelled)
 
 
 def _same_quantity(bare: Quantity, other: Quantity) -> bool:
@@ -226,7 +232,7 @@ _NAMES = re.compile(
 )
 _WORD = re.compile(
     r"[^\W\d_]{3}|(?<![\w)}])[^\W\d_]{2}(?![\w(^])|\d ?(?:st|nd|rd|th)\b"
-    r"|['\"`]|\$\D|\\\w\b|==|\bv\d"  # code
+    r"|['\"`]|\$\D|\\\w\b|==|\bv\d|^-[A-Za-z] ?\d"  # code
 )
 # math-verify would work out a range, a score, a date, a time or a code, and ignore the order of a ranking.
 _NOT_ARITHMETIC = re.compile(

@@ -7,6 +7,7 @@ bounded, so every step takes linear time.
 import json
 import re
 from collections import deque
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -16,8 +17,10 @@ MAX_PHRASE_WORDS = 8
 # Words that are another thing in code when they have a capital.
 _TYPE_NAME = re.compile(
     "Int(eger)?|Long|Short|Float|Double|Number|Bool(ean)?|Char|Bytes?|Str(ing)?|Void|Null|Nil|Any|Self"
-    "|List|Array|Dict|Map|Set|Tuple|Object|Type|Class|Enum|Error|Function|Symbol|Date(time)?|Makefile"
+    "|List|Array|Dict|Map|Set|Tuple|Object|Type|Class|Enum|Error|Function|Symbol|Date(time)?|Exception|Promise"
+    "|Vec|Optional|Inf|Print(f|ln)|(Make|Docker|Gem|Rake|Proc|Jenkins|Vagrant)file"
 )
+_SMALL_LETTERS = re.compile("[a-z](?:,[a-z])*")
 
 
 class Stated(NamedTuple):
@@ -30,10 +33,12 @@ class Stated(NamedTuple):
 
 def is_short(text: str) -> bool:
     """Whether the text could be a name, a number or a formula, and not an explanation."""
+    if len(text) > 120:
+        return False
     num_words = sum(any(map(str.isalpha, word)) for word in text.split())
     # Scripts without spaces have one "word" a sentence, so their length is judged in bytes.
     num_bytes = max(map(len, text.encode(errors="replace").split()), default=0)
-    return num_words <= MAX_PHRASE_WORDS and num_bytes <= 60 and len(text) <= 120
+    return num_words <= MAX_PHRASE_WORDS and num_bytes <= 60
 
 
 def final_answer(text: str, pattern: re.Pattern[str] | None = None) -> str | None:
@@ -45,21 +50,21 @@ def final_answer(text: str, pattern: re.Pattern[str] | None = None) -> str | Non
     if stated is None or is_non_answer(stated.text):
         return None
     # An escape in JSON can name half of a surrogate pair, which no reply could carry.
-    return spelling(stated).encode(errors="backslashreplace").decode() or None
+    return spelling(stated, is_strict=True).encode(errors="backslashreplace").decode() or None
 
 
-def spelling(stated: Stated) -> str:
+def spelling(stated: Stated, is_strict: bool = False) -> str:
     if stated.is_exact:
         return stated.text
     if stated.may_be_choice and (choice := choice_in(stated.text)):
         return choice
-    spelled = normalize(stated.text)
+    spelled = normalize(stated.text, is_strict)
     if _TYPE_NAME.fullmatch(spelled.title()) and spelled.title() in stated.text:
         return spelled.title()
     # The choice `B` is spelled `b`, so a small letter needs a spelling of its own.
-    if re.fullmatch("[a-z](?:,[a-z])*", spelled):
+    if _SMALL_LETTERS.fullmatch(spelled):
         return f"'{spelled}'"
-    return spelled.lower() if re.fullmatch("[A-Z]", spelled) else spelled
+    return spelled.lower() if len(spelled) == 1 and spelled.isascii() else spelled
 
 
 # Multiple choice: the letters of options, as distinct from initials.
@@ -70,6 +75,7 @@ SENTENCE_OPENERS = (
     r"|True|False|In|To|By|If|For|As|So|Here|Because|Since|However|Therefore|Thus|Let|Note|Explanation)\b(?!\.\s?\w)"
 )
 
+_LONE_LETTER = re.compile(r"(?:([A-Z])|\(([A-Za-z])\))\.?")
 _LABEL = re.compile(r"(?:options?|choices?|letter|(?:la )?opción|la|вариант) (?=\(?[A-Z]\b)", re.IGNORECASE)
 _LETTER = r"(?:\([A-Za-z]\)|\[[A-Z]\]|[A-Z]\)?(?![\w'’]))"
 _AND = r"(?:,? (?:and|&|und|y|et|и) |[,、] ?|(?<=\)) ?(?=\([A-Z]))"
@@ -96,6 +102,10 @@ _NAME = re.compile(
 def choice_in(text: str) -> str | None:
     """The option chosen: `b` for `B) Paris`, `b,d` for `B and D`; None for `C. Dickens`, a name."""
     text = text.strip()
+    if lone := _LONE_LETTER.fullmatch(text):  # the commonest choice, which needs none of the rest
+        return (lone[1] or lone[2]).lower()
+    if text[:1].isdigit():
+        return None
     # In `**C**. Dickens` the markup sets the letter apart.
     is_initial = _NAME.match(text.replace("**", "")) and not re.match(r"\*\*\w\.?\*\*", text)
     text = without_markup(text).replace("（", "(").replace("）", ")").strip("`「」 ")
@@ -107,10 +117,6 @@ def choice_in(text: str) -> str | None:
         return None
     letter = first[first.lastgroup or 0]
     return None if _has_more_letters(text[first.end(first.lastgroup or 0) :], letter) else letter.lower()
-
-
-def may_be_a_name(text: str) -> bool:
-    return bool(_INITIAL.match(text))
 
 
 def _has_more_letters(rest: str, letter: str) -> bool:
@@ -130,27 +136,24 @@ def stated_answer(text: str, pattern: re.Pattern[str] | None = None) -> Stated |
     text = text.strip()
     if pattern and (match := _last(pattern, text)):
         return Stated((match[1] if pattern.groups else None) or match[0])
-    if (whole := whole_json(text)) is not None:
+    if text.startswith(("{", "[", "```")) and (whole := _whole_json(text)):
         return whole if whole.text else None
-    prose = without_code(text)
-    for find in (answer_field, _boxed, _tagged, phrased_answer):
-        if stated := find(prose):
+    if _mentions(text, _CUES):
+        prose = without_code(text)
+        if stated := _answer_field(prose) or _boxed(prose) or _tagged(prose) or _phrased(prose):
             return stated
-    return _bare(text) if prose == text else None
+    bare = _bare(text)
+    return bare if bare and without_code(text) == text else None
+
+
+def _mentions(text: str, words: Iterable[str]) -> bool:
+    """A search that is far quicker than the patterns that it guards."""
+    return any(map(text.lower().__contains__, words))
 
 
 def _last(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
     matches = deque(pattern.finditer(text), maxlen=1)
     return matches[0] if matches else None
-
-
-def _boxed(text: str) -> Stated | None:
-    if not (found := boxed_answer(text)):
-        return None
-    # A model may box a value and then name its letter, or correct itself.
-    answer, end = found
-    later = phrased_answer(text[end:])
-    return later if later and (later.text[0].isdigit() or choice_in(later.text)) else Stated(answer)
 
 
 def _tagged(text: str) -> Stated | None:
@@ -163,7 +166,7 @@ def _bare(text: str) -> Stated | None:
         return Stated(letter[1])
     if "\n" in text or not 0 < len(text) <= MAX_FINAL_CHARS:
         return None
-    if may_be_a_name(text):
+    if _INITIAL.match(text):
         return Stated(text, may_be_choice=False) if is_short(text) else None
     return Stated(text) if is_short(text) or choice_in(text) else None
 
@@ -176,7 +179,7 @@ _FENCE = re.compile(r"``` ?\w{0,12}")
 _LITERAL = re.compile(r"""["'\[({$\\\d.+-]|(?:True|False|None)\b|[A-Z]\b""")
 
 
-def whole_json(text: str) -> Stated | None:
+def _whole_json(text: str) -> Stated | None:
     """The answer field of a text that is one JSON value, or else that value with its keys sorted.
 
     The answer is empty where the field is null, or holds an essay.
@@ -199,7 +202,7 @@ def whole_json(text: str) -> Stated | None:
         return None
 
 
-def answer_field(text: str) -> Stated | None:
+def _answer_field(text: str) -> Stated | None:
     """An answer field in JSON that is broken or stands among other text."""
     if not (last := _last(_FIELD, text)):
         return None
@@ -239,8 +242,8 @@ _STARTS_AFRESH = re.compile(
 )
 
 
-def boxed_answer(text: str) -> tuple[str, int] | None:
-    """What the boxes hold, and where the last one ends. Several are the parts of one answer."""
+def _boxed(text: str) -> Stated | None:
+    """What the boxes hold. Several are the parts of one answer."""
     parts: list[str] = []
     end = 0
     for box in deque(_BOX.finditer(text), maxlen=_MAX_BOXES):
@@ -256,8 +259,10 @@ def boxed_answer(text: str) -> tuple[str, int] | None:
             parts.append(qualified(content.strip(), before, text[end : end + 80]))
     if len({part.split()[0] for part in parts}) == 1 and all(parts[-1] in part for part in parts):
         parts = parts[-1:]  # said twice
-    answer = ", ".join(parts)
-    return (answer, end) if 0 < len(answer) <= MAX_FINAL_CHARS else None
+    if not 0 < len(answer := ", ".join(parts)) <= MAX_FINAL_CHARS:
+        return None
+    later = _phrased(text[end:])  # a model may box a value and then name its letter, or correct itself
+    return later if later and (later.text[0].isdigit() or choice_in(later.text)) else Stated(answer)
 
 
 def _braced(text: str) -> str | None:
@@ -274,7 +279,7 @@ def _braced(text: str) -> str | None:
 # Marks that touch the answer may belong to it, as in `**kwargs`, `__init__` and `...rest`.
 _FILLER = r"(?:(?<!\s)[*_]{1,3}+(?!\S)|\s|(?:…|\.\.\.)(?![a-z])){0,20}+(?=\S)"
 _ENGLISH = re.compile(
-    r"\b(?:answers?|(?:correct|best|closest) (?:option|choice)s?)(?: to (?:the|this|your) \w{1,12})?"
+    r"(?=[abc])\b(?:answers?|(?:correct|best|closest) (?:option|choice)s?)(?: to (?:the|this|your) \w{1,12})?"
     r"(?:,? (?:is|are|would be|must be|should be)\b[*_]{0,2} ?:?"
     rf"|(?:(?<=final answer)|(?<=correct answer)|(?-i:(?<=Answer)|(?<=ANSWER)))[*_]{{0,2}} ?:){_FILLER}"
     rf"|^[#* ]{{0,8}}final answer[* ]{{0,3}}(?=\n){_FILLER}"
@@ -291,6 +296,8 @@ _EUROPEAN = re.compile(
 _EAST_ASIAN = re.compile(
     rf"(?:答案(?:是|为|為|[:：])|(?:答え|正解|回答|解答)(?:は、?|[:：])|정답은)[:：]?{_FILLER}"
 )
+# Every form of answer but a bare one has one of these.
+_CUES = ("answer", "option", "choice", "####", "\\boxed", "\\fbox", *_EUROPEAN_WORDS, "答", "正解", "정답")
 
 _WEIGHS_OPTIONS = re.compile(r"\boptions?\b|\bchoices\b|\([A-J]\)|^\W{0,4}B[.)] ", re.MULTILINE)
 _DOUBTED = re.compile(r"(?:\bwrong|\bincorrect|(?:\bif|\bwhether|(?:n't|not) think(?: that)?) the) $", re.I)
@@ -300,12 +307,11 @@ _DECIMAL_COMMA = re.compile(r"(?<![\d,(\[])(\d+),(\d+)(?![\d,])")
 _THOUSANDS_OR_DECIMAL = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![\d.,]?\d)")
 
 
-def phrased_answer(text: str) -> Stated | None:
+def _phrased(text: str) -> Stated | None:
     """What follows the last phrase that names something short."""
     if answer := _after(_ENGLISH, text) or (not text.isascii() and _after(_EAST_ASIAN, text)):
         return Stated(answer)
-    lowered = text.lower()
-    if not any(word in lowered for word in _EUROPEAN_WORDS) or not (answer := _after(_EUROPEAN, text)):
+    if not _mentions(text, _EUROPEAN_WORDS) or not (answer := _after(_EUROPEAN, text)):
         return None
     if _THOUSANDS_OR_DECIMAL.search(answer):  # models write `1.250` and `1,250` in both senses
         return Stated(answer.strip(".* "), is_exact=True)
@@ -325,7 +331,7 @@ def _after(phrase: re.Pattern[str], text: str) -> str | None:
             rest = _BOLD_END.sub("", rest, count=1)  # of the bold in which the phrase stands
         if (letter := re.match(r"(?:\*\*)?[A-Z](?=\. \w\w)", rest)) and _WEIGHS_OPTIONS.search(text):
             rest = f"{letter[0]}){rest[letter.end() + 1 :]}"  # among options, `B. Paris` is no name
-        if answer := opening_answer(rest, is_on_new_line="\n" in match[0]):
+        if answer := _opening_answer(rest, is_on_new_line="\n" in match[0]):
             return answer
     return None
 
@@ -355,7 +361,7 @@ _LEADS_ON = re.compile(
 )
 
 
-def opening_answer(text: str, is_on_new_line: bool) -> str | None:
+def _opening_answer(text: str, is_on_new_line: bool) -> str | None:
     """The short answer that the text opens with."""
     if displays := _DISPLAYS.match(text):
         return "; ".join(filter(None, map(str.strip, _DELIMITER.split(displays[0]))))
@@ -379,7 +385,7 @@ def opening_answer(text: str, is_on_new_line: bool) -> str | None:
 _FENCED = re.compile(r"^ {0,8}(```|~~~) ?([\w+#-]{0,20})[^\n`]{0,80}\n(.*?)(?:\1|\Z)", re.M | re.S)
 _NOT_PROGRAMS = {"", "json", "text", "txt", "plaintext", "markdown", "md", "latex", "tex", "math", "output"}
 _STATEMENT = re.compile(
-    r"""[ \t]{0,40}(?:
+    r"""^[ \t]{0,40}(?:
         (?:(?:async|export|pub|public|private|static|void|int)\ ){0,4}(?:def|fn|func|function)\ ?\w{0,80}\(
       | (?:public|private|static|void|int)\ [\w<>\[\] ]{1,80}\(
       | class\ \w{1,80}\ ?[:({] | import\ [\w{*"(] | from\ [\w.]{1,80}\ import\ | package\ \w
@@ -388,8 +394,8 @@ _STATEMENT = re.compile(
       | (?:echo|puts|printf|curl)\ ["'-] | (?:SELECT|INSERT|UPDATE)\ .{0,200}["']
       | [\w.\[\]"']{1,80}\ ?:?=\ ?(?:[{"']|\[\{|lambda\b|\([\w, ]{0,80}\)\ ?=>|[\w.]{1,80}\([{"'])
       | [a-z][\w.!]{1,80}(?:\(\w{0,20}\)\.\w{1,40}|\([\w.]{1,40}){0,3}\(f?[{"']
-    )""",
-    re.VERBOSE,
+    ).*(?:\n[ \t].*)*\n?  # it goes on through the lines that are indented under it""",
+    re.VERBOSE | re.MULTILINE,
 )
 
 
@@ -399,15 +405,7 @@ def without_code(text: str) -> str:
         text = _FENCED.sub(lambda block: "" if _is_program(block[3], block[2]) else block[0], text)
     if text.lstrip().startswith("{"):
         return text
-    if _is_program(text, ""):
-        return ""
-    lines, in_statement = [], False
-    for line in text.split("\n"):
-        # A statement goes on through the lines that are indented under it.
-        in_statement = bool(_STATEMENT.match(line)) or (in_statement and line[:1] in (" ", "\t"))
-        if not in_statement:
-            lines.append(line)
-    return "\n".join(lines)
+    return "" if _is_program(text, "") else _STATEMENT.sub("", text)
 
 
 def _is_program(text: str, language: str) -> bool:

@@ -14,6 +14,7 @@ MAX_FINAL_CHARS = 400
 _PLAIN_CHARACTERS = str.maketrans("−⁄’‘“”«»「」０１２３４５６７８９", '-/\'\'""""""0123456789')
 # Not the dot in `git add .`, nor the mark in `3!` or `println!`.
 _FULL_STOP = re.compile(r"""(?<=[\w)\]}'"`$%°€£!+#])\.$|(?<=\w\*\*)\.$|。$|^([A-Z][a-z]{2,}[a-z ]*|No)!+$""")
+_INTEGER = re.compile(r"(0|[1-9][0-9]*)\.?")  # the commonest answer, which needs none of the rest
 _EMPHASIZED = re.compile(r"(\*|___) ?([A-Z\d(][^*]*?) ?\1\.?")
 _QUOTED = re.compile(r"""(`+|'|")((?:(?!\1).|(?<=\w)'(?=\w))+)\1""", re.DOTALL)
 _STRING = re.compile(r"""'([^']*)'|"([^"]*)"|\s*([,:\[\](){}])\s*""")
@@ -38,15 +39,32 @@ _NOT_A_FORMULA = re.compile(
 )
 _SPACE_BY_SYMBOL = re.compile(r" (?=\W)|(?<=\W) ")
 _IMPLIED_PRODUCT = re.compile(r"(?<=\d)[ *](?=[^\W\d])|(?<=\w)[ *](?=sqrt|pi\b)")
+# What has one meaning in prose or mathematics, and another in code or science.
+AMBIGUOUS = re.compile(
+    r"""^(?: \$\d | \d+[mLl]                                    # a script's argument; minutes, or a long
+           | (?:(?:True|False|None|TRUE|FALSE)(?:,\ |$))+        # Python's or R's, and not JSON's
+           | ['"](?:[-+]?\d[\d.]*|(?i:true|false|null|none)|\[.*\])['"] )$  # a value, but as a string
+      | [\w)]\ ?\*\*\ ?[\w(-]                                   # a power, where `^` may be an exclusive or
+      | \b[A-Za-z]\}?\ ?(?:×|\\times)\ ?(?:\\\w+\{)?[A-Za-z]\b  # a cross product, and not a dot product
+      | <-\  | -\ - | \+\ \+ | (?<![\\\w])\w\{\d+,\ | \d[*\ ][ex]\d  # would be other code with no space
+    """,
+    re.VERBOSE,
+)
 
 
-def normalize(answer: str) -> str:
+def normalize(answer: str, is_strict: bool = False) -> str:
+    """If strict, an answer that can be read in two ways stays as it was written."""
+    if integer := _INTEGER.fullmatch(answer):
+        return integer[1]
     text = unicodedata.normalize("NFC", answer).translate(_PLAIN_CHARACTERS).strip()
     if len(text) > MAX_FINAL_CHARS:
         return text
     text = _without_full_stop(_BOLD.sub(r"\1", text))
     if emphasized := _EMPHASIZED.fullmatch(text):
         text = _without_full_stop(emphasized[2])
+    bare = _without_full_stop(without_markup(text).strip())
+    if is_strict and AMBIGUOUS.search(bare) and not text.startswith(("`", "[", "{")):
+        return bare.replace(" ** ", "**")
     if text == '""':
         return "''"
     if quoted := _QUOTED.fullmatch(text):
@@ -60,7 +78,6 @@ def normalize(answer: str) -> str:
         return f"'{inner}'" if inner != inner.strip() or (mark == "'" and inner.isdigit()) else inner
     if literal := _list_literal(text):
         return literal
-    bare = _without_full_stop(without_markup(text).strip())
     if re.match(r"- \d", bare):  # a minus, or a bullet
         return bare
     text = _without_full_stop(" ".join(plain(text).split()))
@@ -184,9 +201,8 @@ def _fraction(match: re.Match[str]) -> str:
 
 # Numbers are spelled by value, with whatever they count or measure.
 
-_COUNTING = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
-    sixteen seventeen eighteen nineteen twenty"""
-_NUMBER_WORDS = _COUNTING.split()
+_NUMBER_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
 _QUANTITY = re.compile(
     r"""(?:x\ ?=\ ?)?(?P<about>(?:(?i:about|approximately|approx\.?|roughly|around
         |etwa|ungefähr|aproximadamente|environ|примерно|около)\ |[≈约約]\ ?)?)
@@ -211,7 +227,7 @@ def quantity_in(text: str) -> Quantity | None:
     """The quantity that is the whole of this plain text."""
     if text.lower() in _NUMBER_WORDS:
         return Quantity(str(_NUMBER_WORDS.index(text.lower())), "")
-    if not (match := _QUANTITY.fullmatch(text)) or text in ("$0", "$1", "$2"):  # a script's arguments
+    if not (match := _QUANTITY.fullmatch(text)):
         return None
     written = match["unit"] or ""
     unit = unit_named(written)
@@ -220,7 +236,7 @@ def quantity_in(text: str) -> Quantity | None:
     if match["whole"] and Fraction(match["fraction"].replace(" ", "")) >= 1:
         return None
     digits = (match["fraction"] or match["decimal"] or f"0.{match['tenths']}").replace(" ", "")
-    value = (int(match["whole"] or 0) + Fraction(digits.replace(",", ""))) * SCALES.get(match["scale"], 1)
+    value = (int(match["whole"] or 0) + Fraction(digits.replace(",", ""))) * _SCALES.get(match["scale"], 1)
     has_unit = written and unit is not None
     is_amount = has_unit or any(match.group("about", "currency", "whole", "tenths", "scale"))
     # The version 3.10 is not 3.1, and the date or time signature 6/8 is not 3/4.
@@ -236,60 +252,24 @@ def _spelled(value: Fraction) -> str:
     return str(value)
 
 
-# Each common unit has one name. Units are never converted, and symbols keep their case: mW is not MW.
-
-_NAMES = {
-    "": "$|dollar|usd|us dollar",  # written or not at will, so it is no part of the spelling
-    "°": "degree|deg",
-    "%": "percent|per cent",
-    "°C": "° C|℃|degree celsius|degree C|degrees C|celsius",
-    "°F": "° F|℉|degree fahrenheit|degree F|degrees F|fahrenheit",
-    "€": "euro|eur|EUR",
-    "£": "gbp|GBP",
-    "¥": "yen",
-    "cent": "¢",
-    "mm": "millimeter|millimetre",
-    "cm": "centimeter|centimetre",
-    "m": "meter|metre",
-    "km": "kilometer|kilometre",
-    "inch": 'inches|"',
-    "ft": "foot|feet",
-    "yd": "yard",
-    "mile": "mi",
-    "mg": "milligram",
-    "g": "gram",
-    "kg": "kilogram|kilo",
-    "oz": "ounce",
-    "lb": "lbs",
-    "pound": "pound",
-    "ton": "ton",
-    "mL": "ml|milliliter|millilitre",
-    "L": "l|liter|litre",
-    "gallon": "gal",
-    "ms": "millisecond",
-    "s": "sec|second",
-    "min": "minute",
-    "h": "hr|hrs|hour",
-    "day": "day",
-    "week": "week",
-    "month": "month",
-    "year": "yr|yrs",
-    "mph": "miles per hour|mi/h",
-    "km/h": "kph|kilometers per hour|kilometres per hour",
-    "m/s": "meters per second|metres per second",
-    "K": "kelvin",
-    "N": "newton",
-    "J": "joule",
-    "W": "watt",
-    "V": "volt",
-    "Hz": "hertz",
-    "Ω": "ohm|ohms|\\Omega",
-    "mol": "mole",
-    "rad": "radian",
-}
-_UNITS = {name: unit for unit, names in _NAMES.items() for name in [unit, *names.split("|")]} | {"USD": ""}
+# A common unit is spelled by its first name. None is converted, and symbols keep their case: mW is not MW.
+# A dollar is written or not at will, so its name is empty.
+_NAMES = r"""
+    |$|dollar|usd|USD|us dollar; €|euro|eur|EUR; £|gbp|GBP; ¥|yen; cent|¢; %|percent|per cent
+    °|degree|deg; rad|radian; K|kelvin; °C|° C|℃|degree celsius|degree C|degrees C|celsius
+    °F|° F|℉|degree fahrenheit|degree F|degrees F|fahrenheit
+    mm|millimeter|millimetre; cm|centimeter|centimetre; m|meter|metre; km|kilometer|kilometre
+    inch|inches|"; ft|foot|feet; yd|yard; mile|mi
+    mg|milligram; g|gram; kg|kilogram|kilo; oz|ounce; lb|lbs; pound; ton
+    mL|ml|milliliter|millilitre; L|l|liter|litre; gallon|gal
+    ms|millisecond; s|sec|second; min|minute; h|hr|hrs|hour; day; week; month; year|yr|yrs
+    mph|miles per hour|mi/h; km/h|kph|kilometers per hour|kilometres per hour
+    m/s|meters per second|metres per second
+    N|newton; J|joule; W|watt; V|volt; Hz|hertz; Ω|ohm|ohms|\Omega; mol|mole"""
+_SYNONYMS = [names.split("|") for names in re.split(r"; |\n +", _NAMES.strip())]
+_UNITS = {name: names[0] for names in _SYNONYMS for name in names}
 _PREFIXED = re.compile(r"[nµμmkMGT](?:m|g|s|W|Wh|J|V|A|N|Pa|Hz|eV|B|b)|Pa|eV|atm|k?cal")
-SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 
 
 def unit_named(name: str) -> str | None:
