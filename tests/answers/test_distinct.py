@@ -7,6 +7,7 @@ import pytest
 from modi.answers.equivalence import agrees, equivalent, matches_reference
 from modi.answers.final import final_answer, stated_answer
 from modi.data.records import RecordedAnswer
+from modi.data.scorers import agree
 
 # One pair a line, with two spaces or more between its answers.
 PAIRS = r"""
@@ -238,3 +239,15 @@ def test_mere_dress_does_not_count(texts):
 def test_every_character_of_a_tools_argument_counts(values):
     calls = [{"id": "1", "function": {"name": "f", "arguments": json.dumps({"x": each})}} for each in values]
     assert len({RecordedAnswer(model="m", text="", tool_calls=[call]).content for call in calls}) == 2
+
+
+async def test_labels_by_agreement_are_as_strict_and_count_a_programs_layout():
+    loop = "for x in xs:\n    add(x)\n    save()"
+    assert await agree(loop, loop.replace("\n", " \r\n\n") + "\n", None)
+    for pair in [
+        (loop, loop.replace("    save", "save")),
+        ("cd a\nls", "cd a ls"),
+        ("$3", "3"),
+        ("True", "true"),
+    ]:
+        assert not await agree(*pair, None)

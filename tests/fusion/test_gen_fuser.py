@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 from modi.budget.cost import CostModel
 from modi.budget.ledger import Ledger
 from modi.budget.limits import Limit
+from modi.check import examine
 from modi.config import FuserConfig, PoolConfig, Prices
 from modi.core.answer import Answer, Usage
 from modi.core.conversation import Conversation
@@ -120,6 +121,13 @@ async def test_fuser_auto_rewrites_prose_but_not_under_the_default_target(worker
     async with open_pool(PoolConfig.model_validate(pool_of(worker.url, fuser={"url": url}))) as pool:
         request = resolve(GenerateRequest(prompt=QUESTION, **fields), Caller(), pool)
         assert (await request.fuser.fuse(job_with())).fuser == fuser
+
+
+async def test_check_tries_the_fuser(worker, url):
+    for address, level in ((url, "ok"), (worker.url, "error")):
+        async with open_pool(PoolConfig.model_validate(pool_of(worker.url, fuser=address))) as pool:
+            found = {subject: findings async for subject, findings in examine(pool)}
+        assert [each for each, _ in found["fuser"]] == [level]
 
 
 async def test_a_short_budget_costs_beams_and_is_never_passed(url):

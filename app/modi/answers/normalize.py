@@ -201,8 +201,9 @@ def _fraction(match: re.Match[str]) -> str:
 
 # Numbers are spelled by value, with whatever they count or measure.
 
-_NUMBER_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
-    sixteen seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
+_COUNTING = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen twenty"""
+_NUMBER_WORDS = _COUNTING.split()
 _QUANTITY = re.compile(
     r"""(?:x\ ?=\ ?)?(?P<about>(?:(?i:about|approximately|approx\.?|roughly|around
         |etwa|ungefähr|aproximadamente|environ|примерно|около)\ |[≈约約]\ ?)?)

@@ -17,7 +17,7 @@ from typing import Any, SupportsFloat
 
 import anyio.to_process
 
-from modi.answers.equivalence import equivalent, is_mathematics, label_key, matches_reference
+from modi.answers.equivalence import agrees, is_mathematics, label_key, matches_reference
 from modi.answers.final import Stated, final_answer, stated_answer
 from modi.answers.normalize import quantity_in
 from modi.core.conversation import Conversation
@@ -28,6 +28,7 @@ from modi.runtime.threads import off_loop_if_large
 Judge = Callable[[Conversation], Awaitable[str]]
 JUDGE_MAX_TOKENS = 4096  # a judge may think first
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: a token is a character
+_WORD_OR_INDENT = re.compile(r"\S+|\n[ \t]*+(?=\S)")  # in a program, the layout counts
 _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _ARTICLES = {"a", "an", "the"}
 _MAX_JSON_STARTS = 64
@@ -234,8 +235,8 @@ def answer_to_compare_with(record: Record, baseline: str, pattern: re.Pattern[st
 
 
 async def agree(text: str, other: str, pattern: re.Pattern[str] | None) -> bool:
-    """Whether two answers have the same words, or the same final answer."""
-    if text.split() == other.split():
+    """Whether two answers have the same words in the same lines, or the same final answer."""
+    if _WORD_OR_INDENT.findall(text.strip()) == _WORD_OR_INDENT.findall(other.strip()):
         return True
 
     def read() -> list[tuple[str | None, Stated | None]]:
@@ -247,8 +248,8 @@ async def agree(text: str, other: str, pattern: re.Pattern[str] | None) -> bool:
     are_formulas = is_mathematics(one.text) and is_mathematics(two.text)
     if final != other_final and are_formulas and not (quantity_in(final) and quantity_in(other_final)):
         # Comparing formulas can take seconds, during which it would hold up every request.
-        return await anyio.to_process.run_sync(equivalent, one, two, cancellable=True)
-    return equivalent(one, two)
+        return await anyio.to_process.run_sync(agrees, one, two, cancellable=True)
+    return agrees(one, two)
 
 
 def judge_prompt(sample: AnswerToScore) -> Conversation:

@@ -14,8 +14,7 @@ from modi.budget.cost import CostModel
 from modi.core.conversation import Conversation
 from modi.errors import ConfigError
 from modi.providers.shape import count_params
-from modi.runtime.checkpoints import best_device, has_fast_bfloat16, padded
-from modi.runtime.control_text import escaper
+from modi.runtime.checkpoints import best_device, escaper, has_fast_bfloat16, padded
 
 Row = dict[str, list[int]]  # the inputs of one pass, by the model's names for them
 

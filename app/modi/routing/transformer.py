@@ -11,8 +11,7 @@ import torch
 from modi.budget.cost import CostModel
 from modi.providers.shape import count_params
 from modi.routing.onnx_bert import OnnxBert
-from modi.runtime.checkpoints import best_device, download_weights, has_fast_bfloat16, loading
-from modi.runtime.control_text import escaper
+from modi.runtime.checkpoints import best_device, download_weights, escaper, has_fast_bfloat16, loading
 
 MAX_CHARS_PER_TOKEN = 12  # text beyond this much of either end is never tokenized
 # As `Conversation.full_text` writes a conversation.

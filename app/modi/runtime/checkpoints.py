@@ -1,9 +1,10 @@
-"""Fetches and loads Hugging Face models. Importing it does not import torch or transformers."""
+"""Fetches, loads and feeds Hugging Face models. Importing it does not import torch or transformers."""
 
 import fnmatch
 import os
+import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -81,6 +82,20 @@ def has_fast_bfloat16(device: "torch.device") -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def escaper(marks: Iterable[str]) -> Callable[[str], str]:
+    """A function that puts a space inside each control token in a user's text, as in "[ SEP]".
+
+    `split_special_tokens` does not keep a mark as text in a unigram vocabulary.
+    """
+    pattern = re.compile("|".join(map(re.escape, marks)) or "(?!)")
+
+    def escape(text: str) -> str:
+        spaced = pattern.sub(lambda mark: f"{mark[0][0]} {mark[0][1:]}", text)
+        return spaced.encode(errors="replace").decode()  # tokenizers refuse lone surrogates
+
+    return escape
 
 
 def padded(rows: Sequence[list[int]], filler: int, device: "torch.device") -> "torch.Tensor":
