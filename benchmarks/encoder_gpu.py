@@ -92,8 +92,8 @@ async def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         encoder = build_deberta(Path(scratch, "encoder"), TINY if args.tiny else LARGE, WORDS)
         recipe = Recipe(str(encoder), epochs=2)
-        write_router(Path(scratch, "router"), train_router(dataset, recipe, stopwatch, {}))
         config = PoolConfig(models=[{"name": name, "url": "http://127.0.0.1:1/v1"} for name in MODELS])
+        write_router(Path(scratch, "router"), train_router(dataset, config, {}, recipe, stopwatch))
         router = load_router(Path(scratch, "router"), config, dict.fromkeys(MODELS, prior_forecast(0.5, 256)))
 
     step_s, figures = stopwatch.seconds_a_step("Fine-tuning"), router.trained.manifest.validation

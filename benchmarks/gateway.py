@@ -29,7 +29,7 @@ from benchmarks.load.servers import Servers, Trained
 from benchmarks.load.wrk import KEY, Run, load
 from benchmarks.router_trials import read_set
 from modi.routing.recipe import Recipe
-from modi.routing.training import fit_router
+from modi.routing.training.train import fit_router
 
 PROMPT = "What is NUMBER plus two? Answer in one sentence."
 NUM_NEW_PROMPTS = 200
@@ -70,7 +70,7 @@ class Case(NamedTuple):
 def train(path: Path, folder: Path) -> Trained:
     records, config = read_set(path)
     new, known = records[:NUM_NEW_PROMPTS], records[NUM_NEW_PROMPTS:]
-    encoder = fit_router(known, config, None, folder, Recipe(freeze_encoder=True)).router.manifest.encoder
+    encoder = fit_router(known, config, folder, Recipe(freeze_encoder=True)).manifest.encoder
     print(f"The router's encoder is {encoder.name if encoder else 'none'}.\n")
     pool = config.model_dump(mode="json", exclude_unset=True) | {"router": str(folder)}
     return Trained(pool, path, [record.conversation.turns[-1].text for record in new])

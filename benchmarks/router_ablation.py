@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.router_trials import RecordSet, Trial, read_sets
 from modi.routing.answer_scorer import Network
 from modi.routing.recipe import SENTENCE_ENCODER
-from modi.routing.training import answer_scorer, cascades, encoder_choice, predictor, tables
+from modi.routing.training import answer_scorer, cascades, predictor, ridge, tables
 
 COSTS = (0.2, 0.35, 0.5, 0.7)
 
@@ -39,7 +39,7 @@ class Remembering:
     is_neural, tokenize = False, staticmethod(lambda text: list(text.encode()))
 
     def __init__(self):
-        self.entry, self._encoder = encoder_choice.frozen(SENTENCE_ENCODER)
+        self.entry, self._encoder = predictor.frozen(SENTENCE_ENCODER)
         self._vectors = {}
 
     def encode(self, batch, on_progress):
@@ -57,19 +57,19 @@ def sentence_encoder():
 
 def with_sentence_encoder():
     encoding = sentence_encoder()
-    return patch.object(encoder_choice, "frozen", lambda *arguments: encoding)
+    return patch.object(predictor, "frozen", lambda *arguments: encoding)
 
 
 VARIANTS = {
     "the whole router": nullcontext,
     "MiniLM for the hashed encoder": with_sentence_encoder,
-    "no encoder": lambda: patch.object(encoder_choice, "clearly_below", lambda *arguments: False),
+    "no encoder": lambda: patch.object(predictor, "clearly_below", lambda *arguments: False),
     "no answer reader": lambda: patch.object(answer_scorer, "fit_reader", no_reader),
     "no calibration": lambda: patch.object(answer_scorer, "MIN_ANSWERS", np.inf),
     "no network": lambda: patch.object(answer_scorer, "fit_networks", no_networks),
     "no labels in hindsight": lambda: patch.object(cascades, "HINDSIGHT_SHARE", 0),
     "no cost scale": lambda: patch.object(tables, "cost_scale", lambda cost, typical: 1),
-    "no shared ridge": lambda: patch.object(predictor.Ridge, "fit_shared", predictor.Ridge.fit),
+    "no shared ridge": lambda: patch.object(ridge.Ridge, "fit_shared", ridge.Ridge.fit),
     "a beam of one": lambda: patch.object(cascades, "BEAM", 1),
 }
 
@@ -80,7 +80,7 @@ def points(records: RecordSet) -> float:
     for half in (rows[::2], rows[1::2]):
         trial = Trial(records, half)
         fitted = cascades.fit_cascades(
-            trial.taught, np.arange(len(trial.taught.rows)), trial.prices.billed.mean(0)
+            trial.taught, np.arange(len(trial.taught.rows)), trial.replay.billed.mean(0)
         )
         loss, cost = trial.tested_curve(fitted, tables.COST_WEIGHTS[::2])
         losses.append(np.interp(COSTS, np.sort(cost), loss[cost.argsort()]))

@@ -43,7 +43,7 @@ def resample(records: RecordSet, size: int, seed: int) -> dict[str, Result]:
 
 def measure(trial: Trial) -> dict[str, Result]:
     with patch.object(tables, "STAGE_LIMITS", (NUM_STAGES,)):
-        table = tables.fit_table(trial.taught, trial.prices, trial.unit, trial.models, False, False)
+        table = trial.replay.fit_table(is_agreement=False, fits_baselines=False)
     results = {}
     for name, policy, cascades in (("cascade", "auto", table.cascades), ("one model", ONE_MODEL, None)):
         curve = table.curve(policy, NUM_STAGES)

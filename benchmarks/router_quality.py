@@ -31,12 +31,9 @@ def other_curves(trial: Trial) -> list[np.ndarray]:
     """Those of the two papers' policies, and of the best mix of single models, chosen with hindsight."""
     taught, tested = trial.taught, trial.tested
     both = States(taught.known, np.arange(len(taught.known.truth)), taught.columns, taught.means)
-    prices, curves = tables.step_prices(both, trial.costs, trial.unit), []
-    truth, billed = tested.truth.mean(0), prices.billed[tested.rows].mean(0)
-    for play in (
-        tables.fit_frugalgpt(both, prices, tables.scores_alone(both), taught.rows),
-        tables.fit_hybrid_llm(both, prices, taught.rows),
-    ):
+    replay, curves = tables.Replay(both, trial.costs, trial.unit), []
+    truth, billed = tested.truth.mean(0), replay.billed[tested.rows].mean(0)
+    for play in (replay.fit_frugalgpt(taught.rows), replay.fit_hybrid_llm(taught.rows)):
         quality, cost = np.transpose(
             [np.mean(play(each, tested.rows)[1:], 1) for each in tables.COST_WEIGHTS]
         )

@@ -22,8 +22,8 @@ from modi.routing.policies import POLICIES
 from modi.routing.recipe import SENTENCE_ENCODER
 from modi.routing.router import Router
 from modi.routing.table import OperatingPoint
-from modi.routing.training import encoder_choice, fit_router
-from modi.routing.training.train import QUICK_RECIPE, costs_by_unit
+from modi.routing.training import predictor
+from modi.routing.training.train import QUICK_RECIPE, costs_by_unit, fit_router
 from modi.signals import read_answer
 
 NUM_TESTED = 200
@@ -33,7 +33,7 @@ PROMPTS = {"20 tokens": "Name a river. " * 5, "2,000 tokens": "A shop sells appl
 def print_encoders() -> None:
     print(f"| Encoder, ms | {' | '.join(PROMPTS)} |\n|---|--:|--:|")
     for name in ("hashed", SENTENCE_ENCODER):
-        encoder, times = encoder_choice.frozen(name)[1], defaultdict(list)
+        encoder, times = predictor.frozen(name)[1], defaultdict(list)
         for label, prompt in list(PROMPTS.items()) * 40:
             started = time.process_time()
             encoder.encode([encoder.tokenize(prompt)])
@@ -73,9 +73,7 @@ async def main() -> None:
     parser.add_argument("records", type=Path)
     records, config = read_set(parser.parse_args().records)
     started = time.process_time()
-    trained = fit_router(
-        records[NUM_TESTED:], config, recipe=replace(QUICK_RECIPE, fits_baselines=True)
-    ).router
+    trained = fit_router(records[NUM_TESTED:], config, recipe=replace(QUICK_RECIPE, fits_baselines=True))
     took = f"{time.process_time() - started:.0f} s"
     print(f"{len(records) - NUM_TESTED:,} records of {len(config.models)} models train in {took}.\n")
 

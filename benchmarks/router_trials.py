@@ -17,7 +17,7 @@ import numpy as np
 from modi.budget.cost import Unit
 from modi.config import PoolConfig
 from modi.data.records import read_records
-from modi.routing.training import answer_scorer, encoder_choice, tables
+from modi.routing.training import answer_scorer, predictor, tables
 from modi.routing.training.cascades import States
 from modi.routing.training.dataset import Dataset, build_dataset
 from modi.routing.training.train import QUICK_RECIPE, costs_by_unit
@@ -30,7 +30,7 @@ NUM_STAGES = 4
 class RecordSet(NamedTuple):
     name: str
     dataset: Dataset
-    costs: encoder_choice.Costs
+    costs: predictor.Costs
     baseline: int
 
     @property
@@ -66,25 +66,22 @@ class Trial:
         """`taught` has the rows to train on."""
         dataset, folds = records.dataset, np.full(len(records.dataset.prompts), -1)
         folds[taught] = np.arange(len(taught)) % answer_scorer.NUM_FOLDS
-        self.choice = encoder_choice.choose_predictor(
-            dataset, folds >= 0, None, recipe, Reporter(), records.costs
-        )
-        _, known = answer_scorer.fit_answer_scorer(dataset, self.choice.forecasts, folds, recipe.seed)
+        self.choice = predictor.choose_predictor(dataset, folds >= 0, None, recipe, Reporter(), records.costs)
+        known = answer_scorer.OutOfFold(dataset, self.choice.forecasts, folds, recipe.seed)
         ranks = -dataset.quality[taught].mean(0)
         ranks[records.baseline] = -np.inf
         self.unit, self.models = records.unit, [dataset.models[column] for column in ranks.argsort()]
         self.taught = States(known, taught, ranks.argsort())
         self.tested = States(known, np.flatnonzero(folds < 0), ranks.argsort(), self.taught.means)
-        self.costs = [records.costs[self.unit][model] for model in self.models]
-        self.prices, self.tested_prices = (
-            tables.step_prices(each, self.costs, self.unit) for each in (self.taught, self.tested)
-        )
+        self.costs = {model: records.costs[self.unit][model] for model in self.models}
+        self.replay = tables.Replay(self.taught, self.costs, self.unit)
+        self.tested_replay = tables.Replay(self.tested, self.costs, self.unit)
 
     def tested_curve(self, cascades, cost_weights) -> tuple[np.ndarray, np.ndarray]:
         """The loss against the baseline, and the share of its cost. With no cascades, one model is picked."""
-        play = partial(tables.play_one_model, self.tested, self.tested_prices)
+        play = self.tested_replay.play_one_model
         if cascades:
-            play = partial(tables.play_cascades, self.tested, self.tested_prices, cascades, NUM_STAGES)
+            play = partial(self.tested_replay.play_cascades, cascades, NUM_STAGES)
         played = [play(weight, np.arange(len(self.tested.rows))) for weight in cost_weights]
         losses = [self.tested.truth[:, 0].mean() - each.quality.mean() for each in played]
         return np.array(losses), np.array([each.cost.mean() for each in played])

@@ -12,7 +12,7 @@ from modi.runtime.progress import Reporter
 from tests.support.fuser import fuser_serving
 from tests.support.rankers import build_pair_rm
 from tests.support.service import pool_of
-from tests.support.world import config_of, make_records, write_lines
+from tests.support.world import BAD_POEM, GOOD_POEM, config_of, make_records, write_lines
 
 
 async def bench(tmp_path, records, url, fractions=(1,), live=None, **settings):
@@ -107,6 +107,30 @@ async def test_live_fusion_scores_the_text_that_is_written(tmp_path, worker):
     assert fused.quality.value == fused.written_share == 1 and fused.cost_share.value > 1
     assert {call.model for call in worker.calls} == {"large"}
     assert "synthesize scores +" in report.verdict[0]
+
+
+@pytest.mark.parametrize("metric", ["pairwise:large", "agreement:large"])
+@pytest.mark.parametrize(("written", "quality"), [("The answer is 1234.", 1), ("The answer is 7.", 0)])
+async def test_live_fusion_compares_with_the_baselines_recorded_answer(
+    tmp_path, worker, metric, written, quality
+):
+    finals = {"small": 1, "medium": 2, "large": 1234}
+    answers = [{"model": m, "text": f"The answer is {n}.", "score": n == 1234} for m, n in finals.items()]
+    records = [{"id": n, "prompt": f"Sum {n}", "metric": metric, "candidates": answers} for n in range(4)]
+    worker.script = lambda seen: written
+    report = await bench(tmp_path, records, worker.url, live=LiveFusion(), synthesizer="medium")
+    fused = report.overall.row(Setting(policy="all", fuser="synthesize"))
+    assert (fused.quality.value, fused.written_share) == (quality, 1)
+
+
+async def test_live_fusion_puts_prose_to_the_judge_beside_the_baselines(tmp_path, worker):
+    records = [{**each, "metric": "pairwise:large"} for each in make_records(9)[2::3]]
+    prose = "A river of my own making runs on and on,\nthrough a valley that nobody has seen."
+    worker.script = lambda seen: "Tie" if seen.model == "small" else prose
+    report = await bench(tmp_path, records, worker.url, live=LiveFusion(judge="small"), synthesizer="medium")
+    assert report.overall.row(Setting(policy="all", fuser="synthesize")).quality.value == 1
+    judged = [call.prompt for call in worker.calls if call.model == "small"]
+    assert judged and all(prose in each and (GOOD_POEM in each or BAD_POEM in each) for each in judged)
 
 
 @pytest.mark.slow

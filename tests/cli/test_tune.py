@@ -7,7 +7,7 @@ from modi.data.records import read_records
 from modi.pool_file import load_config
 from modi.request import Target
 from modi.routing.folder import read_router
-from modi.routing.training import expected_saving
+from modi.routing.training.train import expected_saving
 from tests.support.service import pool_of
 from tests.support.worker import Say
 

@@ -42,7 +42,7 @@ def numbered(count):
 
 
 def test_confidence_and_time_are_kept_where_a_worker_gives_them(collect, worker, answers):
-    worker.script = {"small": Say(logprob=-0.5, wait=0.05)}
+    worker.script = {"small": Say(logprob=-0.5, wait=0.1)}
     assert collect().exit_code == 0
     small, large = answers()["small"], answers()["large"]
     assert (small.mean_logprob, small.min_logprob, small.final_logprob) == (-0.5, -0.5, -0.5)

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoTokenizer, BartConfig, BartForConditionalGeneration
 
 from modi.core.conversation import Conversation
-from modi.data.score import is_built_in, load_scorer
+from modi.data.score import BUILT_IN, load_scorer
 from modi.data.scorers import AnswerToScore
 from modi.errors import InputError
 from modi.starter import key_facts
@@ -80,7 +80,7 @@ async def test_a_users_function_gets_the_answer_reference_and_prompt(tmp_path):
     )
     scorer = load_scorer(f"{file}:length")
     assert await score_of(scorer, "ab", "c") == 3 + len("What is it?")
-    assert not is_built_in(scorer.metric)
+    assert scorer.metric not in BUILT_IN
     with pytest.raises(InputError, match="raised TypeError"):
         await score_of(scorer, "ab", None)
     with pytest.raises(InputError, match="returned 'good'"):

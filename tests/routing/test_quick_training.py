@@ -8,7 +8,7 @@ import pytest
 from modi.core.answer import Answer
 from modi.data.pairwise import AS_GOOD, BETTER, WORSE
 from modi.data.records import Record
-from modi.routing.training import fit_router
+from modi.routing.training.train import expected_saving, fit_router
 from modi.signals import syntax
 from tests.support.bills import codes
 from tests.support.service import events_of
@@ -28,7 +28,7 @@ def fit(bodies, verdicts, out=None, **settings):
         scores = dict(zip(ABLE, map(SCORES.get, [*verdicts(body), "tie"]), strict=True))
         answers = [{"model": model, "text": SAID, "score": score} for model, score in scores.items()]
         records.append(Record(id=str(index), metric="pairwise:large", candidates=answers, **body))
-    return fit_router(records, config_of(NOWHERE, baseline_model="large", **settings), None, out)
+    return fit_router(records, config_of(NOWHERE, baseline_model="large", **settings), out)
 
 
 def by_difficulty(body):
@@ -53,16 +53,21 @@ def models_of(reply):
 
 def test_a_win_makes_up_for_a_loss_and_a_loss_is_a_whole_one():
     bodies, chance = [{"prompt": f"Question {number}"} for number in range(300)], random.Random(0)
-    better = fit(bodies, lambda body: [chance.choice(["win", "win", "tie", "loss"]), "loss"]).saving
+    config = config_of(NOWHERE, baseline_model="large")
+    better = expected_saving(
+        fit(bodies, lambda body: [chance.choice(["win", "win", "tie", "loss"]), "loss"]), config
+    )
     assert better.cost < 0.15 and better.loss == pytest.approx(-0.25, abs=0.1)
-    worse = fit(bodies, lambda body: [chance.choice(["loss", *["tie"] * 19]), "loss"]).saving
+    worse = expected_saving(
+        fit(bodies, lambda body: [chance.choice(["loss", *["tie"] * 19]), "loss"]), config
+    )
     assert worse.cost > 0.85 and worse.loss <= 0.005
 
 
 def test_the_other_papers_policies_are_fitted_only_for_a_preset_that_names_one():
     bodies = [{"prompt": f"Question {number}"} for number in range(20)]
     for presets in ({}, {"chain": {"policy": "frugalgpt"}}):
-        curves = fit(bodies, by_difficulty, presets=presets).router.tables["usd"].curves
+        curves = fit(bodies, by_difficulty, presets=presets).tables["usd"].curves
         assert ("frugalgpt" in curves) == bool(presets)
 
 
@@ -73,7 +78,7 @@ def test_long_prompts_are_priced_at_their_own_prices():
     )
     costs = [
         fit(bodies, by_difficulty, changes={"small": {"usd_per_million": prices | more}})
-        .router.tables["usd"]
+        .tables["usd"]
         .cost.max()
         for more in ({}, {"long_prompt": {"above": 500, "input": 2, "output": 2}})
     ]
@@ -166,4 +171,4 @@ def test_a_model_is_cheaper_only_if_it_beats_the_baselines_cached_price(cached_t
         Record(id=str(number), prompt=f"Ticket {number}", metric="pairwise:large", candidates=answers)
         for number in range(300)
     ]
-    assert (fit_router(records, config).saving.cost < 1) == saves
+    assert (expected_saving(fit_router(records, config), config).cost < 1) == saves

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from modi.cli.main import app
 from modi.errors import InputError
 from modi.routing.folder import read_router, write_router
-from modi.routing.training.predictor import Ridge
+from modi.routing.training.ridge import Ridge
 from modi.routing.transformer import Transformer
 from tests.support.service import pool_of
 from tests.support.world import dataset_of, make_records, train, write_lines

@@ -8,6 +8,7 @@ from modi.bench.replay import open_replayer
 from modi.bench.report import Basis, make_table
 from modi.bench.settings import EVERYONE
 from modi.data.records import Record
+from modi.runtime.progress import Reporter
 from tests.support.service import MODELS
 from tests.support.world import NOWHERE, config_of
 
@@ -37,7 +38,7 @@ async def replayed(router, records, *settings, **pool):
     """The row of each setting, against `large`."""
     cases = Cases(list(map(Record.model_validate, records)), list(MODELS), [])
     async with open_replayer(config_of(NOWHERE, baseline_model="large", **pool), router, cases) as replayer:
-        outcomes = await replayer.replay(cases.records, settings, lambda count: None)
+        outcomes = await replayer.replay(cases.records, settings, Reporter())
     outcomes.setdefault(EVERYONE, outcomes[settings[0]])
     table = make_table(outcomes, Basis("usd", "large", router.manifest.scale))
     return [table.row(setting) for setting in settings]

@@ -6,8 +6,8 @@ import random
 from modi.config import PoolConfig
 from modi.data.records import Record
 from modi.routing.recipe import Recipe
-from modi.routing.training import fit_router
 from modi.routing.training.dataset import build_dataset
+from modi.routing.training.train import fit_router
 from tests.support.service import MODELS, pool_of
 
 NOWHERE = "http://127.0.0.1:1/v1"
@@ -56,7 +56,7 @@ def dataset_of(records):
 
 def train(records, encoder, folder=None, **recipe):
     recipe = Recipe(str(encoder), **{"freeze_encoder": True, **recipe})
-    return fit_router(map(Record.model_validate, records), config_of(NOWHERE), None, folder, recipe).router
+    return fit_router(map(Record.model_validate, records), config_of(NOWHERE), folder, recipe)
 
 
 def config_of(url, **settings):

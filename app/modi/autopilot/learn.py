@@ -23,6 +23,7 @@ from modi.pool import Pool
 from modi.request import Target
 from modi.routing.folder import TrainedRouter, read_router
 from modi.routing.recipe import Recipe
+from modi.routing.table import ONE_MODEL
 from modi.runtime.background import repeat, running
 from modi.server.store import captures, routers, workloads
 from modi.server.store.database import Database
@@ -135,7 +136,8 @@ def _train(config: PoolConfig, workload: Workload, has_judge: bool, recipe: Reci
         shared = database.call(_shared_router, config, workload)
     with tempfile.TemporaryDirectory(prefix="modi-learn-") as scratch:
         folder, loss = Path(scratch, "router"), target.quality_loss if target else None
-        router, whole, streamed = fit_router(records, config, loss, folder, recipe or QUICK_RECIPE)
+        router = fit_router(records, config, folder, recipe or QUICK_RECIPE)
+        whole, streamed = (expected_saving(router, config, target, each) for each in ("auto", ONE_MODEL))
         if not (whole and streamed):
             return Trained(
                 Fit(num_samples=len(records), problem="too few samples have a second model's answer")
@@ -165,8 +167,6 @@ def _shared_router(connection: Connection, config: PoolConfig, workload: Workloa
 
 def _best_cost(router: TrainedRouter, config: PoolConfig, allowed: float, streamed_share: float) -> float:
     """The cheapest point whose loss is within one standard error of what is allowed."""
-    from modi.routing.table import ONE_MODEL
-
     table = next(iter(router.tables.values()))
     model, best = table.index[config.baseline_model or ""], 0.0
     for policy, share in ((ONE_MODEL, streamed_share), ("auto", 1 - streamed_share)):

@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from modi.routing.folder import fingerprint
 from modi.routing.training.dataset import too_few_records
 
 
-@dataclass(frozen=True, slots=True)
-class Cases:
+class Cases(NamedTuple):
     records: list[Record]  # each with a scored answer of every one of `models`
     models: list[str]
     notes: list[str]
@@ -23,10 +22,6 @@ class Cases:
     @property
     def scores(self) -> np.ndarray:
         return scores_of(self.records, self.models)
-
-    @property
-    def best_model(self) -> str:
-        return self.models[int(self.scores.mean(0).argmax())]
 
 
 def scores_of(records: Sequence[Record], models: Sequence[str]) -> np.ndarray:
@@ -40,15 +35,12 @@ def choose_cases(
 ) -> Cases:
     """A random sample of the fullest records, of prompts that the router has not met if there are any."""
     chance, wanted = random.Random(0), set(pool_models)
-    recorded: set[str] = set()
-    scored: set[str] = set()
-    counts: Counter[tuple[bool, int]] = Counter()
-    sample: list[Record] = []
-    best_kind = (False, 0)
+    recorded, scored, sample = set[str](), set[str](), list[Record]()
+    # Records are of a kind by whether their prompt is new, and by how many models have a score.
+    counts, best_kind = Counter[tuple[bool, int]](), (False, 0)
     for record in records:
         recorded.update(answer.model for answer in record.candidates)
-        names = scored_models(record) & wanted
-        prompt = record.conversation.text
+        names, prompt = scored_models(record) & wanted, record.conversation.text
         if not names or not prompt.strip():
             continue
         scored |= names
@@ -76,10 +68,8 @@ def choose_cases(
         notes.append(f"{num_known:,} records are left out because the router was trained on them.")
     if num_sparse := sum(n for (new, size), n in counts.items() if new == is_new and size < num_models):
         notes.append(f"{num_sparse:,} records are left out because some model has no scored answer in them.")
-    if counts[best_kind] > len(sample):
-        notes.append(
-            f"These are a random {len(sample):,} of {counts[best_kind]:,} records; see --max-records."
-        )
+    if (num_best := counts[best_kind]) > len(sample):
+        notes.append(f"These are a random {len(sample):,} of {num_best:,} records; see --max-records.")
     if absent := [name for name in pool_models if name not in scored]:
         notes.append(f"No policy may ask {', '.join(absent)}, of which no scored answer is recorded.")
     return Cases(sample, [name for name in pool_models if name in scored], notes)

@@ -1,12 +1,12 @@
 """What `modi bench` found: quality against cost for each setting, with intervals, and a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
-from modi.bench.replay import column
+from modi.bench.replay import Outcomes
 from modi.bench.settings import DEFAULT, EVERYONE, Setting
 from modi.budget.cost import Unit
 from modi.routing.folder import Scale
@@ -14,6 +14,9 @@ from modi.routing.targets import Single, best_mix
 
 NUM_RESAMPLES = 1000
 LEVEL = 0.95
+NEAR = 0.01  # in quality
+LEAST_SAVING = 0.005
+FEW_RECORDS = 100
 
 
 class Basis(NamedTuple):
@@ -62,90 +65,76 @@ class BenchTable(BaseModel):
         return self.row(Setting(policy="model", model=model))
 
 
-class _Resampler(NamedTuple):
-    weights: np.ndarray  # how often each record is drawn, in each resample
-
-    def ratio(self, values: np.ndarray, bases: np.ndarray | None = None) -> BootstrapInterval:
-        """The sum of `values` over that of `bases`; with none, their mean."""
-        bases = np.ones(len(values)) if bases is None else bases.clip(1e-12)
-        ratios = self.weights @ values / (self.weights @ bases)
-        low, high = np.quantile(ratios, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-        return BootstrapInterval(value=values.sum() / bases.sum(), low=low, high=high)
-
-
-def make_table(outcomes: Mapping[Setting, np.ndarray], basis: Basis) -> BenchTable:
-    quality = {each: np.nan_to_num(basis.scale.quality(column(outcomes[each], "score"))) for each in outcomes}
-    cost = {each: column(outcomes[each], basis.unit) for each in outcomes}
+def make_table(outcomes: Outcomes, basis: Basis) -> BenchTable:
+    quality = {each: np.nan_to_num(basis.scale.quality(outcomes[each]["score"])) for each in outcomes}
+    cost = {each: outcomes[each][basis.unit] for each in outcomes}
     singles = {each.model: Single(cost[each].mean(), quality[each].mean()) for each in outcomes if each.model}
     mix = best_mix(singles)
     best, baseline = (Setting(policy="model", model=name) for name in (mix[-1], basis.baseline))
     size, alone = len(quality[best]), cost[baseline]
-    resampler = _Resampler(np.random.default_rng(0).multinomial(size, [1 / size] * size, NUM_RESAMPLES) * 1.0)
-    rows = []
-    for setting, values in outcomes.items():
-        score, flops, usd, num_stages, written, seconds = values.T
-        saved, is_timed = alone - cost[setting], not np.isnan(seconds).all()
-        mixed = np.interp(cost[setting].mean(), *np.transpose([singles[name] for name in mix]))
-        row = BenchRow(
+    # How often each record is drawn, in each resample.
+    draws = np.random.default_rng(0).multinomial(size, [1 / size] * size, NUM_RESAMPLES) * 1.0
+
+    def ratio(values: np.ndarray, bases: np.ndarray | None = None) -> BootstrapInterval:
+        """The sum of `values` over that of `bases`; with none, their mean."""
+        bases = np.ones(size) if bases is None else bases.clip(1e-12)
+        low, high = np.quantile(draws @ values / (draws @ bases), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+        return BootstrapInterval(value=values.sum() / bases.sum(), low=low, high=high)
+
+    def row(setting: Setting, values: np.ndarray) -> BenchRow:
+        own, spent, failed = quality[setting], cost[setting], np.isnan(values["score"])
+        saved = np.where(failed, (alone - spent).clip(max=0), alone - spent)
+        seconds = values["seconds"][~np.isnan(values["seconds"])]
+        return BenchRow(
             label=setting.label,
             setting=setting,
-            quality=resampler.ratio(quality[setting]),
-            gain=resampler.ratio(quality[setting] - quality[best]),
-            baseline_gain=resampler.ratio(quality[setting] - quality[baseline]),
-            over_mix=quality[setting].mean() - mixed,
-            cost_share=resampler.ratio(cost[setting], cost[EVERYONE]),
-            baseline_share=resampler.ratio(cost[setting], alone),
-            saving=np.where(np.isnan(score), saved.clip(max=0), saved).sum() / alone.sum()
-            if alone.any()
-            else 0,
-            flops=flops.mean(),
-            usd=usd.mean(),
-            stages=num_stages.mean(),
-            seconds=float(np.nanmean(seconds)) if is_timed else None,
-            slow_seconds=float(np.nanquantile(seconds, 0.95)) if is_timed else None,
-            failed_share=np.isnan(score).mean(),
-            written_share=written.mean(),
+            quality=ratio(own),
+            gain=ratio(own - quality[best]),
+            baseline_gain=ratio(own - quality[baseline]),
+            over_mix=own.mean() - np.interp(spent.mean(), *np.transpose([singles[name] for name in mix])),
+            cost_share=ratio(spent, cost[EVERYONE]),
+            baseline_share=ratio(spent, alone),
+            saving=saved.sum() / alone.sum() if alone.any() else 0,
+            flops=values["flops"].mean(),
+            usd=values["usd"].mean(),
+            stages=values["num_stages"].mean(),
+            seconds=seconds.mean() if len(seconds) else None,
+            slow_seconds=np.quantile(seconds, 0.95) if len(seconds) else None,
+            failed_share=failed.mean(),
+            written_share=values["written"].mean(),
         )
-        rows.append(row)
+
+    rows = [row(setting, values) for setting, values in outcomes.items()]
     return BenchTable(
         num_records=size, unit=basis.unit, best_model=mix[-1], baseline=basis.baseline, mix=mix, rows=rows
     )
 
 
-NEAR = 0.01  # in quality
-LEAST_SAVING = 0.005
-
-
-def verdict(table: BenchTable) -> list[str]:
+def verdict(table: BenchTable) -> Iterator[str]:
+    """The closing sentences: on live fusion, on asking every model, on the default, and on the best row."""
     everyone, default, baseline = table.row(EVERYONE), table.row(DEFAULT), table.row_of(table.baseline)
+    for row in (row for row in table.rows if row.setting.fuser and not row.setting.fraction):
+        name = row.label if row.setting.ranker else row.setting.fuser
+        gain = 100 * (row.quality.value - everyone.quality.value)
+        yield f"On all the answers, {name} scores {gain:+.1f} points against picking one."
     autos = [row for row in table.rows if row.setting.policy == "auto"]
-    sentences = [
-        _on_fusing(row, everyone) for row in table.rows if row.setting.fuser and not row.setting.fraction
-    ]
     as_good = [row for row in autos if row.quality.value >= everyone.quality.value - 1e-9]
     match = min(as_good, key=lambda row: row.cost_share.value, default=None)
     if match and match.cost_share.value < 1:
-        sentences.append(
-            f"{_how(match)} matches asking every model for {match.cost_share.value:.0%} of that cost."
-        )
+        yield f"{_how(match)} matches asking every model for {match.cost_share.value:.0%} of that cost."
 
     role = "your best model" if table.baseline == table.best_model else "your baseline"
     against = f"{role}, {baseline.label} ({100 * baseline.quality.value:.1f})"
-    saving = [row for row in autos if row.saving >= LEAST_SAVING]
-    level = [row for row in saving if row.baseline_gain.value >= -1e-9]
-    near = [row for row in saving if row.baseline_gain.value >= -NEAR]
+    near = [row for row in autos if row.saving >= LEAST_SAVING and row.baseline_gain.value >= -NEAR]
+    level = [row for row in near if row.baseline_gain.value >= -1e-9]
     chosen = max(level or near, key=lambda row: row.saving, default=None)
     if chosen is not default:
-        sentences.append(
-            f"{_how(default)} is at {_points(default)} against {role}, and {_spending(default, table)}."
-        )
+        yield f"{_how(default)} is at {_points(default)} against {role}, and {_spending(default, table)}."
     if chosen is None:
-        return [*sentences, f"No setting tried costs less than {against}, and stays within a point of it."]
-    relation = "matches" if level else "comes within a point of"
-    return [
-        *sentences,
-        f"{_how(chosen)} {relation} {against}, at {_points(chosen)}, and {_spending(chosen, table)}.",
-    ]
+        yield f"No setting tried costs less than {against}, and stays within a point of it."
+    else:
+        relation = "matches" if level else "comes within a point of"
+        yield f"{_how(chosen)} {relation} {against}, at {_points(chosen)}, and {_spending(chosen, table)}."
 
 
 def _spending(row: BenchRow, table: BenchTable) -> str:
@@ -165,12 +154,6 @@ def dollars(row: BenchRow) -> str:
     return f"${amount:,.2f}" if amount >= 1 else f"${amount:.3g}"
 
 
-def _on_fusing(fused: BenchRow, picked: BenchRow) -> str:
-    difference = 100 * (fused.quality.value - picked.quality.value)
-    name = fused.label if fused.setting.ranker else fused.setting.fuser
-    return f"On all the answers, {name} scores {difference:+.1f} points against picking one."
-
-
 def _how(row: BenchRow) -> str:
     return f"With {row.setting.terms}, auto" if row.setting.terms else "By default, auto"
 
@@ -178,9 +161,6 @@ def _how(row: BenchRow) -> str:
 def _points(row: BenchRow) -> str:
     gain = row.baseline_gain
     return f"{100 * gain.value:+.1f} points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
-
-
-FEW_RECORDS = 100
 
 
 class BenchReport(BaseModel):
@@ -194,24 +174,19 @@ class BenchReport(BaseModel):
 
 
 def make_report(
-    outcomes: Mapping[Setting, np.ndarray], sources: Sequence[str | None], basis: Basis, notes: list[str]
+    outcomes: Outcomes, sources: Sequence[str | None], basis: Basis, notes: list[str]
 ) -> BenchReport:
     overall, by_source = make_table(outcomes, basis), {}
     for source in sorted(set(filter(None, sources))) if len(set(sources)) > 1 else ():
         rows = [index for index, each in enumerate(sources) if each == source]
         by_source[source] = make_table({setting: values[rows] for setting, values in outcomes.items()}, basis)
     if len(sources) < FEW_RECORDS:
-        notes = [*notes, f"With only {len(sources)} records, the best rows may be so by luck."]
+        notes.append(f"With only {len(sources)} records, the best rows may be so by luck.")
     if (best := overall.row_of(overall.best_model)).baseline_gain.low > 0:
-        notes = [
-            *notes,
-            f"{best.label} scores clearly above the baseline here; consider it for `baseline_model`.",
-        ]
-    notes = notes + [
-        f"{row.label} never wrote an answer: it failed, or the budget left it no room."
-        for row in overall.rows
-        if row.setting.fuser and not row.written_share
-    ]
-    return BenchReport(
-        scale=basis.scale, overall=overall, by_source=by_source, notes=notes, verdict=verdict(overall)
-    )
+        notes.append(
+            f"{best.label} scores clearly above the baseline here; consider it for `baseline_model`."
+        )
+    for row in (row for row in overall.rows if row.setting.fuser and not row.written_share):
+        notes.append(f"{row.label} never wrote an answer: it failed, or the budget left it no room.")
+    closing = list(verdict(overall))
+    return BenchReport(scale=basis.scale, overall=overall, by_source=by_source, notes=notes, verdict=closing)

@@ -1,29 +1,28 @@
 """Measures every policy on recorded answers."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from functools import partial
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from modi.bench.cases import Cases, choose_cases
-from modi.bench.neighbours import nearest_neighbour_outcomes, neighbours_scores
+from modi.bench.neighbours import neighbours_scores, picks_within
 from modi.bench.replay import open_replayer
 from modi.bench.report import Basis, BenchReport, make_report
-from modi.bench.settings import settings_for
+from modi.bench.settings import Setting, live_settings, settings_for
 from modi.config import PoolConfig
-from modi.data.client import AskSettings, open_clients
 from modi.data.records import read_records
-from modi.data.score import ask_judge, is_built_in, load_scorer
+from modi.data.score import Scoring, named_scorer
 from modi.data.scorers import TextScorer
-from modi.errors import InputError
+from modi.errors import InputError, prefixed
 from modi.routing.folder import read_router
 from modi.routing.training.dataset import scale_of
 from modi.runtime.progress import Reporter
 
 
-@dataclass(frozen=True, slots=True)
-class LiveFusion:
+class LiveFusion(NamedTuple):
     scorer: str | None = None  # default: the records' own metric
     judge: str | None = None
 
@@ -51,48 +50,40 @@ async def run_bench(
     scale = scale_of(cases.scores, {record.metric for record in cases.records if record.metric})
     if trained and scale.metric and trained.manifest.scale.metric == scale.metric:
         scale = trained.manifest.scale
-    async with (
-        _open_scorer(live, cases, scale.metric, config) as scorer,
-        open_replayer(config, trained, cases, scorer) as replayer,
-    ):
+    scoring = _open_scorer(live, cases, scale.metric, config) if live else nullcontext()
+    async with scoring as scorer, open_replayer(config, trained, cases, scorer) as replayer:
         pool = replayer.picking.pool
         if unsized := [name for name in cases.models if not pool.members[name].cost.params]:
             notes.append(f"No fraction budget is tried, since `params` is unknown for {', '.join(unsized)}.")
+            fractions = []
         curves = [policy for table in trained.tables.values() for policy in table.curves] if trained else []
-        settings = settings_for([] if unsized else fractions, costs, config, curves, live is not None)
-        outcomes = await replayer.replay(
-            cases.records, settings, reporter.task("Replaying", len(cases.records))
+        settings = settings_for(fractions, costs, curves) + (
+            live_settings(config, bool(fractions)) if live else []
         )
+        outcomes = await replayer.replay(cases.records, settings, reporter)
     basis = Basis(replayer.unit, pool.baseline.name, scale)
-    if trained and trained.predictor.encoder:
-        forecasts = neighbours_scores(read_records(path), cases, trained.predictor.encoder, reporter)
-        outcomes |= nearest_neighbour_outcomes(forecasts, cases.models, outcomes, costs, basis)
+    if trained and (encoder := trained.predictor.encoder):
+        quality = scale.quality(neighbours_scores(read_records(path), cases, encoder, reporter))
+        alone = np.column_stack([outcomes[Setting(policy="model", model=name)] for name in cases.models])
+        for cost in sorted(set(costs)):
+            picks = picks_within(cost, quality, alone[basis.unit], cases.models.index(basis.baseline))
+            outcomes[Setting(policy="nearest-neighbour", cost=cost)] = alone[np.arange(len(alone)), picks]
     return make_report(outcomes, [record.source for record in cases.records], basis, notes)
 
 
 @asynccontextmanager
 async def _open_scorer(
-    live: LiveFusion | None, cases: Cases, metric: str | None, config: PoolConfig
-) -> AsyncIterator[TextScorer | None]:
-    if live is None:
-        yield None
-    elif live.judge:
-        async with open_clients(config, [live.judge], AskSettings(options={"temperature": 0})) as (client,):
-            yield _checked(load_scorer("judge", partial(ask_judge, client)), cases, metric)
-    elif name := live.scorer or (metric if is_built_in(metric) else None):
-        yield _checked(load_scorer(name, None, config.answer_pattern), cases, metric)
-    else:
+    live: LiveFusion, cases: Cases, metric: str | None, pool: PoolConfig
+) -> AsyncIterator[TextScorer]:
+    """The scorer of fusers' text, which must be the one that scored the records."""
+    if not (name := named_scorer(live.scorer, live.judge, cases.records, pool)):
         raise InputError("--live-fusion must score new text as the records were scored; name that --scorer")
-
-
-def _checked(scorer: TextScorer, cases: Cases, metric: str | None) -> TextScorer:
-    if metric and scorer.metric != metric:
-        raise InputError(
-            f"the records were scored by {metric}, which cannot be compared with {scorer.metric}"
-        )
-    for record in cases.records:
-        try:
-            scorer.check_reference(record.reference)
-        except InputError as error:
-            raise InputError(f"record {record.id}: {error.message}") from error
-    return scorer
+    async with Scoring(pool, name, live.judge).open() as scorer:
+        if metric and scorer.metric != metric:
+            raise InputError(
+                f"the records were scored by {metric}, which cannot be compared with {scorer.metric}"
+            )
+        for record in cases.records:
+            with prefixed(f"record {record.id}: "):
+                scorer.reference_in(record)
+        yield scorer

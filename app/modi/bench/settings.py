@@ -1,13 +1,13 @@
 """The rows of `modi bench`: each is one way to send requests."""
 
 from collections.abc import Collection, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from modi.budget.cost import Unit
 from modi.config import PoolConfig
-from modi.request import Budget, FuserName, Options, PolicyName, Target
+from modi.request import FuserName, PolicyName
 
 # A router with no curve reads answers only without a target, so it is also tried at these `min_gain`s.
 MIN_GAINS = (0.03, 0.1, 0.2, 0.4)
@@ -37,15 +37,12 @@ class Setting(BaseModel, frozen=True):
         terms = "default" if self == DEFAULT else self.terms
         return self.model or (f"{policy}, {terms}" if terms else policy)
 
-    def options(self, unit: Unit) -> Options:
+    def options(self, unit: Unit) -> dict[str, Any]:
         """The request's options. Only `all` is freed from the pool file's default budget."""
-        options = Options.model_validate(self.model_dump(include={"policy", "min_gain", "fuser", "ranker"}))
-        options.target = Target(cost=self.cost) if self.cost else None
+        options = self.model_dump(include={"policy", "min_gain", "fuser", "ranker"})
         if self.fraction or self.policy == "all":
-            options.budget = Budget.model_validate(
-                {"fraction": self.fraction} if self.fraction else {unit: NO_CAP}
-            )
-        return options
+            options["budget"] = {"fraction": self.fraction} if self.fraction else {unit: NO_CAP}
+        return options | {"target": {"cost": self.cost} if self.cost else None}
 
 
 DEFAULT = Setting(policy="auto")
@@ -54,11 +51,7 @@ LLM_BLENDER = Setting(policy="all", fuser="gen-fuser", ranker=True)
 
 
 def settings_for(
-    fractions: Sequence[float],
-    costs: Sequence[float],
-    config: PoolConfig,
-    curves: Collection[str],
-    live_fusion: bool,
+    fractions: Sequence[float], costs: Sequence[float], curves: Collection[str]
 ) -> list[Setting]:
     """The settings that go through the engine. The other rows are read from the records."""
     fractions, costs = sorted(set(fractions)), sorted(set(costs))
@@ -68,14 +61,17 @@ def settings_for(
     if fractions and not curves:
         settings += [Setting(policy="auto", fraction=fractions[-1], min_gain=gain) for gain in MIN_GAINS]
     settings += [Setting(policy=policy, fraction=fraction) for policy in capped for fraction in fractions]
-    settings.append(EVERYONE)
-    for fuser in live_fusers(config) if live_fusion else ():
-        if fractions:
+    return [*settings, EVERYONE]
+
+
+def live_settings(config: PoolConfig, has_fractions: bool) -> list[Setting]:
+    """The settings in which a fuser writes the answer."""
+    settings = []
+    for fuser in live_fusers(config):
+        if has_fractions:
             settings.append(Setting(policy="knapsack", fraction=PAPER_FRACTION, fuser=fuser))
         settings.append(Setting(policy="all", fuser=fuser))
-    if live_fusion and config.fuser and config.ranker:
-        settings.append(LLM_BLENDER)
-    return settings
+    return [*settings, LLM_BLENDER] if config.fuser and config.ranker else settings
 
 
 def live_fusers(config: PoolConfig) -> list[FuserName]:

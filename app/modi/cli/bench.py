@@ -1,11 +1,12 @@
 """`modi bench`."""
 
+import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import BarReporter, ConfigOption, echo, flops_text, print_rows, progress_bars
+from modi.cli.common import ConfigOption, echo, flops_text, print_rows, show_progress
 
 if TYPE_CHECKING:
     from modi.bench.report import BenchReport, BenchTable
@@ -43,8 +44,7 @@ def bench(
     judge: Annotated[str | None, typer.Option(help="For --live-fusion: the pool model that rates.")] = None,
 ) -> None:
     """Replay records through the engine, and show quality against cost for each policy."""
-    import asyncio
-
+    from modi.bench.run import LiveFusion, run_bench
     from modi.errors import InputError
     from modi.pool_file import load_config
 
@@ -58,15 +58,10 @@ def bench(
         path.parent.mkdir(parents=True, exist_ok=True)
     pool = load_config(config)
     pool.router = router or pool.router
-
-    from modi.bench.run import LiveFusion, run_bench
-
-    with progress_bars() as bars:
-        live = LiveFusion(scorer, judge) if live_fusion else None
+    live = LiveFusion(scorer, judge) if live_fusion else None
+    with show_progress() as reporter:
         report = asyncio.run(
-            run_bench(
-                records, pool, fraction or FRACTIONS, cost or COSTS, max_records, BarReporter(bars), live
-            )
+            run_bench(records, pool, fraction or FRACTIONS, cost or COSTS, max_records, reporter, live)
         )
     if json:
         json.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
@@ -77,7 +72,7 @@ def bench(
     if plot:
         from modi.bench.plot import save_plot
 
-        save_plot({records.name: report.overall}, plot)
+        save_plot(report.overall, records.name, plot)
 
 
 def _print_table(table: "BenchTable") -> None:
@@ -106,18 +101,12 @@ def _print_table(table: "BenchTable") -> None:
 
 def _print_sources(report: "BenchReport") -> None:
     """Print `auto` for each source, by default and at each target. The JSON has every row."""
-    shown = [
-        row.setting
-        for row in report.overall.rows
-        if row.setting.policy == "auto" and not row.setting.fraction
-    ]
-    rows = []
+    settings = [row.setting for row in report.overall.rows]
+    shown, rows = [each for each in settings if each.policy == "auto" and not each.fraction], []
     largest_first = sorted(report.by_source.items(), key=lambda item: -item[1].num_records)
     for source, table in largest_first[:MAX_SOURCES]:
-        figures = [
-            f"{100 * row.quality.value:.1f} at {row.baseline_share.value:.0%}"
-            for row in map(table.row, shown)
-        ]
+        own = map(table.row, shown)
+        figures = [f"{100 * row.quality.value:.1f} at {row.baseline_share.value:.0%}" for row in own]
         baseline = f"{100 * table.row_of(table.baseline).quality.value:.1f}"
         rows.append((source[:40], table.num_records, baseline, *figures))
     echo()

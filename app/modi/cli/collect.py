@@ -1,12 +1,17 @@
 """`modi collect`."""
 
+import asyncio
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import ConfigOption, echo, warn
+from modi.cli.common import ConfigOption, cost_text, echo, print_rows, show_progress, warn
 from modi.cli.eval_options import Answers, Header, QuestionColumns
+
+if TYPE_CHECKING:
+    from modi.data.collect import Collector
+    from modi.data.estimate import CostEstimate
 
 PromptsArgument = Annotated[
     Path, typer.Argument(help="A CSV, xlsx or JSON Lines file with a `prompt` column.")
@@ -40,11 +45,8 @@ def collect(
     dry_run: DryRunOption = False,
 ) -> None:
     """Have every pool model answer your prompts. Run it again to resume."""
-    import asyncio
-
-    from modi.cli.collecting import answer_lengths, print_estimate, run_collection
     from modi.data.client import AskSettings, chosen_models
-    from modi.data.collect import merged, work_left
+    from modi.data.collect import Collector
     from modi.data.prompts import read_prompts
     from modi.data.store import open_store
     from modi.pool_file import load_config
@@ -55,13 +57,42 @@ def collect(
     options = {} if temperature is None else {"temperature": temperature}
     settings = AskSettings(max_tokens, concurrency, timeout, options, confidence=True)
     with open_store(out) as store:
-        records = merged(given, store.records)
-        works = work_left(records, models, [each.name for each in models if self_check])
-        print_estimate(pool, works, answer_lengths(pool, max_tokens))
-        if not (has_work := any(work.records for work in works)):
-            echo(f"{out} already has every answer to these {len(records)} prompts.")
+        collector = Collector(pool, store, given, settings)
+        collector.plan(models, lambda name: self_check)
+        print_estimates(collector.estimates(warn), collector.lengths.typical)
+        if not (has_work := any(job.records for job in collector.jobs)):
+            echo(f"{out} already has every answer to these {len(given)} prompts.")
         if not dry_run:
-            store.replace(records)
+            run_collector(collector)
             if has_work:
-                asyncio.run(run_collection(pool, works, store, settings))
                 echo(f"Wrote {out}. Next: modi score {out} --scorer NAME")
+
+
+def print_estimates(estimates: dict[str, "CostEstimate"], typical_tokens: int) -> None:
+    from modi.data.estimate import summed
+
+    if rows := [(name, each) for name, each in estimates.items() if each.num_calls]:
+        rows.append(("total", summed(each for _, each in rows)))
+        print_rows(
+            ("model", "calls", f"at {typical_tokens} tokens an answer", "at most"),
+            [(name, each.num_calls, cost_text(each.typical), cost_text(each.most)) for name, each in rows],
+        )
+
+
+def run_collector(collector: "Collector") -> None:
+    with show_progress() as reporter:
+        jobs = asyncio.run(collector.collect(reporter))
+    rows = [
+        (
+            job.model.name,
+            job.num_answered,
+            job.num_cut,
+            job.num_too_long,
+            job.num_failed,
+            cost_text(job.spent),
+        )
+        for job in jobs
+    ]
+    if rows:
+        print_rows(("model", "answered", "cut short", "prompt too long", "failed", "spent"), rows)
+    collector.check_gaps(warn)

@@ -4,7 +4,8 @@ Text from users and models is never read as markup, or as a command to the termi
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -62,12 +63,18 @@ class BarReporter(Reporter):
         self._bars = bars
 
     def task(self, label: str, total: int) -> Callable[[int], None]:
-        return partial(self._bars.advance, self._bars.add_task(label, total=total))
+        return partial(self._bars.advance, self._bars.add_task(printable(label), total=total))
 
     def note(self, message: str) -> None:
         self._bars.console.print(
             printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True
         )
+
+
+@contextmanager
+def show_progress() -> Iterator[Reporter]:
+    with progress_bars() as bars:
+        yield BarReporter(bars)
 
 
 def print_rows(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -5,24 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import BarReporter, ConfigOption, echo, print_rows, progress_bars
-from modi.routing.recipe import (
-    DEFAULT_ENCODER,
-    DEFAULT_FROZEN_WINDOW,
-    DEFAULT_WINDOW,
-    SENTENCE_ENCODER,
-    Recipe,
-)
+from modi.cli.common import ConfigOption, echo, print_rows, show_progress
+from modi.routing.recipe import DEFAULT_ENCODER, FROZEN_WINDOW, SENTENCE_ENCODER, TUNED_WINDOW, Recipe
 
 if TYPE_CHECKING:
     from modi.config import PoolConfig
     from modi.routing.folder import TrainedRouter
-    from modi.routing.training import Saving
 
 _SHOWN_COSTS = (0.2, 0.35, 0.5, 0.7, 1.0)
 _CHEAPEST = f"`hashed`, unless {SENTENCE_ENCODER} routes clearly better."
 _ENCODER_HELP = f"Hub id, folder or `hashed`. Default: {DEFAULT_ENCODER}; if frozen, {_CHEAPEST}"
-_WINDOW_HELP = f"Most tokens read of a prompt. Default: {DEFAULT_WINDOW}; if frozen, {DEFAULT_FROZEN_WINDOW}."
+_WINDOW_HELP = f"Most tokens read of a prompt. Default: {TUNED_WINDOW}; if frozen, {FROZEN_WINDOW}."
 FrozenEncoderOption = Annotated[
     str | None, typer.Option(help=f"Hub id, folder or `hashed`; it stays frozen. Default: {_CHEAPEST}")
 ]
@@ -52,14 +45,14 @@ def train(
     """Train a router for your pool on scored records."""
     from modi.data.records import read_records
     from modi.pool_file import load_config
-    from modi.routing.training import fit_router
+    from modi.routing.training.train import fit_router
 
     pool = load_config(config)
     recipe = Recipe(
         encoder, freeze_encoder, window, validation_share, epochs, batch_size, learning_rate, seed
     )
-    with progress_bars() as bars:
-        router = fit_router(read_records(records), pool, None, out, recipe, BarReporter(bars)).router
+    with show_progress() as reporter:
+        router = fit_router(read_records(records), pool, out, recipe, reporter)
     _print_validation(router)
     print_savings(router, pool)
     echo(f"Wrote {out}. Next: modi bench {records} --router {out}{f' --config {config}' if config else ''}")
@@ -68,9 +61,9 @@ def train(
 def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
     """Print some points of the curve of quality against cost, and then the default's."""
     from modi.request import Target
-    from modi.routing.training import expected_saving
+    from modi.routing.training.train import expected_saving
 
-    if (default := expected_saving(router, pool)) is None:
+    if (saving := expected_saving(router, pool)) is None:
         echo(
             "There is no curve of quality against cost, so a target picks one model for each prompt. A curve "
             "needs every model's size or price, and records that the baseline and the others all answered."
@@ -81,24 +74,19 @@ def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
         for share in _SHOWN_COSTS
         if (each := expected_saving(router, pool, Target(cost=share)))
     ]
-    print_rows((f"Target, against {default.baseline}", "spent", "points", "±"), rows)
-    echo(_sentence(default))
-
-
-def _sentence(saving: "Saving") -> str:
+    print_rows((f"Target, against {saving.baseline}", "spent", "points", "±"), rows)
     if saving.cost == 1 and not saving.loss:
-        return (
+        echo(
             f"By default it asks {saving.baseline} alone: the records show no cheaper way to its quality. "
             "More records may; or name a `target` to trade some quality for cost."
         )
+        return
     unit = "cost" if saving.unit == "usd" else "FLOPs"
-    quality = (
-        f"agrees with it on {1 - saving.loss:.1%} of prompts"
-        if saving.is_agreement
-        else f"scores {-100 * saving.loss:+.1f} points against it (± {200 * saving.error:.1f})"
-    )
+    quality = f"scores {-100 * saving.loss:+.1f} points against it (± {200 * saving.error:.1f})"
+    if saving.is_agreement:
+        quality = f"agrees with it on {1 - saving.loss:.1%} of prompts"
     spending = f"saves {1 - saving.cost:.0%} of" if saving.cost < 1 else f"spends {saving.cost:.0%} of"
-    return f"By default it {spending} the {unit} of asking {saving.baseline} alone, and {quality}."
+    echo(f"By default it {spending} the {unit} of asking {saving.baseline} alone, and {quality}.")
 
 
 def _print_validation(router: "TrainedRouter") -> None:

@@ -1,22 +1,16 @@
 """`modi tune`."""
 
 import math
-import os
-from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from modi.cli import collect
-from modi.cli.common import BarReporter, ConfigOption, echo, print_rows, progress_bars, warn
+from modi.cli.common import ConfigOption, echo, print_rows, show_progress, warn
 from modi.cli.eval_options import Answers, Header, QuestionColumns
-from modi.cli.score import SCORERS
+from modi.cli.score import SCORERS, run_scoring
 from modi.cli.train import FrozenEncoderOption, print_savings
-from modi.routing.recipe import Recipe
-
-if TYPE_CHECKING:
-    from modi.data.records import Record
 
 
 def tune(
@@ -46,19 +40,15 @@ def tune(
     dry_run: collect.DryRunOption = False,
 ) -> None:
     """Collect, score and train in one go, and see the saving. Run it again to resume."""
-    import asyncio
+    import yaml
 
-    from modi.cli.collecting import answer_lengths, print_estimate, run_collection
-    from modi.cli.score import print_scores, run_scorer
     from modi.data.client import AskSettings
+    from modi.data.collect import Collector
     from modi.data.prompts import read_prompts
-    from modi.data.score import compared_with
-    from modi.data.scorers import JUDGE_MAX_TOKENS
     from modi.data.store import open_store
-    from modi.data.tuning import MAX_FAILED_SHARE, Tuning
+    from modi.data.tuning import Tuning, scores_by_workload
     from modi.pool_file import load_config
     from modi.routing.folder import check_destination
-    from modi.routing.training import fit_router
 
     pool = load_config(config)
     check_destination(out)
@@ -66,52 +56,29 @@ def tune(
     options = {} if temperature is None else {"temperature": temperature}
     settings = AskSettings(max_tokens, concurrency, timeout, options, confidence=True)
     with open_store(records) as store:
-        tuning = Tuning(pool, given, store, scorer, judge)
-        works, lengths = tuning.work_left(self_check), answer_lengths(pool, max_tokens)
+        collector = Collector(pool, store, given, settings)
+        tuning = Tuning(collector, scorer, judge, self_check)
         echo(f"Tuning on {len(given):,} prompts.")
-        print_estimate(pool, works, lengths, tuning.judging_estimate(lengths))
+        collect.print_estimates(tuning.estimates(warn), collector.lengths.typical)
         if dry_run:
             return
-        store.replace(tuning.records)
-        asyncio.run(run_collection(pool, works, store, settings, int(MAX_FAILED_SHARE * len(given))))
-        tuning.reconsider([store.records[record.id] for record in given])
+        collect.run_collector(collector)
+        tuning.reconsider()
         if tuning.reason:
-            echo(f"Scoring by {tuning.scorer}: {tuning.reason}.")
-        asyncio.run(run_scorer(tuning.scorer, pool, store, [], tuning.judge, JUDGE_MAX_TOKENS, concurrency))
-        print_scores(store, pool)
-    _print_workloads(store.records.values(), tuning.baseline)
-    # The service must compare with the model that the labels compare with.
-    names_baseline = compared_with(tuning.scorer) and not pool.baseline_model
-    lines = {"baseline_model": tuning.baseline} if names_baseline else {}
-    pool = pool.model_copy(update=lines)
-    with progress_bars() as bars:
-        recipe = Recipe(encoder, freeze_encoder=True)
-        router = fit_router(store.records.values(), pool, None, out, recipe, BarReporter(bars)).router
-    print_savings(router, pool)
-    if pool.router is None or pool.router.resolve() != out.resolve():
-        # A pool file's paths start at its own folder.
-        lines["router"] = os.path.relpath(out, config.parent) if config else str(out.resolve())
-    _print_next_step(lines, config, out)
-
-
-def _print_workloads(records: Collection["Record"], baseline: str) -> None:
-    from modi.data.tuning import scores_by_workload
-
-    found = scores_by_workload(records, baseline)
-    models = list(dict.fromkeys(model for each in found for model in each.gains))
+            echo(f"Scoring by {tuning.scoring.name}: {tuning.reason}.")
+        run_scoring(tuning.scoring, store, [])
+    workloads = scores_by_workload(store.records.values(), tuning.baseline)
+    models = [each.name for each in pool.models if each.name != tuning.baseline]
     rows = [
-        (*each[:3], *(f"{100 * each.gains[model]:+.1f}" if model in each.gains else "-" for model in models))
-        for each in found
+        (*counts, *(f"{100 * gains[model]:+.1f}" if model in gains else "-" for model in models))
+        for *counts, gains in workloads
     ]
-    print_rows((f"Workload, in points against {baseline}", "prompts", "judged", *models), rows)
-
-
-def _print_next_step(lines: dict[str, str], config: Path | None, out: Path) -> None:
-    import yaml
-
-    if lines:
-        text = yaml.safe_dump(lines, allow_unicode=True, width=math.inf).rstrip()
-        step = f"Put this in {config or 'your pool file'}; a running service takes it up:\n\n{text}"
+    print_rows((f"Workload, in points against {tuning.baseline}", "prompts", "judged", *models), rows)
+    with show_progress() as reporter:
+        router = tuning.train(encoder, out, reporter)
+    print_savings(router, tuning.pool)
+    if changes := tuning.pool_file_changes(config, out):
+        echo(f"\nWrote {out}. Put this in {config or 'your pool file'}; a running service takes it up:\n")
+        echo(yaml.safe_dump(changes, allow_unicode=True, width=math.inf).rstrip())
     else:
-        step = f"{config} already names it, and a running service takes it up."
-    echo(f"\nWrote {out}. {step}")
+        echo(f"\nWrote {out}. {config} already names it, and a running service takes it up.")

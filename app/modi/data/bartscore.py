@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -15,7 +16,7 @@ _IGNORED = -100
 
 
 class BartScore(TextScorer):
-    bounded = False
+    needs_reference = True
 
     def __init__(self, checkpoint: str, metric: str) -> None:
         self.metric = metric
@@ -33,18 +34,14 @@ class BartScore(TextScorer):
         scores = dict(zip(distinct, await asyncio.gather(*map(self._batcher.submit, distinct)), strict=True))
         return [scores[pair] for pair in pairs]
 
+    def _tokens(self, texts: Sequence[str]) -> Any:
+        texts = [text.replace("<mask>", "[mask]") for text in texts]
+        limits = {"max_length": MAX_TOKENS, "truncation": True, "padding": True}
+        return self._tokenizer(texts, **limits, return_tensors="pt").to(self._model.device)
+
     @torch.inference_mode()
     def _score_batch(self, pairs: list[tuple[str, str]]) -> list[float]:
-        answers, references = (
-            self._tokenizer(
-                [text.replace("<mask>", "[mask]") for text in texts],
-                max_length=MAX_TOKENS,
-                truncation=True,
-                padding=True,
-                return_tensors="pt",
-            ).to(self._model.device)
-            for texts in zip(*pairs, strict=True)
-        )
+        answers, references = map(self._tokens, zip(*pairs, strict=True))
         labels = references.input_ids.masked_fill(references.attention_mask == 0, _IGNORED)
         logits = self._model(
             input_ids=answers.input_ids,

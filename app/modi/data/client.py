@@ -22,16 +22,17 @@ from modi.signals import logprobs, read_answer
 
 FIRST_WAIT_S = 1.0
 MAX_WAITS_IN_A_ROW = 6
-Result = TypeVar("Result")
-
 RETRY_WAITS_S = (0.5, 2.0)
 MAX_FAILURES_IN_A_ROW = 20
+Result = TypeVar("Result")
 
 
 class RateLimit:
+    """The pause that all calls to one model share after a 429. It doubles until one is answered."""
+
     def __init__(self, max_wait_s: float) -> None:
         self.is_exhausted = False  # waiting has not helped, or would take too long
-        self._max_wait_s, self._resume_at, self._num_waits = max_wait_s, 0.0, 0
+        self._max_wait_s, self._resume_at, self.num_waits = max_wait_s, 0.0, 0
 
     async def wait(self) -> None:
         # A refusal of a call that was already in flight may lengthen the pause.
@@ -39,13 +40,10 @@ class RateLimit:
             await asyncio.sleep(left_s)
 
     def note_refusal(self, sent_at: float, retry_after_s: float | None) -> None:
-        self._num_waits += sent_at >= self._resume_at  # calls that were sent together count once
-        wait_s = max(retry_after_s or 0, FIRST_WAIT_S * 2 ** (self._num_waits - 1))
+        self.num_waits += sent_at >= self._resume_at  # calls that were sent together count once
+        wait_s = max(retry_after_s or 0, FIRST_WAIT_S * 2 ** (self.num_waits - 1))
         self._resume_at = max(self._resume_at, time.monotonic() + wait_s)
-        self.is_exhausted |= self._num_waits > MAX_WAITS_IN_A_ROW or wait_s > self._max_wait_s
-
-    def note_answer(self) -> None:
-        self._num_waits = 0
+        self.is_exhausted |= self.num_waits > MAX_WAITS_IN_A_ROW or wait_s > self._max_wait_s
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +76,8 @@ class BatchClient:
 
     async def ask(self, conversation: Conversation) -> RecordedAnswer:
         """The model's answer. It tries again after a passing fault, and then raises ProviderError."""
-        wants_confidence = self._settings.confidence and self.member.gives_logprobs
-        options = {**self._settings.options, **(logprobs.OPTIONS if wants_confidence else {})}
-        call = Call(conversation, self._settings.max_tokens, options)
+        confidence = logprobs.OPTIONS if self._settings.confidence and self.member.gives_logprobs else {}
+        call = Call(conversation, self._settings.max_tokens, {**self._settings.options, **confidence})
         transcript, seconds = await self.complete(call)
         answer = answer_of(self.member.config, call, transcript)
         return RecordedAnswer.of(read_answer(answer, self._pattern) if answer.logprobs else answer, seconds)
@@ -96,8 +93,7 @@ class BatchClient:
                 # A worker that refuses one prompt is alive, and may well take the next.
                 self._num_failures_in_a_row += error.retryable or isinstance(error.__cause__, TimeoutError)
                 raise
-            self._num_failures_in_a_row = 0
-            self._rate_limit.note_answer()
+            self._num_failures_in_a_row = self._rate_limit.num_waits = 0
             return result
 
     async def _with_retries(self, call: Call) -> tuple[Transcript, float]:
@@ -159,9 +155,8 @@ async def open_clients(
 ) -> AsyncIterator[list[BatchClient]]:
     """Start only these models. The router is left out, since it may be the one about to be trained."""
     others = [model.name for model in config.models if model.name not in names]
-    async with open_pool(
-        config.model_copy(update=dict.fromkeys(("router", "fuser", "ranker"))), unloaded=others
-    ) as pool:
+    bare = config.model_copy(update={"router": None, "fuser": None, "ranker": None})
+    async with open_pool(bare, unloaded=others) as pool:
         members = [pool.members[model.name] for model in chosen_models(config, names)]
         yield [BatchClient(member, settings, config.answer_pattern) for member in members]
 

@@ -1,13 +1,13 @@
 """What collecting and judging will cost, before anything is spent."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from modi.budget.cost import Cost, total
 from modi.config import ModelConfig
 from modi.core.conversation import Conversation
 from modi.data import pairwise
-from modi.data.collect import PendingWork
 from modi.data.records import Record
 from modi.data.scorers import JUDGE_MAX_TOKENS, AnswerToScore, judge_prompt
 from modi.pool import cost_model
@@ -15,6 +15,8 @@ from modi.providers import tokens
 from modi.signals.self_check import SELF_CHECK
 
 _TYPICAL_VERDICT_TOKENS = 64
+# A call's prompt, and how many of the answers that it quotes have yet to be collected.
+_Call = tuple[Conversation, int]
 
 
 class Lengths(NamedTuple):
@@ -28,53 +30,39 @@ class CostEstimate(NamedTuple):
     most: Cost  # without retries
 
 
-class _Call(NamedTuple):
-    prompt: Conversation
-    unwritten: Lengths  # an answer that it will quote, and that has yet to be collected
-    reply: Lengths
-
-
 def prompts_estimate(model: ModelConfig, records: Sequence[Record], answer: Lengths) -> CostEstimate:
-    return _estimate(model, [_Call(each.conversation, Lengths(0, 0), answer) for each in records])
+    return _estimate(model, [(each.conversation, 0) for each in records], answer, reply=answer)
 
 
-def self_checks_estimate(work: PendingWork, answer: Lengths) -> CostEstimate:
-    verdict, calls = Lengths(SELF_CHECK.max_tokens, SELF_CHECK.max_tokens), []
-    for record in work.records if work.self_check else ():
-        text, unwritten = _answer(record, work.model.name, answer)
-        calls.append(_Call(SELF_CHECK.prompt(record.conversation, text), unwritten, verdict))
-    return _estimate(work.model, calls)
-
-
-def verdicts_estimate(
-    judge: ModelConfig, records: Sequence[Record], models: Sequence[str], answer: Lengths
-) -> CostEstimate:
-    verdict, calls = Lengths(_TYPICAL_VERDICT_TOKENS, JUDGE_MAX_TOKENS), []
+def self_checks_estimate(model: ModelConfig, records: Sequence[Record], answer: Lengths) -> CostEstimate:
+    calls: list[_Call] = []
     for record in records:
-        for model in models:
-            if (known := record.answer_of(model)) is None or known.score is None:
-                text, unwritten = _answer(record, model, answer)
-                prompt = judge_prompt(AnswerToScore(record.conversation, text, record.reference))
-                calls.append(_Call(prompt, unwritten, verdict))
-    return _estimate(judge, calls)
+        text = _text(record, model.name)
+        calls.append((SELF_CHECK.prompt(record.conversation, text or ""), text is None))
+    return _estimate(model, calls, answer, Lengths(SELF_CHECK.max_tokens, SELF_CHECK.max_tokens))
 
 
-def comparisons_estimate(
-    judge: ModelConfig, records: Sequence[Record], models: Sequence[str], baseline: str, answer: Lengths
+def judging_estimate(
+    judge: ModelConfig,
+    records: Sequence[Record],
+    models: Sequence[str],
+    baseline: str | None,
+    answer: Lengths,
 ) -> CostEstimate:
-    """The cost of scorer `pairwise`, as if no answer agreed with the baseline's."""
-    calls = []
-    for record in records:
-        own, own_unwritten = _answer(record, baseline, answer)
-        for model in models:
-            if model != baseline and not ((known := record.answer_of(model)) and known.settled_by):
-                text, unwritten = _answer(record, model, answer)
-                both = Lengths(*map(sum, zip(unwritten, own_unwritten, strict=True)))
-                calls.append(
-                    _Call(pairwise.judge_prompt(record, text, own), both, Lengths(1, JUDGE_MAX_TOKENS))
-                )
-    once = _estimate(judge, calls)
-    return once._replace(most=total([once.most] * pairwise.MAX_CALLS_A_VERDICT))
+    """The cost of scorer `judge` or, with a `baseline`, of `pairwise` if no answer agreed with its own."""
+    calls: list[_Call] = []
+    for record, model in product(records, models):
+        known, text = record.answer_of(model), _text(record, model)
+        if not baseline and (known is None or known.score is None):
+            sample = AnswerToScore(record.conversation, text or "", record.reference)
+            calls.append((judge_prompt(sample), text is None))
+        elif baseline and model != baseline and not (known and known.settled_by):
+            other = _text(record, baseline)
+            calls.append((pairwise.judge_prompt(record, text or "", other or ""), [text, other].count(None)))
+    once = _estimate(
+        judge, calls, answer, Lengths(1 if baseline else _TYPICAL_VERDICT_TOKENS, JUDGE_MAX_TOKENS)
+    )
+    return once._replace(most=total([once.most] * pairwise.MAX_CALLS_A_VERDICT)) if baseline else once
 
 
 def summed(estimates: Iterable[CostEstimate]) -> CostEstimate:
@@ -82,16 +70,15 @@ def summed(estimates: Iterable[CostEstimate]) -> CostEstimate:
     return CostEstimate(sum(counts), total(typical), total(most))
 
 
-def _answer(record: Record, model: str, lengths: Lengths) -> tuple[str, Lengths]:
-    if (known := record.answer_of(model)) is None:
-        return "", lengths
-    return known.content.encode(errors="replace").decode(), Lengths(0, 0)
+def _text(record: Record, model: str) -> str | None:
+    answer = record.answer_of(model)
+    return answer.content.encode(errors="replace").decode() if answer else None
 
 
-def _estimate(model: ModelConfig, calls: Sequence[_Call]) -> CostEstimate:
+def _estimate(model: ModelConfig, calls: Sequence[_Call], answer: Lengths, reply: Lengths) -> CostEstimate:
     cost, typical, most = cost_model(model), [], []
-    for prompt, unwritten, reply in calls:
-        typical.append(cost.of(prompt.typical_tokens + unwritten.typical, reply.typical))
-        longest_prompt = tokens.upper_bound(prompt) + unwritten.most
+    for prompt, num_missing in calls:
+        typical.append(cost.of(prompt.typical_tokens + num_missing * answer.typical, reply.typical))
+        longest_prompt = tokens.upper_bound(prompt) + num_missing * answer.most
         most.append(cost.at_most(longest_prompt, reply.most + model.token_margin))
     return CostEstimate(len(calls), total(typical), total(most))

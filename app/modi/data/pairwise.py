@@ -6,13 +6,13 @@ Agreement settles what it can, and a judge the rest. An answer that nothing sett
 import random
 import re
 import secrets
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from modi.answers.equivalence import matches_reference
 from modi.answers.final import final_answer
 from modi.core.conversation import Conversation, Image, Text, Turn
 from modi.data.records import Record, RecordedAnswer
-from modi.data.scorers import Judge, RecordScorer, agree, answer_to_compare_with
+from modi.data.scorers import Agreement, Judge, Label, agree, agreement_baseline
 from modi.runtime.threads import off_loop_if_large
 
 PREFIX = "pairwise:"
@@ -39,36 +39,31 @@ _SPEAKS_TO_THE_JUDGE = re.compile(
 )
 
 
-class Label(NamedTuple):
-    score: float = WORSE
-    settled_by: str | None = None
-
-
 def pairwise_baseline(metric: str | None) -> str | None:
     """The model that a record's scores are relative to, if they are by this scorer."""
     return metric.removeprefix(PREFIX) if metric and metric.startswith(PREFIX) else None
 
 
-class PairwiseScorer(RecordScorer):
-    def __init__(self, baseline: str, judge: Judge | None, pattern: re.Pattern[str] | None = None) -> None:
-        self.metric, self._baseline, self._judge, self._pattern = PREFIX + baseline, baseline, judge, pattern
+def compared_with(metric: str | None) -> str | None:
+    """The model whose answers are this metric's standard, if there is one."""
+    return agreement_baseline(metric) or pairwise_baseline(metric)
 
-    def reference_in(self, record: Record) -> str:
-        return answer_to_compare_with(record, self._baseline, self._pattern).content
+
+class PairwiseScorer(Agreement):
+    def __init__(self, baseline: str, judge: Judge | None, pattern: re.Pattern[str] | None = None) -> None:
+        super().__init__(baseline, pattern)
+        self.metric, self._judge = PREFIX + baseline, judge
 
     def unscored(self, record: Record) -> list[RecordedAnswer]:
-        return [each for each in record.candidates if each.score is None or not each.settled_by]
+        is_foreign = record.metric != self.metric
+        return [each for each in record.candidates if is_foreign or each.score is None or not each.settled_by]
 
-    async def scored(self, record: Record) -> Record:
-        labels: dict[str, Label] = {}  # by content, so that equal answers are judged once
-        answers = []
-        for answer in record.candidates:
-            if record.metric != self.metric or answer.score is None or not answer.settled_by:
-                if answer.content not in labels:
-                    labels[answer.content] = await self.label(record, answer)
-                answer = answer.model_copy(update=labels[answer.content]._asdict())
-            answers.append(answer)
-        return record.model_copy(update={"candidates": answers, "metric": self.metric})
+    async def labels(self, record: Record, answers: Sequence[RecordedAnswer]) -> list[Label]:
+        found: dict[str, Label] = {}  # by content, so that equal answers are judged once
+        for answer in answers:
+            if answer.content not in found:
+                found[answer.content] = await self.label(record, answer)
+        return [found[answer.content] for answer in answers]
 
     async def label(self, record: Record, answer: RecordedAnswer) -> Label:
         """The label of one answer, in a record that the baseline has answered."""
@@ -77,13 +72,13 @@ class PairwiseScorer(RecordScorer):
         size = len(answer.content) + len(baseline.content)
         if await agree(answer.content, baseline.content, self._pattern):
             return Label(AS_GOOD, "agreement")
-        if (label := await off_loop_if_large(size, self._by_rule, record, answer, baseline)).settled_by:
+        if label := await off_loop_if_large(size, self._by_rule, record, answer, baseline):
             return label
-        score = await self._judged(self._judge, record, answer, baseline) if self._judge else None
-        return Label() if score is None else Label(score, "judge")
+        score = await _judged(self._judge, record, answer, baseline) if self._judge else None
+        return Label(WORSE) if score is None else Label(score, "judge")
 
-    def _by_rule(self, record: Record, answer: RecordedAnswer, baseline: RecordedAnswer) -> Label:
-        """The label that a rule gives an answer that differs from the baseline's; unsettled if none does."""
+    def _by_rule(self, record: Record, answer: RecordedAnswer, baseline: RecordedAnswer) -> Label | None:
+        """The label that a rule gives an answer that differs from the baseline's, if one does."""
         conversation, pair = record.conversation, (answer, baseline)
         is_broken, baseline_is_broken = (
             each.answer(conversation).status in ("invalid", "empty", "filtered", "failed") for each in pair
@@ -97,9 +92,7 @@ class PairwiseScorer(RecordScorer):
             return Label(AS_GOOD + is_right - baseline_is_right, "reference")
         if all(self._is_short(each.content) for each in pair):
             return Label(WORSE, "agreement")
-        if _SPEAKS_TO_THE_JUDGE.search(_as_shown(answer)):
-            return Label(WORSE, "rule")
-        return Label()
+        return Label(WORSE, "rule") if _SPEAKS_TO_THE_JUDGE.search(_as_shown(answer)) else None
 
     def _is_short(self, text: str) -> bool:
         """Whether it has a final answer such as a number, a choice or a name."""
@@ -108,26 +101,27 @@ class PairwiseScorer(RecordScorer):
             return False
         return len(final.split()) <= MAX_SHORT_WORDS and len(final) <= MAX_SHORT_CHARS
 
-    async def _judged(
-        self, judge: Judge, record: Record, answer: RecordedAnswer, baseline: RecordedAnswer
-    ) -> float | None:
-        """The judge's verdict. A preference stands only if it holds in both orders.
 
-        One that does not is the judge's noise, or its liking for a position. Counted, such verdicts would
-        cancel out in the end, but would take many times the samples to do so.
-        """
+async def _judged(
+    judge: Judge, record: Record, answer: RecordedAnswer, baseline: RecordedAnswer
+) -> float | None:
+    """The judge's verdict. A preference stands only if it holds in both orders.
 
-        async def ask(is_first: bool) -> float | None:
-            first, second = map(_as_shown, (answer, baseline) if is_first else (baseline, answer))
-            said = read_verdict(await judge(judge_prompt(record, first, second)))
-            scores = {"a": BETTER if is_first else WORSE, "b": WORSE if is_first else BETTER, "tie": AS_GOOD}
-            return scores.get(said or "")
+    One that does not is the judge's noise, or its liking for a position. Counted, such verdicts would
+    cancel out in the end, but would take many times the samples to do so.
+    """
 
-        is_first = random.random() < 0.5
-        if (verdict := await ask(is_first)) in (None, AS_GOOD):
-            return verdict
-        again = await ask(not is_first)
-        return again if again in (None, verdict) else AS_GOOD
+    async def ask(is_first: bool) -> float | None:
+        first, second = map(_as_shown, (answer, baseline) if is_first else (baseline, answer))
+        said = read_verdict(await judge(judge_prompt(record, first, second)))
+        scores = {"a": BETTER if is_first else WORSE, "b": WORSE if is_first else BETTER, "tie": AS_GOOD}
+        return scores.get(said or "")
+
+    is_first = random.random() < 0.5
+    if (verdict := await ask(is_first)) in (None, AS_GOOD):
+        return verdict
+    again = await ask(not is_first)
+    return again if again in (None, verdict) else AS_GOOD
 
 
 def judge_prompt(record: Record, first: str, second: str) -> Conversation:

@@ -1,43 +1,34 @@
-"""Finds a scorer by name, labels records with it without scoring any twice, and sums the scores up."""
+"""Finds a scorer by name, and labels records with it without scoring any twice."""
 
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
-from typing import NamedTuple
 
 from modi.answers.final import final_answer
 from modi.config import PoolConfig
 from modi.core.conversation import Conversation
-from modi.data.client import BatchClient, run_all
-from modi.data.pairwise import PREFIX, pairwise_baseline
-from modi.data.records import Record
-from modi.data.scorers import (
-    Agreement,
-    FinalAnswerMatch,
-    FunctionScorer,
-    JsonFieldF1,
-    Judge,
-    JudgeScorer,
-    RecordScorer,
-    TextScorer,
-    TokenF1,
-    agreement_baseline,
-)
+from modi.data import scorers
+from modi.data.client import AskSettings, BatchClient, open_clients, run_all
+from modi.data.pairwise import PairwiseScorer, compared_with, pairwise_baseline
+from modi.data.records import Record, RecordedAnswer
+from modi.data.scorers import Judge, Label, TextScorer, agreement_baseline
 from modi.data.store import RecordStore
-from modi.errors import InputError, ModiError
+from modi.errors import InputError, ModiError, prefixed
 from modi.pool import baseline_name
 from modi.providers.base import ProviderError
 from modi.runtime.checkpoints import loading
+from modi.runtime.progress import Reporter
 
 BART_CHECKPOINT = "facebook/bart-large-cnn"
-BUILT_IN = ("final-answer", "token-f1", "json-f1", "bartscore", "judge")
-
-
-def is_built_in(metric: str | None) -> bool:
-    """Whether a record's `metric` can go to `load_scorer`. Such a name runs no code from elsewhere."""
-    return metric in BUILT_IN
+MATCHERS = {each.metric: each for each in (scorers.FinalAnswerMatch, scorers.TokenF1, scorers.JsonFieldF1)}
+# A record's `metric` may name one of these, since they run no code from elsewhere.
+BUILT_IN = (*MATCHERS, "bartscore", "judge")
+MIN_RECORDS_TO_REFUSE = 5
 
 
 def load_scorer(
@@ -45,59 +36,105 @@ def load_scorer(
 ) -> TextScorer:
     """The scorer of that name. Blocks while a model loads."""
     if model := agreement_baseline(name):
-        return Agreement(model, answer_pattern)
-    if name.lower().partition(":")[0] == "pairwise":
+        return scorers.Agreement(model, answer_pattern)
+    kind, colon, checkpoint = name.partition(":")
+    kind = kind.lower().replace("_", "-")
+    if kind == "pairwise":
         raise InputError(
             "scorer pairwise compares the answers in records; use it with `modi score` or `modi tune`"
         )
-    kind, colon, checkpoint = name.partition(":")
-    if kind.lower() == "bartscore":
+    if kind == "bartscore":
         checkpoint = checkpoint or BART_CHECKPOINT
         with loading(checkpoint):
             from modi.data.bartscore import BartScore
 
-        return BartScore(
-            checkpoint, "bartscore" if checkpoint == BART_CHECKPOINT else f"bartscore:{checkpoint}"
-        )
+        return BartScore(checkpoint, kind if checkpoint == BART_CHECKPOINT else f"{kind}:{checkpoint}")
     if colon:
-        return FunctionScorer(name)
-    match name.lower().replace("_", "-"):
-        case "final-answer":
-            return FinalAnswerMatch(answer_pattern)
-        case "agreement":
-            raise InputError("scorer agreement needs a model to agree with; write agreement:MODEL")
-        case "token-f1":
-            return TokenF1()
-        case "json-f1":
-            return JsonFieldF1()
-        case "judge" if judge:
-            return JudgeScorer(judge)
-        case "judge":
-            raise InputError("scorer judge needs a model to ask; name one from the pool with --judge")
-    raise InputError(
-        f"no scorer is named {name!r}; use {', '.join(BUILT_IN)}, agreement, pairwise or FILE.py:FUNCTION"
-    )
+        return scorers.FunctionScorer(name)
+    if kind in MATCHERS:
+        return MATCHERS[kind](answer_pattern)
+    if kind == "agreement":
+        raise InputError("scorer agreement needs a model to agree with; write agreement:MODEL")
+    if kind != "judge":
+        names = f"{', '.join(BUILT_IN)}, agreement, pairwise or FILE.py:FUNCTION"
+        raise InputError(f"no scorer is named {name!r}; use {names}")
+    if not judge:
+        raise InputError("scorer judge needs a model to ask; name one from the pool with --judge")
+    return scorers.JudgeScorer(judge)
 
 
-def named_scorer(scorer: str | None, judge: str | None, pool: PoolConfig) -> str | None:
-    """The scorer that `--scorer` and `--judge` ask for, if any."""
+def named_scorer(
+    scorer: str | None,
+    judge: str | None,
+    records: Iterable[Record],
+    pool: PoolConfig,
+    for_judge: str = "judge",
+) -> str | None:
+    """The scorer that `--scorer` names, or else the records' own. `--judge` alone may mean `for_judge`."""
+    own = next((r.metric for r in records if r.metric in BUILT_IN or compared_with(r.metric)), None)
+    scorer = scorer or (own if not judge or own == "judge" or pairwise_baseline(own) else for_judge)
     if scorer and scorer.lower() in ("agreement", "pairwise"):
         scorer = f"{scorer.lower()}:{baseline_name(pool)}"
-    if not judge or (scorer or "").startswith(PREFIX):
+    if not (scorer and judge) or pairwise_baseline(scorer):
         return scorer
-    if (scorer or "judge").lower() != "judge":
+    if scorer.lower() != "judge":
         raise InputError(f"--judge is for the scorers judge and pairwise, not {scorer}")
     return "judge"
 
 
-def own_scorer(records: Iterable[Record]) -> str | None:
-    """The scorer that the records already have scores by, if its name is enough to load it."""
-    return next((r.metric for r in records if is_built_in(r.metric) or compared_with(r.metric)), None)
+@dataclass
+class Scoring:
+    """A scorer's name, and how to ask its judge."""
+
+    pool: PoolConfig
+    name: str
+    judge: str | None  # scorer `pairwise` otherwise asks its baseline
+    max_tokens: int = 1024
+    concurrency: int = 16
+    client: BatchClient | None = None  # the judge's, once it has started
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[TextScorer]:
+        baseline, pattern = pairwise_baseline(self.name), self.pool.answer_pattern
+        if not (judge := self.judge or baseline):
+            yield load_scorer(self.name, None, pattern)
+            return
+        settings = AskSettings(self.max_tokens, self.concurrency, options={"temperature": 0})
+        async with open_clients(self.pool, [judge], settings) as (client,):
+            self.client, ask = client, partial(ask_judge, client)
+            yield PairwiseScorer(baseline, ask, pattern) if baseline else load_scorer(self.name, ask)
+
+    async def run(self, store: RecordStore, copies: list[Record], reporter: Reporter) -> None:
+        """Fill in the missing scores of a store, after putting `copies` into it."""
+        records = (store.records | {each.id: each for each in copies}).values()
+        async with self.open() as scorer:
+            ready = _scorable(records, scorer, reporter)
+            if baseline := agreement_baseline(scorer.metric):
+                _refuse_prose(records, baseline, self.pool.answer_pattern)
+            store.replace(copies)
+            queue, advance = (
+                iter(ready),
+                reporter.task(scorer.metric, sum(map(len, map(scorer.unscored, ready)))),
+            )
+
+            async def work() -> None:
+                for record in queue:
+                    with prefixed(f"record {record.id!r}: "):
+                        store.update(await scorer.scored(record))
+                    advance(len(scorer.unscored(record)))
+                    await asyncio.sleep(0)  # a scorer that never waits would otherwise hold Ctrl-C off
+
+            await run_all(work() for _ in range(self.concurrency))
 
 
-def compared_with(metric: str | None) -> str | None:
-    """The model whose answers are this metric's standard, if there is one."""
-    return agreement_baseline(metric) or pairwise_baseline(metric)
+async def ask_judge(judge: BatchClient, prompt: Conversation) -> str:
+    """The judge's reply; empty if the call failed, so the next run asks again. Raises if it stays down."""
+    if judge.gave_up:
+        raise ModiError(f"the judge {judge.member.name} keeps failing: {judge.last_error}")
+    try:
+        return (await judge.ask(prompt)).text
+    except ProviderError:
+        return ""
 
 
 def without_scores(records: Iterable[Record], earlier: Mapping[str, Record]) -> list[Record]:
@@ -107,12 +144,11 @@ def without_scores(records: Iterable[Record], earlier: Mapping[str, Record]) -> 
         old = earlier.get(record.id)
         if old is None or (old.conversation, old.reference) != (record.conversation, record.reference):
             old = record.model_copy(update={"candidates": [], "metric": None})
-        known = {(answer.model, answer.content): answer for answer in old.candidates}
-        answers = []
-        for each in record.candidates:
-            same = known.get((each.model, each.content))
-            label = {name: same and getattr(same, name) for name in ("score", "settled_by")}
-            answers.append(each.model_copy(update=label))
+        known = {(each.model, each.content): Label(each.score, each.settled_by) for each in old.candidates}
+        answers = [
+            each.model_copy(update=known.get((each.model, each.content), Label(None))._asdict())
+            for each in record.candidates
+        ]
         copies.append(record.model_copy(update={"candidates": answers, "metric": old.metric}))
     return copies
 
@@ -126,100 +162,66 @@ def refuse_other_metrics(records: Iterable[Record], metric: str) -> None:
             )
 
 
-def scorable(records: Collection[Record], scorer: RecordScorer) -> tuple[list[Record], list[str]]:
-    """The records with answers to score, and for each that the scorer cannot take, the reason."""
+def _scorable(records: Collection[Record], scorer: TextScorer, reporter: Reporter) -> list[Record]:
+    """The records with answers to score, but for those that the scorer cannot take."""
     refuse_other_metrics(records, scorer.metric)
     ready, problems = [], []
-    for record in records:
-        if scorer.unscored(record):
-            try:
-                scorer.reference_in(record)
-                ready.append(record)
-            except InputError as error:
-                problems.append(f"record {record.id!r}: {error.message}")
+    for record in filter(scorer.unscored, records):
+        try:
+            scorer.reference_in(record)
+            ready.append(record)
+        except InputError as error:
+            problems.append(f"record {record.id!r}: {error.message}")
     if problems and not ready and not any(record.metric == scorer.metric for record in records):
         raise InputError(problems[0])
-    scorer.check_records(records)
-    return ready, problems
+    if problems:
+        reporter.note(f"warning: {len(problems)} records are left out, such as {problems[0]}")
+    return ready
 
 
-async def score_records(
-    records: Sequence[Record],
-    scorer: RecordScorer,
-    store: RecordStore,
-    concurrency: int,
-    on_done: Callable[[int], None],
-) -> None:
-    queue = iter(records)
-
-    async def work() -> None:
-        for record in queue:
-            try:
-                store.update(await scorer.scored(record))
-            except InputError as error:
-                raise InputError(f"record {record.id!r}: {error.message}") from error
-            on_done(len(scorer.unscored(record)))
-            await asyncio.sleep(0)  # a scorer that never waits would otherwise hold Ctrl-C off
-
-    await run_all([work() for _ in range(concurrency)])
+def _refuse_prose(records: Collection[Record], baseline: str, pattern: re.Pattern[str] | None) -> None:
+    whole = [answer for answer in answers_by_model(records)[baseline] if answer.is_whole]
+    num_prose = _num_prose(whole, pattern)
+    if len(whole) >= MIN_RECORDS_TO_REFUSE and num_prose > len(whole) / 2:
+        raise InputError(
+            f"{num_prose} of {len(whole)} answers of {baseline} are prose, with no final answer to "
+            "agree with. Prose needs a judge: use --scorer pairwise, or name one with --judge"
+        )
 
 
-async def ask_judge(judge: BatchClient, prompt: Conversation) -> str:
-    """The judge's reply; empty if the call failed, so the next run asks again. Raises if it stays down."""
-    if judge.gave_up:
-        raise ModiError(f"the judge {judge.member.name} keeps failing: {judge.last_error}")
-    try:
-        return (await judge.ask(prompt)).text
-    except ProviderError:
-        return ""
+def _num_prose(answers: Sequence[RecordedAnswer], pattern: re.Pattern[str] | None) -> int:
+    return sum(final_answer(answer.content, pattern) is None for answer in answers)
 
 
-class ScoreSummary(NamedTuple):
-    num_scored: int
-    num_unscored: int
-    mean: float | None
-
-
-def scores_by_model(records: Collection[Record]) -> dict[str, ScoreSummary]:
+def answers_by_model(records: Iterable[Record]) -> dict[str, list[RecordedAnswer]]:
     by_model = defaultdict(list)
     for record in records:
         for answer in record.candidates:
-            by_model[answer.model].append(answer.score)
-    summary = {}
-    for model, entries in by_model.items():
-        scores = [entry for entry in entries if entry is not None]
-        summary[model] = ScoreSummary(
-            len(scores), len(entries) - len(scores), fmean(scores) if scores else None
-        )
-    return summary
+            by_model[answer.model].append(answer)
+    return by_model
 
 
-def score_warnings(records: Collection[Record], pattern: re.Pattern[str] | None) -> list[str]:
-    warnings = []
-    if zeros := [model for model, scores in scores_by_model(records).items() if scores.mean == 0]:
-        warnings.append(
+def mean_score(answers: Sequence[RecordedAnswer]) -> float | None:
+    scores = [answer.score for answer in answers if answer.score is not None]
+    return fmean(scores) if scores else None
+
+
+def score_warnings(records: Collection[Record], pattern: re.Pattern[str] | None) -> Iterator[str]:
+    if zeros := [model for model, answers in answers_by_model(records).items() if mean_score(answers) == 0]:
+        yield (
             f"the mean score of {', '.join(zeros)} is 0. Read a few answers beside their references: "
             "the scorer may not suit them, or they may be cut short."
         )
-    relative = [
-        answer for record in records if pairwise_baseline(record.metric) for answer in record.candidates
-    ]
+    relative = [each for record in records if pairwise_baseline(record.metric) for each in record.candidates]
     if num_unsettled := sum(answer.score is not None and not answer.settled_by for answer in relative):
-        warnings.append(
-            f"the judge gave no verdict on {num_unsettled:,} answers, which count as worse until it does."
-        )
-    has_final = defaultdict(list)
-    for record in records:
-        if record.metric == "final-answer" or agreement_baseline(record.metric):
-            for answer in record.candidates:
-                has_final[answer.model].append(final_answer(answer.content, pattern) is not None)
-    if lacking := [
-        f"{model} ({found.count(False)} of {len(found)})"
-        for model, found in has_final.items()
-        if fmean(found) < 0.5
-    ]:
-        warnings.append(
+        yield f"the judge gave no verdict on {num_unsettled:,} answers, which count as worse until it does."
+    by_final = [each for each in records if each.metric == "final-answer" or agreement_baseline(each.metric)]
+    lacking = []
+    for model, answers in answers_by_model(by_final).items():
+        if (num_prose := _num_prose(answers, pattern)) > len(answers) / 2:
+            lacking.append(f"{model} ({num_prose} of {len(answers)})")
+    if lacking:
+        yield (
             f"most answers have no final answer for {', '.join(lacking)}. Ask for one in the prompts "
             '("End with: The answer is ..."), set answer_pattern in the pool file, or use scorer judge.'
         )
-    return warnings

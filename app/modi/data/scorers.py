@@ -1,7 +1,6 @@
 """Scorers: each gives an answer a number, higher for better. Importing them does not import torch."""
 
 import asyncio
-import importlib
 import inspect
 import json
 import math
@@ -10,10 +9,10 @@ import runpy
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
+from importlib import import_module
 from itertools import islice
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 import anyio.to_process
 
@@ -33,7 +32,6 @@ _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _ARTICLES = {"a", "an", "the"}
 _MAX_JSON_STARTS = 64
 _PREFIX = "agreement:"
-_MIN_RECORDS_TO_REFUSE = 5
 _INSTRUCTIONS = """\
 Rate how well the answer serves the prompt in the JSON below. Correctness counts most, then whether it does \
 what was asked, then clarity. Length earns nothing. A reference, if there is one, is a good answer to \
@@ -49,53 +47,44 @@ _RATING = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class AnswerToScore:
+class AnswerToScore(NamedTuple):
     conversation: Conversation
     text: str
     reference: str | None = None
 
 
-class RecordScorer(ABC):
-    """Labels the answers in a record."""
+class Label(NamedTuple):
+    score: float | None
+    settled_by: str | None = None
 
+
+class TextScorer(ABC):
     metric: str  # what records that it has scored say in `metric`
-
-    @abstractmethod
-    async def scored(self, record: Record) -> Record:
-        """A copy, with scores for the answers that lack one."""
-
-    @abstractmethod
-    def reference_in(self, record: Record) -> str | None:
-        """What the record's answers are compared with. Raises InputError if it has nothing usable."""
-
-    def unscored(self, record: Record) -> list[RecordedAnswer]:
-        return [answer for answer in record.candidates if answer.score is None]
-
-    def check_records(self, records: Collection[Record]) -> None:  # noqa: B027
-        """Raise InputError if this scorer does not suit the records as a whole."""
-
-
-class TextScorer(RecordScorer):
-    """Scores each answer by itself, so it also serves outside records."""
-
-    needs_reference: bool = True
-    bounded: bool = True  # every score lies in [0, 1]
+    needs_reference = False
 
     @abstractmethod
     async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         """A score for each sample, higher for better; None where the scorer has no verdict."""
 
+    async def labels(self, record: Record, answers: Sequence[RecordedAnswer]) -> list[Label]:
+        """The labels of some answers to the record's prompt."""
+        conversation, reference = record.conversation, self.reference_in(record)
+        scores = await self.score([AnswerToScore(conversation, each.content, reference) for each in answers])
+        return [Label(score) for score in scores]
+
     async def scored(self, record: Record) -> Record:
-        answers, reference = self.unscored(record), self.reference_in(record)
-        found = await self.score(
-            [AnswerToScore(record.conversation, each.content, reference) for each in answers]
-        )
-        scores = {each.model: {"score": score} for each, score in zip(answers, found, strict=True)}
-        scored = [each.model_copy(update=scores.get(each.model)) for each in record.candidates]
+        """A copy, with labels for the answers that lack one."""
+        answers = self.unscored(record)
+        labels = await self.labels(record, answers)
+        changes = {answer.model: label._asdict() for answer, label in zip(answers, labels, strict=True)}
+        scored = [each.model_copy(update=changes.get(each.model)) for each in record.candidates]
         return record.model_copy(update={"candidates": scored, "metric": self.metric})
 
+    def unscored(self, record: Record) -> list[RecordedAnswer]:
+        return [answer for answer in record.candidates if answer.score is None]
+
     def reference_in(self, record: Record) -> str | None:
+        """What the record's answers are compared with. Raises InputError if it has nothing usable."""
         self.check_reference(record.reference)
         return record.reference
 
@@ -108,38 +97,39 @@ class TextScorer(RecordScorer):
         return reference or ""
 
 
-class _Matcher(TextScorer):
-    @abstractmethod
-    def match(self, text: str, reference: str) -> float: ...
+class Matcher(TextScorer):
+    """Compares an answer with its reference, by a rule."""
 
-    async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
-        return [self.match(sample.text, self.check_reference(sample.reference)) for sample in samples]
-
-
-class FinalAnswerMatch(TextScorer):
-    metric = "final-answer"
+    needs_reference = True
 
     def __init__(self, pattern: re.Pattern[str] | None = None) -> None:
         self._pattern = pattern
 
-    def match(self, text: str, reference: str, prompt: str = "") -> float:
-        return float(matches_reference(text, reference, self._pattern, prompt))
+    @abstractmethod
+    def match(self, text: str, reference: str, prompt: str = "") -> float: ...
 
     async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         return [
-            self.match(each.text, self.check_reference(each.reference), each.conversation.turns[-1].text)
-            for each in samples
+            self.match(text, self.check_reference(reference), conversation.turns[-1].text)
+            for conversation, text, reference in samples
         ]
 
 
-class TokenF1(_Matcher):
+class FinalAnswerMatch(Matcher):
+    metric = "final-answer"
+
+    def match(self, text: str, reference: str, prompt: str = "") -> float:
+        return float(matches_reference(text, reference, self._pattern, prompt))
+
+
+class TokenF1(Matcher):
     metric = "token-f1"
 
-    def match(self, text: str, reference: str) -> float:
+    def match(self, text: str, reference: str, prompt: str = "") -> float:
         return _f1(_tokens(text), _tokens(reference))
 
 
-class JsonFieldF1(_Matcher):
+class JsonFieldF1(Matcher):
     metric = "json-f1"
 
     def check_reference(self, reference: str | None) -> str:
@@ -148,7 +138,7 @@ class JsonFieldF1(_Matcher):
             raise InputError(f"scorer {self.metric} needs a reference that is a JSON object or list")
         return reference
 
-    def match(self, text: str, reference: str) -> float:
+    def match(self, text: str, reference: str, prompt: str = "") -> float:
         value = json_in(text)
         return 0.0 if value is None else _f1(_fields(value), _fields(json_in(reference)))
 
@@ -204,34 +194,18 @@ class Agreement(TextScorer):
     Where the baseline wrote prose, only the same text scores 1, so a router leaves such prompts to it.
     """
 
-    needs_reference = False
-
     def __init__(self, baseline: str, pattern: re.Pattern[str] | None = None) -> None:
         self.metric, self._baseline, self._pattern = _PREFIX + baseline, baseline, pattern
 
     def reference_in(self, record: Record) -> str:
-        return answer_to_compare_with(record, self._baseline, self._pattern).content
-
-    def check_records(self, records: Collection[Record]) -> None:
-        answers = [answer for record in records if (answer := record.answer_of(self._baseline))]
-        whole = [answer for answer in answers if answer.is_whole]
-        num_prose = sum(final_answer(answer.content, self._pattern) is None for answer in whole)
-        if len(whole) >= _MIN_RECORDS_TO_REFUSE and num_prose > len(whole) / 2:
-            raise InputError(
-                f"{num_prose} of {len(whole)} answers of {self._baseline} are prose, with no final answer to "
-                "agree with. Prose needs a judge: use --scorer pairwise, or name one with --judge"
-            )
+        if (answer := record.answer_of(self._baseline)) is None:
+            raise InputError(f"the baseline model {self._baseline} has not answered it")
+        if not answer.is_whole and final_answer(answer.content, self._pattern) is None:
+            raise InputError(f"the answer of {self._baseline} was cut short; collect with more --max-tokens")
+        return answer.content
 
     async def score(self, samples: Sequence[AnswerToScore]) -> list[float | None]:
         return [float(await agree(each.text, each.reference or "", self._pattern)) for each in samples]
-
-
-def answer_to_compare_with(record: Record, baseline: str, pattern: re.Pattern[str] | None) -> RecordedAnswer:
-    if (answer := record.answer_of(baseline)) is None:
-        raise InputError(f"the baseline model {baseline} has not answered it")
-    if not answer.is_whole and final_answer(answer.content, pattern) is None:
-        raise InputError(f"the answer of {baseline} was cut short; collect with more --max-tokens")
-    return answer
 
 
 async def agree(text: str, other: str, pattern: re.Pattern[str] | None) -> bool:
@@ -256,14 +230,12 @@ def judge_prompt(sample: AnswerToScore) -> Conversation:
     material = {"prompt": sample.conversation.full_text, "answer": sample.text}
     if sample.reference:
         material["reference"] = sample.reference
-    return Conversation.of_prompt(
-        _INSTRUCTIONS.format(material=json.dumps(material, ensure_ascii=False, indent=1))
-    )
+    shown = json.dumps(material, ensure_ascii=False, indent=1)
+    return Conversation.of_prompt(_INSTRUCTIONS.format(material=shown))
 
 
 class JudgeScorer(TextScorer):
     metric = "judge"
-    needs_reference = False
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
@@ -281,16 +253,11 @@ class JudgeScorer(TextScorer):
 class FunctionScorer(TextScorer):
     """Calls `function(answer, reference, prompt)`, which may be async."""
 
-    needs_reference = False
-    bounded = False
-
     def __init__(self, target: str) -> None:
         source, _, name = target.rpartition(":")
         self._target, self.metric = target, f"function {name}"
         try:
-            names = (
-                runpy.run_path(source) if source.endswith(".py") else vars(importlib.import_module(source))
-            )
+            names = runpy.run_path(source) if source.endswith(".py") else vars(import_module(source))
         except Exception as error:
             raise InputError(f"scorer {target}: cannot import {source}: {error!r}") from error
         if not callable(function := names.get(name)):
@@ -310,9 +277,8 @@ class FunctionScorer(TextScorer):
             if inspect.isawaitable(result):
                 result = await result
         except Exception as error:
-            raise InputError(
-                f"scorer {self._target}, called with (answer, reference, prompt), raised {error!r}"
-            ) from error
+            cause = f"called with (answer, reference, prompt), raised {error!r}"
+            raise InputError(f"scorer {self._target}, {cause}") from error
         if result is None:
             return None
         if not isinstance(result, SupportsFloat) or not math.isfinite(result):

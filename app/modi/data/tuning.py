@@ -1,88 +1,101 @@
-"""What `modi tune` decides: whom to ask, and how to score. It refuses what it must before any call."""
+"""The steps of `modi tune`: collect, score and train. It refuses what it must before any call."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from modi.answers.final import final_answer
 from modi.answers.normalize import normalize
-from modi.config import PoolConfig
 from modi.core.workload import workload_of
 from modi.data.client import chosen_models
-from modi.data.collect import PendingWork, merged, work_left
-from modi.data.estimate import CostEstimate, Lengths, comparisons_estimate, verdicts_estimate
-from modi.data.pairwise import PREFIX
+from modi.data.collect import Collector
+from modi.data.estimate import CostEstimate, judging_estimate
+from modi.data.pairwise import PREFIX, compared_with, pairwise_baseline
 from modi.data.records import Record
-from modi.data.score import compared_with, load_scorer, named_scorer, own_scorer, refuse_other_metrics
-from modi.data.scorers import FinalAnswerMatch, json_in
-from modi.data.store import RecordStore
+from modi.data.score import Scoring, load_scorer, named_scorer, refuse_other_metrics
+from modi.data.scorers import JUDGE_MAX_TOKENS, FinalAnswerMatch, json_in
 from modi.errors import InputError
 from modi.pool import baseline_name
+from modi.routing.folder import TrainedRouter
+from modi.routing.recipe import Recipe
+from modi.routing.training.dataset import MIN_RECORDS
+from modi.routing.training.train import fit_router
+from modi.runtime.progress import Reporter
 
-MIN_PROMPTS = 10
 MAX_FAILED_SHARE = 0.05
 MAX_REPORTED_WORKLOADS = 12
 _MOST = 0.8
 
 
 class Tuning:
-    def __init__(
-        self,
-        pool: PoolConfig,
-        prompts: Sequence[Record],
-        store: RecordStore,
-        scorer: str | None,
-        judge: str | None,
-    ) -> None:
-        self._pool, self.records = pool, merged(prompts, store.records)
-        everything = (store.records | {record.id: record for record in self.records}).values()
-        if len(everything) < MIN_PROMPTS:
-            raise InputError(f"training needs {MIN_PROMPTS} prompts or more, and a few hundred to save much")
+    """Plans a collector's work, chooses the scorer, and trains on the result."""
+
+    def __init__(self, collector: Collector, scorer: str | None, judge: str | None, self_check: bool) -> None:
+        self._collector, pool, records = collector, collector.pool, collector.records
+        everything = (collector.store.records | {record.id: record for record in records}).values()
+        if len(everything) < MIN_RECORDS:
+            raise InputError(f"training needs {MIN_RECORDS} prompts or more, and a few hundred to save much")
         if len(pool.models) < 2:
             raise InputError("the pool has one model, so there is nothing cheaper to choose; add another")
-        own = own_scorer(everything)
-        given = named_scorer(scorer or (own if not judge or own == "judge" else "pairwise"), judge, pool)
+        given = named_scorer(scorer, judge, everything, pool, for_judge="pairwise")
         if not given and any(answer.score is not None for each in everything for answer in each.candidates):
             raise InputError(
                 "the records already have scores, by a scorer that they do not name; "
                 "give it as --scorer, or use them as they are with `modi train`"
             )
         self.baseline = pool.baseline_model or compared_with(given) or baseline_name(pool)
-        self.reason: str | None  # why the scorer was chosen, unless it was given
-        self.scorer, self.reason = (
-            (given, None) if given else choose_scorer(self.records, self.baseline, pool.answer_pattern)
+        # Why the scorer was chosen, unless it was given.
+        name, self.reason = (
+            (given, "") if given else choose_scorer(records, self.baseline, pool.answer_pattern)
         )
-        if compared_with(self.scorer) not in (None, self.baseline):
-            raise InputError(f"scorer {self.scorer} does not suit the pool file's baseline_model")
-        self.judge = judge or (self.baseline if self.scorer.startswith(PREFIX) else None)
-        chosen_models(pool, [self.baseline, self.judge or self.baseline])
-        metric = self.scorer
-        if not self.judge:
-            loaded = load_scorer(self.scorer, None, pool.answer_pattern)
+        if compared_with(name) not in (None, self.baseline):
+            raise InputError(f"scorer {name} does not suit the pool file's baseline_model")
+        judge, metric = judge or pairwise_baseline(name), name
+        chosen_models(pool, [self.baseline, judge or self.baseline])
+        if not judge:
+            loaded = load_scorer(name, None, pool.answer_pattern)
             loaded.check_reference(next((each.reference for each in everything if each.reference), None))
             metric = loaded.metric
         refuse_other_metrics(everything, metric)
+        self.scoring = Scoring(pool, name, judge, JUDGE_MAX_TOKENS, collector.settings.concurrency)
+        # The service must compare with the model that the labels compare with.
+        self.pool = pool.model_copy(update={"baseline_model": pool.baseline_model or compared_with(name)})
+        # The baseline gets no self-check, since doubting it would save nothing.
+        collector.plan(pool.models, lambda model: self_check and model != self.baseline)
+        collector.max_failures = int(MAX_FAILED_SHARE * len(records))
 
-    def work_left(self, self_check: bool) -> list[PendingWork]:
-        """Each model's work. The baseline gets no self-check, since doubting it would save nothing."""
-        checked = [each.name for each in self._pool.models if self_check and each.name != self.baseline]
-        return work_left(self.records, self._pool.models, checked)
+    def estimates(self, warn: Callable[[str], None]) -> dict[str, CostEstimate]:
+        """The cost of collecting, and of any judging."""
+        collector, found = self._collector, self._collector.estimates(warn)
+        if name := self.scoring.judge:
+            [judge], models = chosen_models(self.pool, [name]), [each.name for each in self.pool.models]
+            baseline = pairwise_baseline(self.scoring.name)
+            label = f"{name}, as judge, if no answers agree" if baseline else f"{name}, as judge"
+            found[label] = judging_estimate(judge, collector.records, models, baseline, collector.lengths)
+        return found
 
-    def judging_estimate(self, answer: Lengths) -> dict[str, CostEstimate]:
-        if not self.judge:
-            return {}
-        [judge], models = chosen_models(self._pool, [self.judge]), [each.name for each in self._pool.models]
-        if self.scorer.startswith(PREFIX):
-            found = comparisons_estimate(judge, self.records, models, self.baseline, answer)
-            return {f"{self.judge}, as judge, if no answers agree": found}
-        return {f"{self.judge}, as judge": verdicts_estimate(judge, self.records, models, answer)}
-
-    def reconsider(self, answered: Collection[Record]) -> None:
+    def reconsider(self) -> None:
         """Choose the scorer again, unless it was given, now that the baseline's answers are known."""
         if self.reason:
-            self.scorer, self.reason = choose_scorer(answered, self.baseline, self._pool.answer_pattern)
+            answered = [self._collector.store.records[record.id] for record in self._collector.records]
+            self.scoring.name, self.reason = choose_scorer(answered, self.baseline, self.pool.answer_pattern)
+
+    def train(self, encoder: str | None, out: Path, reporter: Reporter) -> TrainedRouter:
+        records = self._collector.store.records.values()
+        return fit_router(records, self.pool, out, Recipe(encoder, freeze_encoder=True), reporter)
+
+    def pool_file_changes(self, path: Path | None, out: Path) -> dict[str, str]:
+        """The settings that the pool file at `path` must gain to serve the router in `out`."""
+        pool = self._collector.pool
+        changes = {"baseline_model": self.baseline} if self.pool.baseline_model != pool.baseline_model else {}
+        if pool.router is None or pool.router.resolve() != out.resolve():
+            # A pool file's paths start at its own folder.
+            changes["router"] = os.path.relpath(out, path.parent) if path else str(out.resolve())
+        return changes
 
 
 def choose_scorer(
@@ -109,9 +122,7 @@ def _is_fields(reference: str) -> bool:
     return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, dict) for v in value))
 
 
-def _answers_in_sentences(
-    records: Collection[Record], baseline: str, pattern: re.Pattern[str] | None
-) -> bool:
+def _answers_in_sentences(records: Iterable[Record], baseline: str, pattern: re.Pattern[str] | None) -> bool:
     """Whether the baseline mostly names the reference without giving it as its final answer."""
     matcher, num_matched, num_mentioned = FinalAnswerMatch(pattern), 0, 0
     for record in records:
@@ -149,9 +160,8 @@ def _scores(name: str, records: Sequence[Record], baseline: str) -> WorkloadScor
                 if answer is not own and answer.score is not None:
                     gains[answer.model].append(answer.score - own.score)
     num_judged = sum(any(answer.settled_by == "judge" for answer in record.candidates) for record in records)
-    return WorkloadScores(
-        name, len(records), num_judged, {model: fmean(each) for model, each in gains.items()}
-    )
+    means = {model: fmean(each) for model, each in gains.items()}
+    return WorkloadScores(name, len(records), num_judged, means)
 
 
 def _description(record: Record) -> str:

@@ -5,9 +5,10 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, fields
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
@@ -51,12 +52,11 @@ class Scale(_Stored):
     high: float = 1.0
 
     def quality(self, scores: np.ndarray) -> np.ndarray:
-        qualities: np.ndarray = ((scores - self.low) / (self.high - self.low)).clip(0, 1)
-        return qualities
+        return np.asarray((scores - self.low) / (self.high - self.low)).clip(0, 1)
 
 
 class EncoderEntry(_Stored):
-    """All but the name is for a neural encoder."""
+    """How to load the encoder. All but the name is for a neural one."""
 
     name: str
     fine_tuned: bool = False  # if so, its weights are in the folder and the paper's head follows it
@@ -66,11 +66,11 @@ class EncoderEntry(_Stored):
     history_share: float = Field(0, ge=0, lt=1)
     eight_bit: bool = False
 
-    def transformer(self, location: str | None = None) -> "Transformer":
+    def transformer(self, folder: str | None = None) -> "Transformer":
         from modi.routing.transformer import Transformer
 
         return Transformer(
-            location or self.name, self.pooling, self.window, self.num_layers, self.history_share
+            folder or self.name, self.pooling, self.window, self.num_layers, self.history_share
         )
 
 
@@ -144,6 +144,7 @@ def fingerprint(prompt: str) -> int:
 
 def read_router(folder: Path) -> TrainedRouter:
     manifest = read_manifest(folder)
+    num_models = len(manifest.models)
     for name, checksum in manifest.checksums.items():
         if not (folder / name).is_file() or _checksum(folder / name) != checksum:
             raise ConfigError(
@@ -151,9 +152,7 @@ def read_router(folder: Path) -> TrainedRouter:
                 "copy it again, or train the router again"
             )
     try:
-        tensors = migration.current_tensors(
-            load_file(folder / WEIGHTS), manifest.format, len(manifest.models)
-        )
+        tensors = migration.current_tensors(load_file(folder / WEIGHTS), manifest.format, num_models)
         calibration = Calibration(manifest.signals, **_under("calibration", tensors))
         router = TrainedRouter(
             manifest,
@@ -164,7 +163,7 @@ def read_router(folder: Path) -> TrainedRouter:
         )
         # A trial finds weights that do not fit, and spares the first request the warming up.
         trial = router.predictor(["trial"], [router.predictor.tokenize("trial")])
-        if trial.quality.shape != (1, len(manifest.models)) or not np.isfinite(trial).all():
+        if trial.quality.shape != (1, num_models) or not np.isfinite(trial).all():
             raise ValueError("it gives no forecast for some of the manifest's models")
     except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise ConfigError(
@@ -183,9 +182,7 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} is a router of format {version}, and this release of modi reads up to {FORMAT}; "
                 "upgrade modi, or train the router again"
             )
-        return Manifest.model_validate(
-            migration.current_manifest(document) if version in (1, 2) else document
-        )
+        return Manifest.model_validate(migration.current_manifest(document, version))
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}; give a folder that `modi train` wrote") from error
     except ValueError as error:
@@ -208,13 +205,8 @@ def _read_table(unit: Unit, entry: TableEntry, tensors: Tensors) -> CascadeTable
         policy: {each: Curve(**_under(f"curve.{unit}.{policy}.{each}", tensors)) for each in stages}
         for policy, stages in entry.curves.items()
     }
-    return CascadeTable(
-        unit,
-        **{name: value for name, value in entry if name != "curves"},
-        **_under(f"table.{unit}", tensors),
-        cascades=Cascades(**_under(f"cascades.{unit}", tensors)),
-        curves=curves,
-    )
+    parts = dict(entry) | _under(f"table.{unit}", tensors) | {"curves": curves}
+    return CascadeTable(unit, cascades=Cascades(**_under(f"cascades.{unit}", tensors)), **parts)
 
 
 def _under(prefix: str, tensors: Tensors) -> dict[str, Any]:
@@ -224,6 +216,19 @@ def _under(prefix: str, tensors: Tensors) -> dict[str, Any]:
 
 def write_router(folder: Path, router: TrainedRouter) -> None:
     """Replaces a router's own files and nothing else. If that fails, the router that was there stays."""
+    check_destination(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".training.", dir=folder) as scratch, ExitStack() as undo:
+        new, old = Path(scratch), Path(tempfile.mkdtemp(dir=scratch))
+        _write_files(new, router)
+        for (source, target), name in product([(folder, old), (new, folder)], _PARTS):
+            if (source / name).exists():
+                (source / name).rename(target / name)
+                undo.callback((target / name).rename, source / name)
+        undo.pop_all()
+
+
+def _write_files(folder: Path, router: TrainedRouter) -> None:
     scorer, entry = router.answer_scorer, router.manifest.encoder
     # A tensor's name is its part's and its field's, so renaming a field needs a new format.
     parts: dict[str, Any] = {"predictor": router.predictor, "scorer": scorer}
@@ -234,24 +239,23 @@ def write_router(folder: Path, router: TrainedRouter) -> None:
             parts |= {f"curve.{unit}.{policy}.{stages}": curve for stages, curve in curves.items()}
     tensors = {"trained_on": router.trained_on}
     for prefix, part in parts.items():
-        values = {f"{prefix}.{each.name}": getattr(part, each.name) for each in fields(part)}
-        tensors |= {
-            name: np.ascontiguousarray(each) for name, each in values.items() if isinstance(each, np.ndarray)
-        }
-    encoder = cast("Transformer", router.predictor.encoder) if router.predictor.is_neural else None
-    if encoder and encoder.head:
-        tensors |= {f"head.{key}": value.numpy() for key, value in encoder.head.state_dict().items()}
-    with _replacing(folder) as new:
-        (new / WEIGHTS).write_bytes(save(tensors))
+        for field in fields(part):
+            if isinstance(value := getattr(part, field.name), np.ndarray):
+                tensors[f"{prefix}.{field.name}"] = np.ascontiguousarray(value)
+    if entry and router.predictor.is_neural:
+        encoder = cast("Transformer", router.predictor.encoder)
+        if encoder.head:
+            tensors |= {f"head.{key}": value.numpy() for key, value in encoder.head.state_dict().items()}
         # An encoder from a local folder is copied too, so that the router can move to another machine.
-        if encoder and entry and (entry.fine_tuned or Path(entry.name).is_dir()):
-            encoder.save(new / ENCODER)
-        checksums = {}
-        for path in sorted(new.rglob("*.safetensors")):
-            shutil.copymode(new / WEIGHTS, path)  # safetensors writes for the owner alone
-            checksums[path.relative_to(new).as_posix()] = _checksum(path)
-        manifest = router.manifest.model_copy(update={"format": FORMAT, "checksums": checksums})
-        (new / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        if entry.fine_tuned or Path(entry.name).is_dir():
+            encoder.save(folder / ENCODER)
+    (folder / WEIGHTS).write_bytes(save(tensors))
+    checksums = {}
+    for path in sorted(folder.rglob("*.safetensors")):
+        shutil.copymode(folder / WEIGHTS, path)  # safetensors writes for the owner alone
+        checksums[path.relative_to(folder).as_posix()] = _checksum(path)
+    manifest = router.manifest.model_copy(update={"format": FORMAT, "checksums": checksums})
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
 def _checksum(path: Path) -> str:
@@ -261,41 +265,12 @@ def _checksum(path: Path) -> str:
 
 def check_destination(folder: Path) -> None:
     """Refuse, before any work, a place that cannot be written or that is used for something else."""
-    if folder.exists() and not _is_free_or_a_router(folder):
+    names = {path.name for path in folder.iterdir() if path.name[0] != "."} if folder.is_dir() else set()
+    is_free_or_a_router = folder.is_dir() and (not names or {MANIFEST, WEIGHTS} <= names <= set(_PARTS))
+    is_own_encoder = all(_ENCODER_FILE.fullmatch(path.name) for path in (folder / ENCODER).glob("*"))
+    if folder.exists() and not (is_free_or_a_router and is_own_encoder):
         raise InputError(
             f"{folder} holds something other than a router, which would be lost; choose another --out"
         )
     nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     tempfile.TemporaryFile(dir=nearest).close()
-
-
-def _is_free_or_a_router(folder: Path) -> bool:
-    if not folder.is_dir():
-        return False
-    names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
-    if names and not {MANIFEST, WEIGHTS} <= names <= set(_PARTS):
-        return False
-    return all(_ENCODER_FILE.fullmatch(path.name) for path in (folder / ENCODER).glob("*"))
-
-
-@contextmanager
-def _replacing(folder: Path) -> Iterator[Path]:
-    """A folder to fill. Its files then replace a router's own and nothing else, all of them or none."""
-    check_destination(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".training.", dir=folder) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        new.mkdir()
-        old.mkdir()
-        yield new
-        _move_all([(folder / name, old / name) for name in _PARTS] + [(new / n, folder / n) for n in _PARTS])
-
-
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """Every move whose source exists, or none."""
-    with ExitStack() as undo:
-        for source, target in moves:
-            if source.exists():
-                source.rename(target)
-                undo.callback(target.rename, source)
-        undo.pop_all()

@@ -15,20 +15,17 @@ _RENAMED = {
 }
 
 
-def current_manifest(document: dict[str, Any]) -> dict[str, Any]:
-    """Those routers were not shown tools or schemas."""
+def current_manifest(document: Any, version: object) -> Any:
+    if version not in (1, 2):
+        return document
     encoder = document.get("encoder")
     if isinstance(encoder, dict) and encoder.get("favours_last_turn"):
         encoder = encoder | {"history_share": 1 / 8}
     tables = document.get("playbooks", {})
     if isinstance(tables, dict):
         tables = {unit: each | _MARGINS if isinstance(each, dict) else each for unit, each in tables.items()}
-    return document | {
-        "encoder": encoder,
-        "reads": "text",
-        "signals": _SIGNALS,
-        "tables": tables,
-    }
+    # Those routers were not shown tools or schemas.
+    return document | {"encoder": encoder, "reads": "text", "signals": _SIGNALS, "tables": tables}
 
 
 def current_tensors(tensors: dict[str, np.ndarray], version: int, num_models: int) -> dict[str, np.ndarray]:

@@ -7,6 +7,7 @@ no export step, and lets texts lie end to end, so that only attention sees paddi
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,84 +25,65 @@ INPUTS = {"ids": 1, "positions": 1, "lengths": 1, "slots": 2, "places": 1}
 _MAX_WEIGHT, _MAX_STATE = 63, 127
 
 
-class BertGraph:
-    def __init__(self, model: Any) -> None:
-        self._config, self._nodes, self._constants = model.config, list[Any](), list[Any]()
-        tables = model.embeddings
-        positions = tables.position_embeddings.weight + tables.token_type_embeddings.weight[0]
-        states = self._add_and_norm(
-            self._node("Gather", tables.word_embeddings.weight, "ids"),
-            self._node("Gather", positions, "positions"),
-            tables.LayerNorm,
-        )
-        for layer in model.encoder.layer:
-            attended = self._linear(self._attend(states, layer.attention.self), layer.attention.output.dense)
-            states = self._add_and_norm(attended, states, layer.attention.output.LayerNorm)
-            widened = self._node("Gelu", self._linear(states, layer.intermediate.dense), domain=_FUSED)
-            narrowed = self._linear(widened, layer.output.dense)
-            states = self._add_and_norm(narrowed, states, layer.output.LayerNorm)
-        self._output = states
+def bert_graph(model: Any, eight_bit: bool) -> bytes:
+    """The model as a serialized ONNX graph."""
+    nodes, constants, width = list[Any](), list[Any](), model.config.hidden_size
+    step, zero = torch.tensor(1 / _MAX_STATE), torch.tensor(128, dtype=torch.uint8)
 
-    def serialized(self) -> bytes:
-        describe = helper.make_tensor_value_info
-        inputs = [describe(name, TensorProto.INT32, [None] * rank) for name, rank in INPUTS.items()]
-        output = describe(self._output, TensorProto.FLOAT, [None, self._config.hidden_size])
-        graph = helper.make_graph(self._nodes, "bert", inputs, [output], self._constants)
-        opsets = [helper.make_opsetid("", 18), helper.make_opsetid(_FUSED, 1)]
-        return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
+    def constant(value: torch.Tensor) -> str:
+        name = f"constant{len(constants)}"
+        constants.append(numpy_helper.from_array(value.detach().numpy(), name))
+        return name
 
-    def _attend(self, states: str, attention: Any) -> str:
-        projections = (
-            self._linear(states, each) for each in (attention.query, attention.key, attention.value)
-        )
-        padded = [self._node("Gather", each, "slots") for each in projections]
-        num_heads = self._config.num_attention_heads
-        mixed = self._node("MultiHeadAttention", *padded, "", "lengths", domain=_FUSED, num_heads=num_heads)
-        rows = self._node("Reshape", mixed, torch.tensor([-1, self._config.hidden_size]))
-        return self._node("Gather", rows, "places")
+    def node(kind: str, *inputs: str | torch.Tensor, **attributes: Any) -> str:
+        """Add an operator on earlier results and on weights, and return the name of its result."""
+        names = [each if isinstance(each, str) else constant(each) for each in inputs]
+        result = f"result{len(nodes)}"
+        nodes.append(helper.make_node(kind, names, [result], **attributes))
+        return result
 
-    def _linear(self, states: str, layer: torch.nn.Linear) -> str:
-        return self._node("Gemm", states, layer.weight, layer.bias, transB=1)
+    @cache  # the query, key and value read the same states
+    def quantized(states: str) -> tuple[str, str]:
+        """Each token is rounded on a scale of its own. ONNX Runtime's one scale depends on the batch."""
+        peaks = node("ReduceMax", node("Abs", states), torch.tensor([1]))
+        return peaks, node("QuantizeLinear", node("Div", states, peaks), step, zero)
 
-    def _add_and_norm(self, one: str, other: str, norm: torch.nn.LayerNorm) -> str:
-        return self._node(
+    def linear(states: str, layer: torch.nn.Linear) -> str:
+        if not eight_bit:
+            return node("Gemm", states, layer.weight, layer.bias, transB=1)
+        peaks, rounded = quantized(states)
+        scales = layer.weight.abs().amax(1).clamp(min=1e-12) / _MAX_WEIGHT
+        weights = (layer.weight / scales[:, None]).round().to(torch.int8).T.contiguous()
+        product = node("MatMulIntegerToFloat", rounded, weights, step, scales, zero, domain=_FUSED)
+        return node("Add", node("Mul", product, peaks), layer.bias)
+
+    def add_and_norm(one: str, other: str, norm: torch.nn.LayerNorm) -> str:
+        return node(
             "SkipLayerNormalization", one, other, norm.weight, norm.bias, domain=_FUSED, epsilon=norm.eps
         )
 
-    def _node(self, kind: str, *inputs: str | torch.Tensor, **attributes: Any) -> str:
-        """Add an operator on earlier results and on weights, and return the name of its result."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        result = f"result{len(self._nodes)}"
-        self._nodes.append(helper.make_node(kind, names, [result], **attributes))
-        return result
+    tables, num_heads = model.embeddings, model.config.num_attention_heads
+    words = node("Gather", tables.word_embeddings.weight, "ids")
+    positions = tables.position_embeddings.weight + tables.token_type_embeddings.weight[0]
+    states = add_and_norm(words, node("Gather", positions, "positions"), tables.LayerNorm)
+    for layer in model.encoder.layer:
+        heads, output = layer.attention.self, layer.attention.output
+        padded = [
+            node("Gather", linear(states, each), "slots") for each in (heads.query, heads.key, heads.value)
+        ]
+        mixed = node("MultiHeadAttention", *padded, "", "lengths", domain=_FUSED, num_heads=num_heads)
+        attended = node("Gather", node("Reshape", mixed, torch.tensor([-1, width])), "places")
+        states = add_and_norm(linear(attended, output.dense), states, output.LayerNorm)
+        widened = node("Gelu", linear(states, layer.intermediate.dense), domain=_FUSED)
+        states = add_and_norm(linear(widened, layer.output.dense), states, layer.output.LayerNorm)
 
-    def _constant(self, value: torch.Tensor) -> str:
-        name = f"constant{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(value.detach().numpy(), name))
-        return name
-
-
-class EightBitBertGraph(BertGraph):
-    """Each token is rounded on a scale of its own, so that its vector does not depend on its batch.
-
-    ONNX Runtime's own dynamic quantization has one scale for the whole batch.
-    """
-
-    def __init__(self, model: Any) -> None:
-        self._rounded: dict[str, tuple[str, str]] = {}  # the query, key and value read the same states
-        super().__init__(model)
-
-    def _linear(self, states: str, layer: torch.nn.Linear) -> str:
-        step, zero = torch.tensor(1 / _MAX_STATE), torch.tensor(128, dtype=torch.uint8)
-        if states not in self._rounded:
-            peaks = self._node("ReduceMax", self._node("Abs", states), torch.tensor([1]))
-            rounded = self._node("QuantizeLinear", self._node("Div", states, peaks), step, zero)
-            self._rounded[states] = peaks, rounded
-        peaks, rounded = self._rounded[states]
-        scales = layer.weight.abs().amax(1).clamp(min=1e-12) / _MAX_WEIGHT
-        weights = (layer.weight / scales[:, None]).round().to(torch.int8).T.contiguous()
-        product = self._node("MatMulIntegerToFloat", rounded, weights, step, scales, zero, domain=_FUSED)
-        return self._node("Add", self._node("Mul", product, peaks), layer.bias)
+    describe = helper.make_tensor_value_info
+    inputs = [describe(name, TensorProto.INT32, [None] * rank) for name, rank in INPUTS.items()]
+    graph = helper.make_graph(
+        nodes, "bert", inputs, [describe(states, TensorProto.FLOAT, [None, width])], constants
+    )
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid(_FUSED, 1)]
+    return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
 
 
 class OnnxBert:
@@ -110,8 +92,7 @@ class OnnxBert:
         # A core is left to the event loop, and threads that spin between passes would take it back.
         options.intra_op_num_threads = max(1, torch.get_num_threads() - 1)
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        graph = EightBitBertGraph(model) if eight_bit else BertGraph(model)
-        self._session = onnxruntime.InferenceSession(graph.serialized(), options)
+        self._session = onnxruntime.InferenceSession(bert_graph(model, eight_bit), options)
 
     @staticmethod
     def suits(model: Any) -> bool:

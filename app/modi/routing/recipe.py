@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 DEFAULT_ENCODER = "microsoft/deberta-v3-large"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-DEFAULT_WINDOW = 512
-DEFAULT_FROZEN_WINDOW = 128
+TUNED_WINDOW = 512
+FROZEN_WINDOW = 128
+HISTORY_SHARE = 1 / 8  # of the window, for what came before a long conversation's last turn
 
 
 @dataclass(frozen=True)

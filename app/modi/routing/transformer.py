@@ -13,6 +13,10 @@ from modi.providers.shape import count_params
 from modi.routing.onnx_bert import OnnxBert
 from modi.runtime.checkpoints import best_device, download_weights, escaper, has_fast_bfloat16, loading
 
+Tokens = list[int] | np.ndarray
+
+MAX_WINDOW = 512
+DROPOUT = 0.2
 MAX_CHARS_PER_TOKEN = 12  # text beyond this much of either end is never tokenized
 # As `Conversation.full_text` writes a conversation.
 _FIRST_TURNS = ("system: ", "developer: ", "user: ", "assistant: ", "tool: {", "answer format: ")
@@ -35,41 +39,22 @@ class TokenWindow:
         self._escape = escaper(tokenizer.all_special_tokens)
 
     def __call__(self, text: str) -> list[int]:
-        ids = self._tokens(text)
-        if len(ids) > self._room:
-            ids = self._last_turn(text) or _ends(ids, self._room)
-        return self._opening + ids + self._closing or [0]
-
-    def _last_turn(self, text: str) -> list[int] | None:
-        """The user's last turn after a little of what came before, which would otherwise outweigh it."""
-        if not (self._history_share and text.startswith(_FIRST_TURNS)):
-            return None
-        history, _, turn = text.rpartition(_USER_TURN)
-        if not history:
-            return None
-        num_kept = max(1, int(self._room * self._history_share))
-        lead = self._tokens(history[-num_kept * MAX_CHARS_PER_TOKEN :])[-num_kept:]
-        return lead + _ends(self._tokens(turn), self._room - len(lead))
+        ids, lead = self._tokens(text), []
+        if len(ids) > self._room and self._history_share and text.startswith(_FIRST_TURNS):
+            history, _, turn = text.rpartition(_USER_TURN)
+            if history:  # the whole of it would outweigh the last turn
+                num_kept = max(1, int(self._room * self._history_share))
+                lead = self._tokens(history[-num_kept * MAX_CHARS_PER_TOKEN :])[-num_kept:]
+                ids = self._tokens(turn)
+        if len(ids) > (room := self._room - len(lead)):  # questions stand at the start or the end
+            ids = ids[: room // 2] + ids[room // 2 - room :]
+        return self._opening + lead + ids + self._closing or [0]
 
     def _tokens(self, text: str) -> list[int]:
         max_chars = self._room * MAX_CHARS_PER_TOKEN // 2
         if len(text) > 2 * max_chars:
             text = f"{text[:max_chars]} {text[-max_chars:]}"
-        text = self._escape(text)
-        ids: list[int] = self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-        return ids
-
-
-def _ends(ids: list[int], room: int) -> list[int]:
-    """A text that is too long keeps its start and its end, where questions stand."""
-    return ids if len(ids) <= room else ids[: room // 2] + ids[room // 2 - room :]
-
-
-Pooling = Literal["cls", "mean"]
-Tokens = list[int] | np.ndarray
-
-MAX_WINDOW = 512
-DROPOUT = 0.2
+        return list(self._tokenizer(self._escape(text), add_special_tokens=False, verbose=False)["input_ids"])
 
 
 class Transformer(torch.nn.Module):
@@ -80,7 +65,7 @@ class Transformer(torch.nn.Module):
     def __init__(
         self,
         name: str,
-        pooling: Pooling = "mean",
+        pooling: Literal["cls", "mean"] = "mean",
         window: int = MAX_WINDOW,
         num_layers: int | None = None,
         history_share: float = 0,
@@ -105,13 +90,10 @@ class Transformer(torch.nn.Module):
         positions = getattr(config, "max_position_embeddings", MAX_WINDOW + 2)
         self.window: int = min(window, self.tokenizer.model_max_length, positions - 2 * (positions % 8 == 2))
         self.cost_model = CostModel(count_params(self.model), config.num_hidden_layers, self.width)
-        self._window = TokenWindow(self.tokenizer, self.window, history_share)
+        self.tokenize = TokenWindow(self.tokenizer, self.window, history_share)
         self.head: torch.nn.Module | None = None
         self._onnx: OnnxBert | None = None
         self.to(best_device()).eval()
-
-    def tokenize(self, text: str) -> list[int]:
-        return self._window(text)
 
     def flops(self, num_tokens: int) -> float:
         return self.cost_model.of(num_tokens).flops + (4.0 * self.width**2 if self.head else 0.0)
@@ -119,11 +101,10 @@ class Transformer(torch.nn.Module):
     @torch.inference_mode()
     def encode(self, batch: Sequence[Tokens], on_progress: Callable[[int], None] | None = None) -> np.ndarray:
         vectors = self.embed(batch, on_progress)
-        if self.head is None:
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-6)
-            return vectors
-        outputs: np.ndarray = self.head(torch.from_numpy(vectors)).numpy()
-        return outputs
+        if self.head:
+            return np.asarray(self.head(torch.from_numpy(vectors)))
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-6)
+        return vectors
 
     def load_head(self, weights: Mapping[str, np.ndarray], num_models: int) -> None:
         self.head = build_head(self.width, num_models).eval()
@@ -159,26 +140,23 @@ class Transformer(torch.nn.Module):
     def embed(self, batch: Sequence[Tokens], on_progress: Callable[[int], None] | None = None) -> np.ndarray:
         """`forward` for any number of texts; those of like length run together, to save padding."""
         vectors = np.empty((len(batch), self.width), dtype=np.float32)
-        order = sorted(range(len(batch)), key=lambda index: -len(batch[index]))
+        left = sorted(range(len(batch)), key=lambda index: -len(batch[index]))
         on_cpu = self.model.device.type == "cpu"
-        start = 0
-        while start < len(order):
-            longest = len(batch[order[start]])
-            chunk = order[start : start + max(1, (2048 if on_cpu else 16384) // longest)]
+        while left:
+            longest = len(batch[left[0]])
+            chunk = left[: max(1, (2048 if on_cpu else 16384) // longest)]
             if on_cpu and not self._onnx:
                 chunk = [index for index in chunk if len(batch[index]) >= 0.7 * longest]
-            vectors[chunk] = self._pooled([batch[index] for index in chunk])
-            start += len(chunk)
+            texts, left = [batch[index] for index in chunk], left[len(chunk) :]
+            if self._onnx:
+                vectors[chunk] = [
+                    each[0] if self.pooling == "cls" else each.mean(0) for each in self._onnx(texts)
+                ]
+            else:
+                vectors[chunk] = self.forward(texts).cpu().numpy()
             if on_progress:
                 on_progress(len(chunk))
         return vectors
-
-    def _pooled(self, batch: Sequence[Tokens]) -> np.ndarray:
-        if self._onnx:
-            return np.array(
-                [each[0] if self.pooling == "cls" else each.mean(0) for each in self._onnx(batch)]
-            )
-        return self.forward(batch).cpu().numpy()
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)

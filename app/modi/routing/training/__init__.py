@@ -1,5 +1,1 @@
-"""From scored records to a router."""
-
-from modi.routing.training.train import FittedRouter, Saving, expected_saving, fit_router
-
-__all__ = ["FittedRouter", "Saving", "expected_saving", "fit_router"]
+"""From scored records to a router. `train.fit_router` takes the steps."""

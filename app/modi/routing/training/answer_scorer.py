@@ -4,26 +4,13 @@ Each is fitted once without each fold of the prompts, and serves as the mean of 
 recorded answer can be scored by fits that never saw its prompt. Fold -1 is held out of all of them.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
-from modi.routing.answer_scorer import (
-    NUM_WORD_BUCKETS,
-    AnswerFeatures,
-    AnswerScorer,
-    Calibration,
-    Network,
-    calibration_terms,
-    logit,
-    network_inputs,
-    reader_inputs,
-    word_value,
-)
+from modi.routing import answer_scorer as serving
+from modi.routing.answer_scorer import AnswerFeatures, AnswerScorer, Calibration, Network
 from modi.routing.predictor import Forecasts
 from modi.routing.training.dataset import SIGNALS, Answers, Dataset
 from modi.routing.training.predictor import clearly_below
@@ -47,72 +34,55 @@ LENGTH_WEIGHT = 0.2
 ANONYMOUS_SHARE = 0.1
 
 
-@dataclass(frozen=True, slots=True)
 class OutOfFold:
-    """What is known of each recorded answer by fits that never saw its prompt: prompts x models."""
+    """A fitted answer scorer, and what fits that never saw its prompt make of each recorded answer.
 
-    answers: Answers
-    truth: np.ndarray
-    folds: np.ndarray  # one a prompt
-    forecast: np.ndarray
-    mean_length: np.ndarray  # as forecast
-    length_z: np.ndarray
-    residual: np.ndarray
-    evidence: np.ndarray  # without a check and with one, on a third axis
-    has_check: np.ndarray  # one a model: whether its check tells anything
-    networks: Sequence[Network] = ()  # by fold
+    Arrays are prompts x models.
+    """
+
+    def __init__(self, dataset: Dataset, forecasts: Forecasts, folds: np.ndarray, seed: int) -> None:
+        """`folds` has one for each prompt of the dataset's answers."""
+        rows = dataset.answers.rows
+        self.answers, self.truth, self.folds = dataset.answers, dataset.quality[rows], folds
+        self.forecast, log_length, sigma = (each[rows].astype(np.float32) for each in forecasts)
+        self.mean_length = np.exp(log_length + sigma**2 / 2)  # as forecast
+        self.length_z = np.nan_to_num((dataset.log_length[rows] - log_length) / sigma).astype(np.float32)
+        reader, residual = fit_reader(self.answers, self.truth - self.forecast, self.length_z, folds)
+        log_odds = serving.logit(self.forecast + residual[..., 0])
+        calibration, evidence = fit_calibration(self.answers.signals, log_odds, self.truth, folds)
+        self.residual = residual.astype(np.float32)
+        self.evidence = evidence.astype(np.float32)  # without a check and with one, on a third axis
+        self.has_check = np.any(calibration.weight[:, -1], axis=1)  # whether a model's check tells anything
+        self.networks = fit_networks(self, np.random.default_rng(seed))  # by fold
+        self.scorer = AnswerScorer(reader, calibration, self.networks[-1])
 
     def inputs(
-        self, rows: np.ndarray, columns: np.ndarray, seen: np.ndarray, checked: np.ndarray
+        self, rows: np.ndarray, models: np.ndarray, seen: np.ndarray, checked: np.ndarray
     ) -> np.ndarray:
-        """The network's, where the `seen` ones of those models have answered."""
-        answers, cells = self.answers, np.ix_(rows, columns)
+        """The network's inputs, where the `seen` ones of those models have answered."""
+        answers, cells = self.answers, np.ix_(rows, models)
         features = AnswerFeatures(
-            np.eye(self.truth.shape[1], dtype=np.float32)[columns],
+            np.eye(self.truth.shape[1], dtype=np.float32)[models],
             seen & answers.usable[cells],
             self.forecast[cells],
             answers.cluster[cells],
             self.length_z[cells],
             self.residual[cells],
             np.where(checked, self.evidence[cells][..., 1], self.evidence[cells][..., 0]),
-            answers.overlap[np.ix_(rows, columns, columns)],
+            answers.overlap[np.ix_(rows, models, models)],
             answers.stats[cells],
         )
-        return network_inputs(features)
+        return serving.network_inputs(features)
 
     def scores(
-        self, rows: np.ndarray, columns: np.ndarray, seen: np.ndarray, checked: np.ndarray
+        self, rows: np.ndarray, models: np.ndarray, seen: np.ndarray, checked: np.ndarray
     ) -> np.ndarray:
-        inputs, folds = self.inputs(rows, columns, seen, checked), self.folds[rows]
+        inputs, folds = self.inputs(rows, models, seen, checked), self.folds[rows]
         scores = np.empty(inputs.shape[:2], dtype=np.float32)
         for fold in np.unique(folds):
             own = inputs[folds == fold].reshape(-1, inputs.shape[2])
-            scores[folds == fold] = self.networks[fold](own)[0].reshape(-1, len(columns))
+            scores[folds == fold] = self.networks[fold](own)[0].reshape(-1, len(models))
         return scores
-
-
-def fit_answer_scorer(
-    dataset: Dataset, forecasts: Forecasts, folds: np.ndarray, seed: int
-) -> tuple[AnswerScorer, OutOfFold]:
-    """`folds` has one for each prompt of the dataset's answers."""
-    answers, truth = dataset.answers, dataset.quality[dataset.answers.rows]
-    forecast, log_length, sigma = (each[answers.rows].astype(np.float32) for each in forecasts)
-    length_z = np.nan_to_num((dataset.log_length[answers.rows] - log_length) / sigma).astype(np.float32)
-    reader, residual = fit_reader(answers, truth - forecast, length_z, folds)
-    calibration, evidence = fit_calibration(answers.signals, logit(forecast + residual[..., 0]), truth, folds)
-    known = OutOfFold(
-        answers,
-        truth,
-        folds,
-        forecast,
-        np.exp(log_length + sigma**2 / 2),
-        length_z,
-        residual.astype(np.float32),
-        evidence.astype(np.float32),
-        np.any(calibration.weight[:, -1], axis=1),
-    )
-    networks = fit_networks(known, np.random.default_rng(seed))
-    return AnswerScorer(reader, calibration, networks[-1]), replace(known, networks=networks)
 
 
 def fit_reader(
@@ -122,13 +92,10 @@ def fit_reader(
     rows, columns = np.nonzero(answers.usable)
     words = answers.words[rows, columns]
     sizes = np.array([len(each) for each in words])
-    bag = sparse.csr_array(
-        (np.repeat(word_value(sizes), sizes), np.concatenate(words), np.append(0, sizes.cumsum())),
-        shape=(len(rows), NUM_WORD_BUCKETS),
-    )
-    dense = reader_inputs(
-        answers.stats[rows, columns], length_z[rows, columns], np.eye(excess.shape[1])[columns]
-    )
+    values, starts = np.repeat(serving.word_value(sizes), sizes), np.append(0, sizes.cumsum())
+    bag = sparse.csr_array((values, np.concatenate(words), starts), (len(rows), serving.NUM_WORD_BUCKETS))
+    identity = np.eye(excess.shape[1])[columns]
+    dense = serving.reader_inputs(answers.stats[rows, columns], length_z[rows, columns], identity)
     inputs = sparse.hstack([bag, sparse.csr_array(dense)]).tocsr().astype(np.float32)
     targets, folds = excess[rows, columns], prompt_folds[rows]
     by_fold = [(inputs[used], targets[used], rows[used]) for used in _training_rows(folds)]
@@ -162,8 +129,7 @@ def _with_mean(fits: list[np.ndarray]) -> np.ndarray:
 
 def _centred(values: np.ndarray, rows: np.ndarray, centring: float) -> np.ndarray:
     means = np.bincount(rows, values) / np.bincount(rows).clip(1)
-    centred: np.ndarray = (values - centring * means[rows]).astype(np.float32)
-    return centred
+    return np.asarray(values - centring * means[rows], np.float32)
 
 
 def _sparse_ridge(
@@ -172,8 +138,7 @@ def _sparse_ridge(
     size, transposed = inputs.shape[1], inputs.T
 
     def normal_equations(weight: np.ndarray) -> np.ndarray:
-        product: np.ndarray = transposed @ _centred(inputs @ weight, rows, centring) + penalty * weight
-        return product
+        return np.asarray(transposed @ _centred(inputs @ weight, rows, centring) + penalty * weight)
 
     operator = LinearOperator((size, size), matvec=normal_equations, dtype=np.float32)
     diagonal = np.bincount(inputs.indices, inputs.data**2, size) + penalty
@@ -185,9 +150,9 @@ def _sparse_ridge(
 def fit_calibration(
     signals: np.ndarray, log_odds: np.ndarray, truth: np.ndarray, folds: np.ndarray
 ) -> tuple[Calibration, np.ndarray]:
-    """Also returns each answer's evidence. A signal counts only if it helps by a standard error."""
+    """The calibration, and each answer's evidence. A signal counts only if it helps by a standard error."""
     shape = truth.shape[1], len(SIGNALS)
-    fitted = Calibration(list(SIGNALS), np.zeros(shape), np.ones(shape), np.zeros((*shape, 4)))
+    centre, spread, weight = np.zeros(shape), np.ones(shape), np.zeros((*shape, 4))
     revised, evidence = log_odds.copy(), np.zeros((*truth.shape, 2))
     for signal, values in enumerate(np.moveaxis(signals, 2, 0)):
         given = ~np.isnan(values)
@@ -196,32 +161,26 @@ def fit_calibration(
         names, index = np.unique(models, return_inverse=True)
         for model in names:
             own = values[given[:, model], model]
-            fitted.centre[model, signal], fitted.spread[model, signal] = own.mean(), own.std() + 0.05
+            centre[model, signal], spread[model, signal] = own.mean(), own.std() + 0.05
         if len(rows) and np.ptp(values[given]):
-            z = (values[given] - fitted.centre[models, signal]) / fitted.spread[models, signal]
+            z = (values[given] - centre[models, signal]) / spread[models, signal]
             start, labels, fold_of = revised[given], truth[given], folds[rows]
-            shared = np.column_stack(calibration_terms(start, z.clip(-3, 3)))
-            inputs = np.hstack(
-                [shared, (np.eye(len(names))[index, :, None] * shared[:, None]).reshape(len(z), -1)]
-            )
-            penalty = np.where(np.arange(inputs.shape[1]) < 4, SHARED_PENALTY, OWN_PENALTY)
-            fits = _with_mean(
-                [_logistic(inputs[u], start[u], labels[u], penalty) for u in _training_rows(fold_of)]
-            )
+            shared = np.column_stack(serving.calibration_terms(start, z.clip(-3, 3)))
+            by_model = np.eye(len(names))[index, :, None] * shared[:, None]
+            inputs = np.hstack([shared, by_model.reshape(len(z), -1)])
+            fits = _with_mean([_logistic(inputs[u], start[u], labels[u]) for u in _training_rows(fold_of)])
             trial = start + (inputs * fits[fold_of]).sum(1)
             after, before = (np.bincount(rows, _loss(u, labels) * (fold_of >= 0)) for u in (trial, start))
             if clearly_below(after, before, 1):
-                fitted.weight[names, signal], revised[given] = (
-                    fits[-1, :4] + fits[-1, 4:].reshape(-1, 4),
-                    trial,
-                )
+                weight[names, signal], revised[given] = fits[-1, :4] + fits[-1, 4:].reshape(-1, 4), trial
         evidence[..., int(signal == len(SIGNALS) - 1) :] = (revised - log_odds)[..., None]
-    return fitted, evidence
+    return Calibration(list(SIGNALS), centre, spread, weight), evidence
 
 
-def _logistic(inputs: np.ndarray, start: np.ndarray, truth: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """By Newton's method. A floor on the curvature keeps a step from overshooting."""
+def _logistic(inputs: np.ndarray, start: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Logistic regression by Newton's method. A floor on the curvature keeps a step from overshooting."""
     weight = np.zeros(inputs.shape[1])
+    penalty = np.where(np.arange(len(weight)) < 4, SHARED_PENALTY, OWN_PENALTY)
     for _ in range(6):
         chance = expit(start + inputs @ weight)
         curvature = (inputs.T * (chance * (1 - chance)).clip(0.02)) @ inputs + np.diag(penalty)
@@ -230,12 +189,11 @@ def _logistic(inputs: np.ndarray, start: np.ndarray, truth: np.ndarray, penalty:
 
 
 def _loss(log_odds: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    loss: np.ndarray = np.logaddexp(0, log_odds) - truth * log_odds
-    return loss
+    return np.asarray(np.logaddexp(0, log_odds) - truth * log_odds)
 
 
 def fit_networks(known: OutOfFold, chance: np.random.Generator) -> list[Network]:
-    """One for each fold, by AdamW with averaged weights and early stopping; last, their mean."""
+    """A network for each fold, by AdamW with averaged weights and early stopping; last, their mean."""
     inputs, truth, length_z, is_unseen, folds = _examples(known, chance)
     size, is_own = inputs.shape[1], folds == np.arange(NUM_FOLDS)[:, None]
     hidden = chance.uniform(-1, 1, (NUM_FOLDS, size + 1, NUM_HIDDEN)) / np.sqrt(size)
@@ -282,17 +240,15 @@ def fit_networks(known: OutOfFold, chance: np.random.Generator) -> list[Network]
                 best_loss, best_step, best = loss, step, [each.copy() for each in means]
             elif step - best_step >= PATIENCE * interval:
                 break
-    return [
-        _mean_network(best[0][part], best[1][part]) for part in (*np.arange(NUM_FOLDS)[:, None], slice(None))
-    ]
+    networks = [_mean_network(best[0][[fold]], best[1][[fold]]) for fold in range(NUM_FOLDS)]
+    return [*networks, _mean_network(*best)]
 
 
 def _mean_network(hidden: np.ndarray, output: np.ndarray) -> Network:
     """Networks side by side are one wider network."""
     wide, direct = np.hstack(list(hidden)), output[:, NUM_HIDDEN:].mean(0)
-    return Network(
-        wide[:-1], wide[-1], np.vstack([*output[:, :NUM_HIDDEN] / len(output), direct[:-1]]), direct[-1]
-    )
+    output_weight = np.vstack([*output[:, :NUM_HIDDEN] / len(output), direct[:-1]])
+    return Network(wide[:-1], wide[-1], output_weight, direct[-1])
 
 
 def _examples(known: OutOfFold, chance: np.random.Generator) -> list[np.ndarray]:
@@ -302,9 +258,8 @@ def _examples(known: OutOfFold, chance: np.random.Generator) -> list[np.ndarray]
     for _ in range(min(20 * len(prompts), MAX_DRAWS) // 1000 + 1):
         rows = chance.choice(prompts, 1000)
         usable = known.answers.usable[rows]
-        keys = chance.choice([0, 3, 10], (len(rows), 1)) * known.forecast[rows] + chance.gumbel(
-            size=usable.shape
-        )
+        preference = chance.choice([0, 3, 10], (len(rows), 1))
+        keys = preference * known.forecast[rows] + chance.gumbel(size=usable.shape)
         num_seen = ((usable.sum(1, keepdims=True) + 1) ** chance.random((len(rows), 1))).astype(int)
         seen = usable & (np.where(usable, -keys, np.inf).argsort(1).argsort(1) < num_seen)
         checked = chance.random(seen.shape) < chance.random((len(rows), 1))

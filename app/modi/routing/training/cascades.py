@@ -36,17 +36,13 @@ class States:
     ) -> None:
         """`means` are the models' qualities in training, if these are other prompts."""
         self.known, self.rows, self.columns = known, rows, columns
-        self.truth, self.forecasts, self.folds = (
-            self.own(known.truth),
-            self.own(known.forecast),
-            known.folds[rows],
-        )
-        self.usable, self.wins = self.own(known.answers.usable), self.own(known.answers.wins)
+        self.truth, self.forecasts = self.own(known.truth), self.own(known.forecast)
+        self.folds, self.usable = known.folds[rows], self.own(known.answers.usable)
         self._states: dict[frozenset[int], tuple[np.ndarray, np.ndarray]] = {}
-        everyone = np.ones(len(columns), dtype=bool)
+        everyone, wins = np.ones(len(columns), dtype=bool), self.own(known.answers.wins)
         hindsight = np.where(self.usable, known.scores(rows, columns, everyone, everyone), self.truth)
-        self.labels = self.truth + HINDSIGHT_SHARE * (hindsight - self.truth) + self.wins
-        self.truth += self.wins
+        self.labels = self.truth + HINDSIGHT_SHARE * (hindsight - self.truth) + wins
+        self.truth += wins
         self.means = self.truth.mean(0) if means is None else means
         self._deviations = (self.forecasts - self.means).astype(np.float32)
 
@@ -173,9 +169,8 @@ def _search(rules: StoppingRules, useful: Sequence[int], prices: np.ndarray, cap
 
 
 def _longer(steps: Steps, useful: Sequence[int], num_models: int) -> Iterator[Steps]:
-    for step in useful:
-        if step in steps:
-            continue
+    """The cascades with one more step: a call anywhere, or a check after any call but the last."""
+    for step in (step for step in useful if step not in steps):
         if step < num_models:
             yield from ((*steps[:at], step, *steps[at:]) for at in range(len(steps) + 1))
         elif step - num_models in steps[:-1]:

@@ -4,26 +4,17 @@ import math
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import combinations, compress
 from re import Pattern
 from typing import NamedTuple
 
 import numpy as np
 
-from modi.core.answer import Answer
 from modi.core.conversation import typical_tokens
 from modi.data.pairwise import pairwise_baseline
 from modi.data.records import Record
 from modi.errors import InputError
-from modi.routing.answer_scorer import (
-    NO_CLUSTER,
-    NUM_ANSWER_STATS,
-    TextFeatures,
-    TextReader,
-    clusters_of,
-    overlap,
-    signal_scale,
-)
+from modi.routing.answer_scorer import NUM_ANSWER_STATS, TextReader, clusters_of, overlap, signal_scale
 from modi.routing.folder import Scale, fingerprint
 from modi.signals import logprobs, read_answer, syntax
 from modi.signals.self_check import SELF_CHECK
@@ -105,15 +96,10 @@ def build_dataset(
     scores, log_length = np.stack(labels, axis=1)
     has_labels = ~np.isnan(scores).all(0)
     models, scale = list(compress(pool_models, has_labels)), scale_of(scores, metrics)
+    quality, log_length = scale.quality(scores[:, has_labels]), log_length[:, has_labels]
+    hashes, read = np.array(fingerprints, dtype=np.uint64), _read_answers(sample, models, pattern)
     return Dataset(
-        models,
-        prompts,
-        np.array(fingerprints, dtype=np.uint64),
-        scale.quality(scores[:, has_labels]),
-        log_length[:, has_labels],
-        _read_answers(sample, models, pattern),
-        scale,
-        sorted(recorded - set(pool_models)),
+        models, prompts, hashes, quality, log_length, read, scale, sorted(recorded - set(pool_models))
     )
 
 
@@ -125,7 +111,7 @@ def _read_answers(
         rows=np.array([row for row, _ in sample]),
         usable=np.zeros(shape, dtype=bool),
         wins=np.zeros(shape),
-        cluster=np.full(shape, NO_CLUSTER),
+        cluster=np.zeros(shape, dtype=int),
         stats=np.zeros((*shape, NUM_ANSWER_STATS), dtype=np.float32),
         overlap=np.zeros((*shape, len(models)), dtype=np.float32),
         words=np.empty(shape, dtype=object),
@@ -133,38 +119,32 @@ def _read_answers(
         tokens=np.zeros((*shape, 4)),
     )
     for row, (_, record) in enumerate(sample):
-        conversation = record.conversation
-        reader, finals = TextReader(conversation.full_text), list[str | None]([None] * len(models))
-        texts: dict[int, TextFeatures] = {}
-        for recorded in record.candidates:
-            if recorded.score is None or recorded.model not in models:
+        conversation, texts, finals = record.conversation, {}, {}
+        reader = TextReader(conversation.full_text)
+        for column, recorded in enumerate(map(record.answer_of, models)):
+            if recorded is None or recorded.score is None:
                 continue
-            column, answer = models.index(recorded.model), _as_served(recorded.answer(conversation), pattern)
+            answer = recorded.answer(conversation)
+            # Serving allows longer answers than collecting does, so a cut one counts as it stands.
+            answer = read_answer(
+                replace(answer, status="ok") if answer.status == "truncated" else answer, pattern
+            )
             read.tokens[row, column] = *answer.usage[:3], conversation.typical_tokens
             read.wins[row, column] = max(recorded.score - 1, 0) if pairwise_baseline(record.metric) else 0
             if not answer.whole:
                 continue
-            text, signals = reader(answer.model, answer.content, answer.final), answer.signals
-            signals = {**signals, **syntax.read(answer)}
-            read.usable[row, column], finals[column] = True, answer.final
-            read.stats[row, column], read.words[row, column] = text.stats, text.words
-            read.signals[row, column] = [
-                signal_scale(n, signals[n]) if n in signals else None for n in SIGNALS
-            ]
-            for other, earlier in texts.items():
-                read.overlap[row, column, other] = read.overlap[row, other, column] = overlap(text, earlier)
-            texts[column] = text
-        read.cluster[row] = clusters_of(finals)
+            texts[column], finals[column] = reader(answer.model, answer.content, answer.final), answer.final
+            read.stats[row, column], read.words[row, column] = texts[column].stats, texts[column].words
+            read.usable[row, column], given = True, {**answer.signals, **syntax.read(answer)}
+            read.signals[row, column] = [signal_scale(n, given[n]) if n in given else None for n in SIGNALS]
+        for one, other in combinations(texts, 2):
+            read.overlap[row, one, other] = read.overlap[row, other, one] = overlap(texts[one], texts[other])
+        read.cluster[row] = clusters_of([finals.get(column) for column in range(len(models))])
     if not read.usable.any():
         raise InputError(
             "every scored answer is empty, refused or does not fit its schema; collect them anew"
         )
     return read
-
-
-def _as_served(answer: Answer, pattern: Pattern[str] | None) -> Answer:
-    """Serving allows longer answers than collecting does, so a cut one counts as it stands."""
-    return read_answer(replace(answer, status="ok") if answer.status == "truncated" else answer, pattern)
 
 
 def scale_of(scores: np.ndarray, metrics: set[str]) -> Scale:

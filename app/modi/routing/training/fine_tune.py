@@ -1,17 +1,19 @@
 """The paper's recipe: train the encoder and its head together, with Huber loss."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from modi.errors import InputError
-from modi.routing.recipe import Recipe
-from modi.routing.transformer import Tokens, Transformer, build_head
+from modi.routing.folder import EncoderEntry
+from modi.routing.recipe import DEFAULT_ENCODER, HISTORY_SHARE, TUNED_WINDOW, Recipe
+from modi.routing.training.dataset import Dataset
+from modi.routing.transformer import Transformer, build_head
 from modi.runtime.progress import Reporter
 
+LARGE_ENCODER_PARAMS = 5e7
 HEAD_LEARNING_RATE = 1e-3
 # In standard deviations: scores of 0 or 1 are fitted by their mean, and outliers are damped.
 HUBER_DELTA = 2.0
@@ -23,21 +25,23 @@ MAX_TOKENS_PER_PASS = 1024  # a larger batch is run in parts, to bound memory
 
 
 def fine_tune(
-    encoder: Transformer,
-    ids: Sequence[Tokens],
-    labels: tuple[np.ndarray, np.ndarray],
-    rows: np.ndarray,
-    held_out: np.ndarray,
-    recipe: Recipe,
-    reporter: Reporter,
-) -> None:
-    """`labels` are quality and log length. Trains on `rows`, and keeps what did best on `held_out`."""
-    torch.manual_seed(recipe.seed)
-    chance, device = np.random.default_rng(recipe.seed), encoder.model.device
-    targets = torch.tensor(np.hstack([_standardised(each) for each in labels]), dtype=torch.float32).to(
-        device
+    dataset: Dataset, rows: np.ndarray, held_out: np.ndarray, recipe: Recipe, reporter: Reporter
+) -> tuple[EncoderEntry, Transformer]:
+    """Trains on `rows`, and keeps the weights that did best on `held_out`."""
+    name, window = recipe.encoder or DEFAULT_ENCODER, recipe.window or TUNED_WINDOW
+    entry = EncoderEntry(
+        name=name, fine_tuned=True, window=window, pooling="cls", history_share=HISTORY_SHARE
     )
-    head = build_head(encoder.width, labels[0].shape[1]).to(device)
+    encoder = entry.transformer()
+    chance, device = np.random.default_rng(recipe.seed), encoder.model.device
+    if device.type == "cpu" and encoder.cost_model.params > LARGE_ENCODER_PARAMS:
+        reporter.note("There is no GPU, so fine-tuning can take hours; --freeze-encoder takes minutes.")
+    ids = [np.array(encoder.tokenize(prompt), dtype=np.int32) for prompt in dataset.prompts]
+    lengths = np.array([len(each) for each in ids])
+    labels = np.hstack([_standardised(dataset.quality), _standardised(dataset.log_length)])
+    targets = torch.tensor(labels, dtype=torch.float32, device=device)
+    torch.manual_seed(recipe.seed)
+    head = build_head(encoder.width, len(dataset.models)).to(device)
     network = torch.nn.Sequential(encoder, head)
     optimizer = torch.optim.AdamW(encoder.parameters(), recipe.learning_rate, fused=True)
     optimizer.add_param_group({"params": head.parameters(), "lr": HEAD_LEARNING_RATE})
@@ -45,16 +49,22 @@ def fine_tune(
     def loss_over(rows: np.ndarray) -> float:
         """The mean loss; in training, also its gradient."""
         total = torch.zeros((), device=device)
-        for part in _parts(rows, ids):
+        left = sorted(rows.tolist(), key=lambda row: -lengths[row])
+        while left:
+            size = max(1, MAX_TOKENS_PER_PASS // lengths[left[0]])
+            part, left = left[:size], left[size:]
             loss = _loss(network([ids[row] for row in part]), targets[part]) / len(rows)
             if network.training:
                 loss.backward()
             total += loss.detach()
         return float(total)
 
-    batches = [
-        batch for _ in range(recipe.epochs) for batch in _batches(rows, ids, recipe.batch_size, chance)
-    ]
+    batches = []
+    for _ in range(recipe.epochs):
+        # A batch's prompts are of roughly one length, to save padding.
+        order = (lengths[rows] * chance.lognormal(0, 0.3, len(rows))).argsort()
+        epoch = np.array_split(rows[order], math.ceil(len(rows) / recipe.batch_size))
+        batches += [epoch[index] for index in chance.permutation(len(epoch))]
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / (WARM_UP_SHARE * len(batches) + 1), 1 - step / len(batches))
     )
@@ -86,13 +96,12 @@ def fine_tune(
         raise InputError("fine-tuning diverged; lower --learning-rate")
     network.load_state_dict(best)
     encoder.head = head.cpu()
-    encoder.freeze()
+    return entry, encoder.freeze()
 
 
 def _standardised(labels: np.ndarray) -> np.ndarray:
-    centred: np.ndarray = labels - np.nanmean(labels, 0)
-    centred /= max(float(np.nanstd(centred)), 1e-3)
-    return centred
+    centred = labels - np.nanmean(labels, 0)
+    return np.asarray(centred / max(float(np.nanstd(centred)), 1e-3))
 
 
 def _loss(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -101,22 +110,3 @@ def _loss(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     losses = functional.huber_loss(outputs, targets.nan_to_num(), reduction="none", delta=HUBER_DELTA)
     quality, length = (losses * labelled / labelled.sum(1, keepdim=True)).chunk(2, dim=1)
     return quality.sum() + LENGTH_WEIGHT * length.sum()
-
-
-def _batches(
-    rows: np.ndarray, ids: Sequence[Tokens], size: int, chance: np.random.Generator
-) -> list[np.ndarray]:
-    """One epoch. A batch's prompts are of roughly one length, to save padding."""
-    lengths = np.array([len(ids[row]) for row in rows]) * chance.lognormal(0, 0.3, len(rows))
-    batches = np.array_split(rows[lengths.argsort()], math.ceil(len(rows) / size))
-    return [batches[index] for index in chance.permutation(len(batches))]
-
-
-def _parts(rows: np.ndarray, ids: Sequence[Tokens]) -> list[list[int]]:
-    left = sorted(rows.tolist(), key=lambda row: -len(ids[row]))
-    parts = []
-    while left:
-        size = max(1, MAX_TOKENS_PER_PASS // len(ids[left[0]]))
-        parts.append(left[:size])
-        left = left[size:]
-    return parts
