@@ -205,7 +205,7 @@ def _read_table(unit: Unit, entry: TableEntry, tensors: Tensors) -> CascadeTable
         policy: {each: Curve(**_under(f"curve.{unit}.{policy}.{each}", tensors)) for each in stages}
         for policy, stages in entry.curves.items()
     }
-    parts = dict(entry) | _under(f"table.{unit}", tensors) | {"curves": curves}
+    parts: dict[str, Any] = dict(entry) | _under(f"table.{unit}", tensors) | {"curves": curves}
     return CascadeTable(unit, cascades=Cascades(**_under(f"cascades.{unit}", tensors)), **parts)
 
 
