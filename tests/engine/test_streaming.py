@@ -1,6 +1,7 @@
 import asyncio
 
-from modi.server import streaming
+from modi.server import writers
+from modi.server.context import Exchange
 from tests.support.service import AMPLE, events_of
 from tests.support.worker import Say
 
@@ -50,7 +51,7 @@ def test_a_refusal_keeps_its_status(client):
 
 
 def test_a_silent_stream_is_kept_alive(client, worker, monkeypatch):
-    monkeypatch.setattr(streaming, "KEEP_ALIVE_S", 0.02)
+    monkeypatch.setattr(writers, "KEEP_ALIVE_S", 0.02)
     worker.script = Say(wait=0.5)
     response = client.post("/generate", json=SINGLE)
     assert "\n: ping\n" in response.text
@@ -58,13 +59,12 @@ def test_a_silent_stream_is_kept_alive(client, worker, monkeypatch):
 
 
 def test_a_flowing_stream_has_no_pings_when_its_headers_go_out_late(client, worker, monkeypatch):
-    respond = streaming.EventStream.respond
+    send = Exchange.send
 
-    async def respond_late(self, resolved):
-        response = await respond(self, resolved)
+    async def send_late(self, message):
         await asyncio.sleep(0.25)
-        return response
+        await send(self, message)
 
-    monkeypatch.setattr(streaming.EventStream, "respond", respond_late)
+    monkeypatch.setattr(Exchange, "send", send_late)
     worker.script = Say(pace=0.1)
     assert ": ping" not in client.post("/generate", json=SINGLE).text

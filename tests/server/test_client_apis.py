@@ -374,7 +374,7 @@ def test_large_bodies_in_progress_are_bounded_and_small_ones_still_pass(serve, m
         return any(post(client, CHAT, long).status_code == status for _ in range(200))
 
     with ExitStack() as unfinished:
-        for _ in range(2 * middleware.MAX_LARGEST_BODIES_A_KEY):
+        for _ in range(2 * middleware.MAX_LARGEST_A_KEY):
             connection = socket.create_connection(("127.0.0.1", client.base_url.port))
             unfinished.enter_context(connection).sendall(head + b" " * 999)
         assert soon_gives(503)

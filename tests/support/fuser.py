@@ -8,6 +8,7 @@ import httpx2
 import uvicorn
 
 from modi.fusion.gen_fuser_model import FuserModel
+from modi.server.connection import BoundedProtocol
 from modi_workers.server import create_app
 
 SMALL_T5 = "google/flan-t5-small"
@@ -20,7 +21,9 @@ async def fuser_serving(model_id=SMALL_T5, listener=None, **limits):
     listener = listener or socket.create_server(("127.0.0.1", 0))
     listener.listen()
     app = create_app(model_id, model, **limits)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
+    server = uvicorn.Server(
+        uvicorn.Config(app, http=BoundedProtocol, log_config=None, lifespan="off", ws="none")
+    )
     task = asyncio.create_task(server.serve([listener]))
     try:
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -41,7 +41,7 @@ class Calls:
         key = KeyConfig(name=CAPTURE, key=SecretStr("-"), quotas=pool.config.quotas_by_key.get(CAPTURE, []))
         caller = Caller(self.request_id, key, options, cache_control="no-store")
         request = GenerateRequest.model_construct(models=[model], max_tokens=max_tokens, workload=CAPTURE)
-        record = RequestRecord(self.request_id, key)
+        record = RequestRecord(self.request_id, key, route)
         try:
             resolved = resolve(request, caller, pool, conversation)
             # The pool's default budget is for clients, and would only cut the answer.
@@ -51,8 +51,9 @@ class Calls:
         finally:
             if bill := record.bill:
                 self.used.append(bill.used)
-                status, seconds = 200 if isinstance(bill, Reply) else 502, time.perf_counter() - started
-                self.on_bill(row_of(record, route, status, seconds, self.workload, self.key), bill, self.key)
+                record.status = 200 if isinstance(bill, Reply) else 502
+                record.seconds = time.perf_counter() - started
+                self.on_bill(row_of(record, self.workload, self.key), bill, self.key)
         state = record.state
         if state and state.ledger.limit.is_rationed and not any(a.whole for a in state.answers.values()):
             raise QuotaExceededError("What is left of the quota for sampling cut an answer.")

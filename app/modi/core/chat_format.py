@@ -1,9 +1,9 @@
 """A conversation in OpenAI's chat format, which clients send, records store and most workers read."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 
@@ -25,6 +25,7 @@ from modi.core.conversation import (
 from modi.errors import InputError, PromptTooLongError
 
 Message = dict[str, Any]
+Read = TypeVar("Read")
 
 # The fields of a chat, beside `messages`, that belong to its conversation.
 FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "response_format")
@@ -32,7 +33,7 @@ THINKING_KEYS = ("reasoning", "reasoning_content")
 MAX_TEXT_BYTES = 10_000_000
 MAX_IMAGES = 600
 MAX_IMAGE_BYTES = 20_000_000
-MAX_IMAGE_URL_CHARS = 8192
+MAX_URL_CHARS = 8192
 _IMAGE_DATA = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/]++={0,2}")
 _IMAGE_ADDRESS = re.compile(r"https?://\S+", re.IGNORECASE)
 
@@ -50,6 +51,18 @@ def reading(where: str) -> Iterator[None]:
         raise InputError(f"{where}: {error}", param=where) from None
 
 
+def read_each(where: str, items: Iterable[Any], read: Callable[[Any], Read]) -> tuple[Read, ...]:
+    """Read a list's items. An error names the item, as `reading` does."""
+    found: list[Read] = []
+    try:
+        for item in items:
+            found.append(read(item))
+    except Exception:
+        with reading(f"{where}[{len(found)}]"):
+            raise
+    return tuple(found)
+
+
 def string(value: object) -> str:
     """The value, which must be a string; for use inside `reading`."""
     if not isinstance(value, str):
@@ -59,32 +72,25 @@ def string(value: object) -> str:
 
 def read_chat(messages: Sequence[Mapping[str, Any]], fields: Mapping[str, Any] | None = None) -> Conversation:
     """Of `fields`, only those in FIELDS are read. Raises InputError."""
-    turns = []
-    for index, message in enumerate(messages):
-        with reading(f"messages[{index}]"):
-            turns.append(_read_turn(message))
-    return with_fields(Conversation(tuple(turns)), fields or {})
+    return with_fields(Conversation(read_each("messages", messages, _read_turn)), fields or {})
 
 
 def with_fields(conversation: Conversation, fields: Mapping[str, Any]) -> Conversation:
     if fields.keys().isdisjoint(FIELDS):
         return conversation
-    tools = []
-    for index, tool in enumerate(fields.get("tools") or ()):
-        with reading(f"tools[{index}]"):
-            tools.append(_read_tool(tool))
+    tools = read_each("tools", fields.get("tools") or (), _read_tool)
     with reading("tool_choice"):
-        choice = _read_tool_choice(fields) if tools else ToolChoice()
+        choice = read_tool_choice(fields, lambda tool: tool["function"]["name"]) if tools else ToolChoice()
     with reading("response_format"):
         output_format = _read_output_format(fields.get("response_format"))
-    return Conversation(conversation.turns, tuple(tools), choice, output_format)
+    return Conversation(conversation.turns, tools, choice, output_format)
 
 
 def text_of(message: Message) -> str:
     content = message.get("content") or ""
-    return (
-        content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
-    )
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in content if "text" in part)
 
 
 def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
@@ -100,9 +106,20 @@ def read_function(function: Mapping[str, Any], extra: Extra | None = None) -> To
     parameters, description, strict = map(function.get, ("parameters", "description", "strict"))
     if not isinstance(parameters, dict | None):
         raise ValueError("its parameters must be a JSON Schema object")
-    return Tool(
-        string(function["name"]), parameters, description and string(description), strict, extra or {}
-    )
+    name = string(function["name"])
+    return Tool(name, parameters, description and string(description), strict, extra or {})
+
+
+def read_tool_choice(fields: Mapping[str, Any], name_of: Callable[[Any], str]) -> ToolChoice:
+    """In the form of either of OpenAI's APIs, which name a tool in different ways."""
+    choice, parallel = fields.get("tool_choice"), fields.get("parallel_tool_calls")
+    if not isinstance(choice, dict):
+        return ToolChoice(choice, parallel=parallel)
+    flat = choice if choice.get("type") == "allowed_tools" else {"mode": "required", "tools": [choice]}
+    allowed = choice.get("allowed_tools") or flat
+    if (mode := allowed.get("mode", "auto")) not in ("auto", "required"):
+        raise ValueError("its mode must be auto or required")
+    return ToolChoice(mode, tuple(string(name_of(tool)) for tool in allowed["tools"]), parallel)
 
 
 def read_schema(described: Mapping[str, Any]) -> OutputFormat:
@@ -118,13 +135,9 @@ def read_image(url: str, detail: str | None = None, extra: Extra | None = None) 
         # Tools wrap base64 in lines, and a file's extension makes `jpg`.
         url = url.replace("\n", "").replace("\r", "").replace("data:image/jpg;", "data:image/jpeg;", 1)
         if not _IMAGE_DATA.fullmatch(url):
-            raise ValueError(
-                "an image must be PNG, JPEG, GIF or WebP in base64, as data:image/png;base64,..."
-            )
-    elif len(url) > MAX_IMAGE_URL_CHARS or not _IMAGE_ADDRESS.fullmatch(url):
-        raise ValueError(
-            f"an image's URL must be data:, or http(s) of up to {MAX_IMAGE_URL_CHARS} characters"
-        )
+            raise ValueError("an image must be PNG, JPEG, GIF or WebP, as data:image/png;base64,...")
+    elif len(url) > MAX_URL_CHARS or not _IMAGE_ADDRESS.fullmatch(url):
+        raise ValueError(f"an image's URL must be data:, or http(s) of up to {MAX_URL_CHARS} characters")
     return Image(url, detail and string(detail), extra or {})
 
 
@@ -166,16 +179,6 @@ def _read_tool(tool: Mapping[str, Any]) -> Tool:
     if (kind := tool.get("type", "function")) != "function":
         raise ValueError(f"{str(kind)[:40]!r} tools are not supported; offer a function that you run")
     return read_function(tool["function"], _other_keys(tool, "type", "function"))
-
-
-def _read_tool_choice(fields: Mapping[str, Any]) -> ToolChoice:
-    choice, parallel = fields.get("tool_choice"), fields.get("parallel_tool_calls")
-    if not isinstance(choice, dict):
-        return ToolChoice(choice, parallel=parallel)
-    allowed = choice.get("allowed_tools") or {"mode": "required", "tools": [choice]}
-    if (mode := allowed.get("mode", "auto")) not in ("auto", "required"):
-        raise ValueError("its mode must be auto or required")
-    return ToolChoice(mode, tuple(string(each["function"]["name"]) for each in allowed["tools"]), parallel)
 
 
 def _read_output_format(wanted: Mapping[str, Any] | None) -> OutputFormat | None:
@@ -251,10 +254,8 @@ def _tool_choice(choice: ToolChoice) -> Any:
 def _response_format(wanted: OutputFormat) -> dict[str, Any]:
     if wanted.type != "json_schema" or wanted.extra:
         return {"type": wanted.type, **wanted.extra}
-    described = given(
-        name=wanted.name, schema=wanted.schema, description=wanted.description, strict=wanted.strict
-    )
-    return {"type": "json_schema", "json_schema": described}
+    described = given(name=wanted.name, schema=wanted.schema, description=wanted.description)
+    return {"type": "json_schema", "json_schema": described | given(strict=wanted.strict)}
 
 
 def given(**fields: Any) -> dict[str, Any]:

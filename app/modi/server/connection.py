@@ -1,11 +1,13 @@
-"""Bounds on a connection before and after a request, which uvicorn does not have."""
+"""What uvicorn's connections lack: bounds before and after a request, and ending one at a hang-up."""
 
 import asyncio
-from http import HTTPStatus
+from itertools import chain
 from typing import Any
 
 import orjson
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from modi.server.context import SCOPE_KEY, Exchange
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEADERS = 200
@@ -35,6 +37,10 @@ class BoundedProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         for timer in filter(None, (self._head_timer, self._unread_timer)):
             timer.cancel()
+        exchange = None if self.is_idle else self.cycle.scope.get(SCOPE_KEY)
+        if isinstance(exchange, Exchange) and exchange.task:
+            exchange.hung_up = True
+            exchange.task.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -47,7 +53,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self._await_head()
 
     def on_headers_complete(self) -> None:
-        size = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+        size = len(self.url) + sum(map(len, chain(*self.headers)))
         if size > MAX_HEAD_BYTES or len(self.headers) > MAX_HEADERS:
             self._head_is_too_large = True
             raise ValueError  # the parser stops, and uvicorn calls `send_400_response`
@@ -60,12 +66,21 @@ class BoundedProtocol(HttpToolsProtocol):
         self._num_head_bytes = 0
         super().on_body(body)
 
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if not self.pipeline:
+            self.flow.resume_reading()  # a large body pauses it, and then a hang-up would go unseen
+
     def send_400_response(self, msg: str) -> None:
+        status, code, message = "400 Bad Request", "invalid_http", "The request is not valid HTTP/1.1."
         if self._head_is_too_large:
+            status, code = "431 Request Header Fields Too Large", "headers_too_large"
             message = f"A request may have {MAX_HEADERS} headers, and {MAX_HEAD_BYTES} bytes before its body."
-            self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "headers_too_large", message)
-        else:
-            self._refuse(HTTPStatus.BAD_REQUEST, "invalid_http", "The request is not valid HTTP/1.1.")
+        if not self.transport.is_closing():
+            body = orjson.dumps({"error": {"code": code, "message": message}})
+            headers = f"content-type: application/json\r\ncontent-length: {len(body)}\r\nconnection: close"
+            self.transport.write(f"HTTP/1.1 {status}\r\n{headers}\r\n\r\n".encode() + body)
+            self._close()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -87,11 +102,3 @@ class BoundedProtocol(HttpToolsProtocol):
         # Closing waits for what is unsent, which a client that does not read would make last for ever.
         if self.transport.get_write_buffer_size():
             self.loop.call_later(UNREAD_TIMEOUT_S, self.transport.abort)
-
-    def _refuse(self, status: HTTPStatus, code: str, message: str) -> None:
-        if self.transport.is_closing():
-            return
-        body = orjson.dumps({"error": {"code": code, "message": message}})
-        headers = f"content-type: application/json\r\ncontent-length: {len(body)}\r\nconnection: close"
-        self.transport.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{headers}\r\n\r\n".encode() + body)
-        self._close()

@@ -1,20 +1,28 @@
-"""What is known of one HTTP request, and how a route reaches it."""
+"""One HTTP request: what is known of it, how its reply is sent, and how a route reaches both."""
 
 import asyncio
-from collections.abc import Mapping
+import random
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from starlette.requests import Request
+from fastapi import Depends, FastAPI, Request
+from starlette.types import Message, Scope, Send
 
 from modi.config import ANONYMOUS, KeyConfig
 from modi.engine.caller import Caller
 from modi.engine.listener import Listener
 from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
+from modi.errors import ModiError
 from modi.reply import Bill, Reply
 
 SCOPE_KEY = "modi.record"
+BYTES_PER_WRITE = 1 << 20
+_PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
+_ids = random.Random()  # a UUID would cost a system call
 
 
 @dataclass(slots=True)
@@ -23,15 +31,14 @@ class RequestRecord(Listener):
 
     request_id: str
     key: KeyConfig | None = None
-    body_size: int = 0
-    status: int | None = None  # set when the reply begins
+    route: str = "other"  # as metrics and records name it
+    status: int = 0  # set when the reply begins
+    seconds: float = 0.0
     error_code: str | None = None
     error_details: Mapping[str, Any] = field(default_factory=dict)
     state: RequestState | None = None
     bill: Bill | None = None
-    is_sent: bool = False  # the reply has gone, to its end
     hung_up: bool = False
-    work: asyncio.Task[Any] | None = None  # runs beside a streamed reply, and must not outlive it
 
     def on_start(self, state: RequestState) -> None:
         self.state = state
@@ -55,21 +62,63 @@ class RequestRecord(Listener):
         return "cancelled" if self.hung_up else "error"
 
 
-def record_of(request: Request) -> RequestRecord:
-    record: RequestRecord = request.scope[SCOPE_KEY]
-    return record
+class Exchange(RequestRecord):
+    """A client's request and the reply to it."""
+
+    body_size = 0
+    task: asyncio.Task[Any] | None = None  # to cancel if the client hangs up
+    error_events: Callable[[ModiError], bytes] | None = None  # ends a stream that has begun
+
+    def __init__(self, app: FastAPI, scope: Scope, send: Send) -> None:
+        self.app, self.scope, self._send = app, scope, send
+        self.path: str = scope["path"]
+        self.is_lookup = scope["method"] != "POST" or self.path in ("/route", "/feedback")  # it asks no model
+        self.headers: dict[bytes, bytes] = dict(reversed(scope["headers"]))  # the first of each name
+        self.held: list[tuple[Counter[str], int]] = []
+        self.warnings: dict[str, str] = {}  # by code, of what was left out of the request
+        given = self.headers.get(b"x-request-id", b"")
+        super().__init__(given.decode() if _PLAIN_ID.fullmatch(given) else _ids.randbytes(16).hex())
+
+    @property
+    def ensemble(self) -> Ensemble:
+        ensemble: Ensemble = self.app.state.ensemble
+        return ensemble
+
+    def hold(self, held_by_key: Counter[str], amount: int = 1) -> None:
+        """Count an amount of something limited under the request's key, until the request ends."""
+        held_by_key[self.key_name] += amount
+        self.held.append((held_by_key, amount))
+
+    def caller(self, model_options: Mapping[str, Any], is_named: bool = False) -> Caller:
+        values = [value for name, value in self.scope["headers"] if name == b"cache-control"]
+        cache_control = b",".join(values).decode("latin-1").lower()
+        return Caller(self.request_id, self.key, model_options, is_named, cache_control)
+
+    async def send(self, message: Message) -> None:
+        """ASGI's `send`, which adds the request's ids to the headers."""
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            message["headers"] = [*message["headers"], (b"x-request-id", self.request_id.encode())]
+            if self.state:
+                message["headers"].append((b"x-record-id", self.state.request.record_id.encode()))
+        await self._send(message)
+
+    async def write(self, body: bytes, is_last: bool = False) -> None:
+        """Send a piece of a reply that has begun, or else a whole one, in JSON."""
+        if not self.status:
+            headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+            await self.send({"type": "http.response.start", "status": 200, "headers": headers})
+        for start in range(0, len(body), BYTES_PER_WRITE):
+            if start:
+                await asyncio.sleep(0)  # a write to a fast reader does not give way
+            end = start + BYTES_PER_WRITE
+            has_more = end < len(body) or not is_last
+            await self._send({"type": "http.response.body", "body": body[start:end], "more_body": has_more})
 
 
-def caller_of(
-    request: Request, model_options: dict[str, Any] | None = None, is_named: bool = False
-) -> Caller:
-    record = record_of(request)
-    cache_control = b",".join([value for name, value in request.scope["headers"] if name == b"cache-control"])
-    return Caller(
-        record.request_id, record.key, model_options or {}, is_named, cache_control.decode("latin-1").lower()
-    )
+def record_of(request: Request) -> Exchange:
+    exchange: Exchange = request.scope[SCOPE_KEY]
+    return exchange
 
 
-def ensemble_of(request: Request) -> Ensemble:
-    ensemble: Ensemble = request.app.state.ensemble
-    return ensemble
+CurrentExchange = Annotated[Exchange, Depends(record_of)]

@@ -1,39 +1,28 @@
 """The errors that only HTTP has, and the one translation of every error into a reply."""
 
 import json
+import logging
 import math
 import re
-from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
 
-from modi.errors import (
-    MAX_PROBLEMS,
-    InputError,
-    ModiError,
-    NoAnswerError,
-    OutOfTokensError,
-    OverloadedError,
-    PromptTooLongError,
-    QuotaExceededError,
-    RateLimitedError,
-    WorkerRefusedError,
-    describe,
-)
-from modi.server.context import record_of
+from modi import errors
+from modi.errors import InputError, ModiError, NoAnswerError, PromptTooLongError
+from modi.server.context import Exchange
 
-RETRY_AFTER_S = 1
 MAX_RETRY_WAIT_S = 60
 _LEFT_OUT = ("images", "audio", "completions", "moderations", "files", "batches")
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = _TYPES | {404: "not_found_error", 503: "overloaded_error", 504: "timeout_error"}
-_BAD_REQUESTS = (InputError, PromptTooLongError, WorkerRefusedError, OutOfTokensError)
-_AGENTS = re.compile(r"claude-cli|opencode|codex|ai-sdk")  # as their User-Agent headers have them
+_BAD_REQUESTS = (InputError, PromptTooLongError, errors.WorkerRefusedError, errors.OutOfTokensError)
+_AGENTS = re.compile(rb"claude-cli|opencode|codex|ai-sdk")  # as their User-Agent headers have them
+
+logger = logging.getLogger("modi.access")
 
 
 class HttpError(ModiError):
@@ -42,9 +31,7 @@ class HttpError(ModiError):
         self.status, self.code = status, code
 
 
-class ErrorDetail(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
+class ErrorDetail(BaseModel, extra="allow"):
     code: str
     message: str
     type: str
@@ -55,37 +42,22 @@ class ErrorReply(BaseModel):
     error: ErrorDetail
 
 
-DOCUMENTED_ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {
-        "model": ErrorReply,
-        "description": "The request cannot be used; the message says what to change.",
-    },
-    "5XX": {"model": ErrorReply, "description": "No model answered (502), or the service is full (503)."},
-}
-
-
-def internal_error() -> ModiError:
-    return HttpError(
-        500, "internal_error", "The service failed; its log has the cause under this request's id."
-    )
-
-
-def is_final(request: Request, error: ModiError) -> bool:
+def is_final(exchange: Exchange, error: ModiError) -> bool:
     """Whether a retry could not help: the request was at fault, or every model answered with nothing."""
-    bill = record_of(request).bill
-    were_all_blank = bill and {each.status for each in bill.candidates} == {"empty"}
+    were_all_blank = exchange.bill and {each.status for each in exchange.bill.candidates} == {"empty"}
     return error.status == InputError.status or bool(isinstance(error, NoAnswerError) and were_all_blank)
 
 
-def error_body(request: Request, error: ModiError) -> dict[str, Any]:
-    """An error's JSON, in the shape that the request's client parses, with modi's `code` and details.
+def error_body(exchange: Exchange, error: ModiError) -> dict[str, Any]:
+    """An error's JSON, in the shape that the client parses. The error is noted in the request's record.
 
     Agents compact their context on an overflow, which they know by OpenAI's code or by Anthropic's words.
     """
-    path, body, is_clients_fault = request.scope["path"], error.body()["error"], error.status < 500
-    if isinstance(error, PromptTooLongError) and path.startswith("/v1/"):
+    exchange.error_code, exchange.error_details = error.code, error.details
+    body, is_clients_fault = error.body()["error"], error.status < 500
+    if isinstance(error, PromptTooLongError) and exchange.path.startswith("/v1/"):
         body["code"] = "context_length_exceeded"
-    if not (path.startswith("/v1/messages") or "anthropic-version" in request.headers):
+    if not (exchange.path.startswith("/v1/messages") or b"anthropic-version" in exchange.headers):
         kind = _TYPES.get(error.status, "invalid_request_error" if is_clients_fault else "server_error")
         return {"error": {"type": kind, "param": None, **body}}
     if isinstance(error, PromptTooLongError):
@@ -93,85 +65,74 @@ def error_body(request: Request, error: ModiError) -> dict[str, Any]:
         sizes = f": {max(length, context + 1)} tokens > {context} maximum" if length and context else ""
         body["message"] = f"prompt is too long{sizes}. {error.message}"
     kind = _ANTHROPIC_TYPES.get(error.status, "invalid_request_error" if is_clients_fault else "api_error")
-    return {"type": "error", "error": body | {"type": kind}, "request_id": record_of(request).request_id}
+    return {"type": "error", "error": body | {"type": kind}, "request_id": exchange.request_id}
 
 
-def error_response(request: Request, error: ModiError) -> Response:
-    record, status, headers = record_of(request), error.status, {}
-    record.error_code, record.error_details = error.code, error.details
-    may_retry = isinstance(error, RateLimitedError)  # a rate limit turns a call away for free
-    if (record.bill or isinstance(error, NoAnswerError)) and not may_retry:
+def error_response(exchange: Exchange, cause: Exception) -> Response:
+    error = as_modi_error(exchange, cause)
+    body, bill, status = error_body(exchange, error), exchange.bill, error.status
+    headers = dict(cause.headers or {}) if isinstance(cause, HTTPException) else {}
+    # A rate limit turns a call away for free.
+    if (bill or isinstance(error, NoAnswerError)) and not isinstance(error, errors.RateLimitedError):
         headers["x-should-retry"] = "false"  # or OpenAI's client spends the budget three times
-    if wait_s := error.details.get("retry_after_s", isinstance(error, OverloadedError) and RETRY_AFTER_S):
+    if wait_s := error.details.get("retry_after_s", 1 if isinstance(error, errors.OverloadedError) else 0):
         headers["retry-after"] = str(math.ceil(wait_s))
-    if isinstance(error, QuotaExceededError) and wait_s > MAX_RETRY_WAIT_S:
+    if isinstance(error, errors.QuotaExceededError) and wait_s > MAX_RETRY_WAIT_S:
         headers["x-should-retry"] = "false"  # or an agent waits in silence until the quota returns
     if status == 401:
         headers["www-authenticate"] = "Bearer"
-    if type(error) in _BAD_REQUESTS and request.scope["path"].startswith("/v1/"):
+    if type(error) in _BAD_REQUESTS and exchange.path.startswith("/v1/"):
         status = 400  # what OpenAI's clients expect of a bad request
-    body, agent = error_body(request, error), _AGENTS.search(request.headers.get("user-agent", ""))
-    if agent and is_final(request, error):
+    if (agent := _AGENTS.search(exchange.headers.get(b"user-agent", b""))) and is_final(exchange, error):
         # Each would send the request again, and pay again: Claude Code after a 400 or 422, the others after
         # a 422 or 502, and opencode also after any body with such digits as 500, which a bill is full of.
-        has_paid = record.bill and record.bill.budget.used and not isinstance(error, PromptTooLongError)
-        status = 402 if agent[0] == "claude-cli" and has_paid else 400
+        has_paid = bill and bill.budget.used and not isinstance(error, PromptTooLongError)
+        status = 402 if agent[0] == b"claude-cli" and has_paid else 400
         body["error"] = {key: body["error"].get(key) for key in ("code", "message", "param")}
         body["error"]["type"] = "invalid_request_error"
     # The standard encoder escapes whatever a message quotes, lone surrogates too.
     return Response(json.dumps(body), status, headers, "application/json")
 
 
-async def handle_error(request: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        return error_response(request, _from_validation(error.errors()))
-    if isinstance(error, HTTPException):
-        response = error_response(request, _from_framework(error, request))
-        response.headers.update(error.headers or {})
-        return response
-    assert isinstance(error, ModiError)
-    return error_response(request, error)
-
-
-ERROR_HANDLERS: dict[Any, Any] = dict.fromkeys(
-    (ModiError, RequestValidationError, HTTPException), handle_error
-)
-
-
-def _from_framework(error: HTTPException, request: Request) -> ModiError:
-    code, message = {
-        404: ("not_found", _no_route(request)),
-        405: ("method_not_allowed", "This route takes another method; see the Allow header."),
-    }.get(error.status_code, ("invalid_request", "body: it cannot be read as JSON in UTF-8."))
-    return HttpError(error.status_code, code, message)
-
-
-def _no_route(request: Request) -> str:
-    if not request.app.openapi_url:
-        return "There is no such route."
-    match request.scope["path"].split("/")[1:]:
-        case ["v1", part, *_] if part in _LEFT_OUT:
-            return (
-                f"modi does not serve /v1/{part}; call a provider for that. "
-                "It serves /v1/chat/completions, /v1/responses, /v1/messages and /v1/embeddings."
-            )
-        case ["v1", "responses" | "conversations", _, *_] | ["v1", "conversations"]:
-            return "modi stores no responses or conversations; send the whole conversation in `input`."
-    return "There is no such route; /docs lists them."
-
-
-def _from_validation(problems: Sequence[Any]) -> ModiError:
-    if problems[0]["type"] == "json_invalid":
-        return invalid_json(problems[0]["ctx"]["error"], problems[0]["loc"][-1])
-    # FastAPI starts each location with where it looked: the body, the query or the path.
-    return invalid_fields([{**each, "loc": each["loc"][1:]} for each in problems])
-
-
-def invalid_json(cause: str, position: int) -> ModiError:
-    return HttpError(400, "invalid_json", f"body: it is not valid JSON: {cause} at character {position}.")
-
-
-def invalid_fields(problems: Sequence[Mapping[str, Any]]) -> ModiError:
-    described = list(map(describe, problems[:MAX_PROBLEMS]))
+def invalid_fields(problems: list[Any]) -> ModiError:
+    described = list(map(errors.describe, problems[: errors.MAX_PROBLEMS]))
     message = "; ".join(f"{each.field or 'body'}: {each.fault}" for each in described)
     return InputError(message, param=described[0].field or None)
+
+
+def unreadable_body(cause: BaseException | None) -> ModiError:
+    if not isinstance(cause, json.JSONDecodeError):
+        return HttpError(400, "invalid_request", "body: it cannot be read as JSON in UTF-8.")
+    message = f"body: it is not valid JSON: {cause.msg} at character {cause.pos}."
+    return HttpError(400, "invalid_json", message)
+
+
+def as_modi_error(exchange: Exchange, error: Exception) -> ModiError:
+    """Any error in words for the client. One that was not foreseen is logged, and tells it nothing."""
+    match error:
+        case ModiError():
+            return error
+        case RequestValidationError() if error.errors()[0]["type"] != "json_invalid":
+            # FastAPI starts each location with where it looked: the body, the query or the path.
+            return invalid_fields([each | {"loc": each["loc"][1:]} for each in error.errors()])
+        case RequestValidationError() | HTTPException(status_code=400):
+            return unreadable_body(error.__cause__)
+        case HTTPException(status_code=405):
+            message = "This route takes another method; see the Allow header."
+            return HttpError(405, "method_not_allowed", message)
+        case HTTPException():
+            message = _no_route(exchange.path) if exchange.app.openapi_url else "There is no such route."
+            return HttpError(404, "not_found", message)
+    logger.error("request failed", exc_info=error, extra={"fields": {"request_id": exchange.request_id}})
+    message = "The service failed; its log has the cause under this request's id."
+    return HttpError(500, "internal_error", message)
+
+
+def _no_route(path: str) -> str:
+    match path.split("/")[1:]:
+        case ["v1", part, *_] if part in _LEFT_OUT:
+            served = "/v1/chat/completions, /v1/responses, /v1/messages and /v1/embeddings"
+            return f"modi does not serve /v1/{part}; call a provider for that. It serves {served}."
+        case ["v1", "responses", _, *_] | ["v1", "conversations", *_]:
+            return "modi stores no responses or conversations; send the whole conversation in `input`."
+    return "There is no such route; /docs lists them."

@@ -1,196 +1,163 @@
-"""What happens to every HTTP request around its route: an id, admission, the body, hang-ups and errors.
-
-`modi serve` and `modi-fuser` share it, and each supplies a `Admission` with its own rules.
-"""
+"""What happens to every HTTP request around its route: admission, the body, hang-ups and errors."""
 
 import asyncio
 import contextlib
-import logging
-import re
+import json
 import time
-import uuid
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Iterable
+from typing import get_type_hints
 
-from fastapi.sse import format_sse_event
-from starlette.requests import ClientDisconnect, Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from fastapi import FastAPI
+from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
+from starlette.routing import BaseRoute
+from starlette.types import Message, Receive, Scope, Send
 
-from modi.errors import ModiError, OverloadedError, ShuttingDownError
-from modi.server.context import SCOPE_KEY, RequestRecord
-from modi.server.errors import HttpError, error_response, internal_error
+from modi.errors import InputError, OverloadedError, ShuttingDownError
+from modi.runtime.threads import off_loop_if_large
+from modi.server.context import SCOPE_KEY, Exchange
+from modi.server.errors import HttpError, as_modi_error, error_response, invalid_fields, unreadable_body
 
 BODY_TIMEOUT_S = 30
+MAX_VALUES = 1_000_000
 # Bodies over this size, of requests in progress, come to at most so many of the largest that is allowed.
 LARGE_BODY_BYTES = 1024 * 1024
 MAX_LARGEST_BODIES = 16
-MAX_LARGEST_BODIES_A_KEY = 12
+MAX_LARGEST_A_KEY = 12
 MAX_SHUTDOWN_REPLY_S = 1
 CLIENT_HUNG_UP = 499
-_PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
-
-logger = logging.getLogger("modi.access")
 
 
-class Admission(Protocol):
-    """A service's rules for letting requests in. A ModiError from any of them refuses the request."""
+class RequestMiddleware(ABC):
+    """Serves an app's routes. `modi serve` and `modi-fuser` each add their rules for letting requests in.
 
-    def is_open(self, scope: Scope) -> bool:
+    `front_doors` are POST routes of the form `(body, exchange) -> the reply's last bytes`. FastAPI only
+    describes those: its own call would cost a fifth of a request, and parse a large body on the event loop.
+    """
+
+    def __init__(self, app: FastAPI, front_doors: Iterable[BaseRoute] = ()) -> None:
+        self.app, self.state = app, app.state
+        self.in_flight, self._large_bytes = Counter[str](), Counter[str]()  # by key
+        self._routes = AsyncExitStackMiddleware(app.router)  # with no error handlers, so errors come here
+        self._doors = {
+            (route.path, "POST"): (route.endpoint, get_type_hints(route.endpoint)["body"])
+            for route in front_doors
+            if isinstance(route, APIRoute)
+        }
+
+    @abstractmethod
+    def is_open(self, exchange: Exchange) -> bool:
         """Whether the request is for a probe or a page, which is neither limited nor reported."""
 
-    def admit(self, scope: Scope) -> AbstractContextManager[int]:
-        """Hold the request's slots while it runs, and give the most bytes that its body may have."""
+    @abstractmethod
+    def admit(self, exchange: Exchange) -> int:
+        """Take the request's slots or raise a ModiError. Returns the most bytes that its body may have."""
 
-    def report(self, scope: Scope, status: int, seconds: float) -> None:
+    @abstractmethod
+    def report(self, exchange: Exchange) -> None:
         """Log and count a request that is not open. Called once, however it ended."""
 
-
-@dataclass(frozen=True, slots=True)
-class RequestMiddleware:
-    app: ASGIApp
-    admission: Admission
-    _large_bytes: Counter[str] = field(default_factory=Counter)  # by key
+    def take_slot(self, exchange: Exchange, max_requests: int) -> None:
+        if self.in_flight.total() >= max_requests:
+            raise OverloadedError(f"The service is at its limit of {max_requests} requests; retry.")
+        exchange.hold(self.in_flight)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        started, is_open, given_id = time.perf_counter(), False, header(scope, b"x-request-id")
-        request_id = given_id.decode() if _PLAIN_ID.fullmatch(given_id) else uuid.uuid4().hex
-        record = scope[SCOPE_KEY] = RequestRecord(request_id)
-
-        async def send_with_ids(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                record.status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
-                if record.state:
-                    message["headers"].append((b"x-record-id", record.state.request.record_id.encode()))
+        started, is_open = time.perf_counter(), False
+        scope["app"] = self.app
+        scope[SCOPE_KEY] = exchange = Exchange(self.app, scope, send)
+        try:
+            if is_open := self.is_open(exchange):
+                await self._routes(scope, receive, exchange.send)
             else:
-                record.is_sent = not message.get("more_body")
-            await send(message)
-
-        try:
-            if is_open := self.admission.is_open(scope):
-                return await self.app(scope, receive, send_with_ids)
-            with (
-                self.admission.admit(scope) as max_bytes,
-                self._body_memory(record.key_name, max_bytes) as hold,
-            ):
-                body = await _read_body(scope, receive, max_bytes, hold)
-                await self._run_until_hang_up(scope, body, receive, send_with_ids)
+                await self._route(exchange, await self._read_body(exchange, receive, self.admit(exchange)))
         except ClientDisconnect:
-            record.hung_up = True
-        except asyncio.CancelledError:
-            # Only the server cancels a request's own task, when `drain_s` has passed. The task ends here.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(MAX_SHUTDOWN_REPLY_S):
-                    await _send_shutdown_error(scope, receive, send_with_ids)
+            exchange.hung_up = True
+        except asyncio.CancelledError:  # by a hang-up, or by the server when `drain_s` has passed
+            if not exchange.hung_up:
+                error = ShuttingDownError("The service stopped before this request was done; send it again.")
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(_send_error(exchange, receive, error), MAX_SHUTDOWN_REPLY_S)
         except Exception as error:
-            if not isinstance(error, ModiError):
-                logger.exception("request failed", extra={"fields": {"request_id": request_id}})
-            if record.status is None:
-                known = error if isinstance(error, ModiError) else internal_error()
-                await error_response(Request(scope), known)(scope, receive, send_with_ids)
+            await _send_error(exchange, receive, error)
         finally:
+            for held_by_key, amount in exchange.held:
+                held_by_key[exchange.key_name] -= amount
             if not is_open:
-                status = CLIENT_HUNG_UP if record.hung_up or record.status is None else record.status
-                self.admission.report(scope, status, time.perf_counter() - started)
+                exchange.seconds = time.perf_counter() - started
+                if exchange.hung_up or not exchange.status:
+                    exchange.status = CLIENT_HUNG_UP
+                self.report(exchange)
+            del scope[SCOPE_KEY]  # an idle connection keeps its last scope
 
-    @contextlib.contextmanager
-    def _body_memory(self, key_name: str, max_bytes: int) -> Iterator[Callable[[int], None]]:
-        """Yields a function that reserves memory for the request's body at a size, until the request ends."""
-        held, own = self._large_bytes, 0
+    async def _read_body(self, exchange: Exchange, receive: Receive, max_bytes: int) -> bytes:
+        body, more, declared = bytearray(), True, int(exchange.headers.get(b"content-length") or 0)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(BODY_TIMEOUT_S):
+                while more and max(len(body), declared) <= max_bytes:
+                    if (message := await receive())["type"] == "http.disconnect":
+                        raise ClientDisconnect
+                    body += message.get("body", b"")
+                    more = message.get("more_body", False)
+                    if len(body) > LARGE_BODY_BYTES:
+                        self._hold_memory(exchange, len(body), max_bytes)
+        if max(len(body), declared) > max_bytes:
+            problem = f"body: its size is over this route's limit of {max_bytes} bytes."
+            raise HttpError(413, "body_too_large", problem)
+        if more:
+            raise HttpError(408, "request_timeout", f"body: send it within {BODY_TIMEOUT_S} seconds.")
+        # Browsers send other types across origins without asking, so any page could spend a keyless budget.
+        media_type = exchange.headers.get(b"content-type", b"").partition(b";")[0]
+        if body and media_type.strip().lower() != b"application/json":
+            problem = "Send the header `Content-Type: application/json`."
+            raise HttpError(415, "unsupported_media_type", problem)
+        return bytes(body)
 
-        def hold(size: int) -> None:
-            nonlocal own
-            held[key_name] += size - own
-            own = size
-            if (
-                held.total() > MAX_LARGEST_BODIES * max_bytes
-                or held[key_name] > MAX_LARGEST_BODIES_A_KEY * max_bytes
-            ):
-                raise OverloadedError("Too many large requests are in progress; retry.")
+    def _hold_memory(self, exchange: Exchange, size: int, max_bytes: int) -> None:
+        held = self._large_bytes
+        exchange.hold(held, size - exchange.body_size)
+        exchange.body_size = size
+        if max(held.total() / MAX_LARGEST_BODIES, held[exchange.key_name] / MAX_LARGEST_A_KEY) > max_bytes:
+            raise OverloadedError("Too many large requests are in progress; retry.")
 
-        try:
-            yield hold
-        finally:
-            held[key_name] -= own
-
-    async def _run_until_hang_up(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        """Run the route, and cancel its work the moment that the client goes away."""
-        record, unread = scope[SCOPE_KEY], [{"type": "http.request", "body": body}]
+    async def _route(self, exchange: Exchange, raw: bytes) -> None:
+        exchange.body_size, exchange.task = len(raw), asyncio.current_task()
+        if door := self._doors.get((exchange.path, exchange.scope["method"])):
+            answer, body_type = door
+            body = await off_loop_if_large(len(raw), _parse, raw, body_type)
+            await exchange.write(await answer(body, exchange), is_last=True)
+            return
+        unread = [{"type": "http.request", "body": raw}]
 
         async def receive_body() -> Message:
             return unread.pop() if unread else await asyncio.Future[Message]()
 
-        async def watch() -> None:
-            await receive()  # after the body, the only message is the hang-up
-            if not record.is_sent:
-                record.hung_up = True
-                cancel_scope.reschedule(0)
-
-        try:
-            async with asyncio.timeout(None) as cancel_scope:
-                watcher = asyncio.create_task(watch())
-                try:
-                    await self.app(scope, receive_body, send)
-                finally:
-                    watcher.cancel()
-        except TimeoutError:
-            if not record.hung_up:
-                raise
-        finally:
-            if record.work:
-                record.work.cancel()
-                await asyncio.gather(record.work, return_exceptions=True)
+        await self._routes(exchange.scope, receive_body, exchange.send)
 
 
-def header(scope: Scope, name: bytes) -> bytes:
-    """One header, by its name in lower case; empty if absent. Starlette's `Headers` costs more."""
-    for key, value in scope["headers"]:
-        if key == name:
-            return bytes(value)
-    return b""
-
-
-def check_load(num_in_flight: int, max_requests: int) -> None:
-    if num_in_flight >= max_requests:
-        raise OverloadedError(f"The service is at its limit of {max_requests} requests; retry.")
-
-
-async def _read_body(scope: Scope, receive: Receive, max_bytes: int, hold: Callable[[int], None]) -> bytes:
-    parts: list[bytes] = []
-    declared, size, more = int(header(scope, b"content-length") or 0), 0, True
+def _parse(raw: bytes, body_type: type[BaseModel]) -> BaseModel:
+    if not raw:
+        raise InputError("body: missing; send a JSON object", param=None)
+    # Parsed, a body of small values takes many times its size.
+    if len(raw) > MAX_VALUES and sum(map(raw.count, b",[{")) > MAX_VALUES:
+        raise HttpError(413, "body_too_large", f"body: it has over {MAX_VALUES} commas and brackets.")
     try:
-        async with asyncio.timeout(BODY_TIMEOUT_S):
-            while more and max(size, declared) <= max_bytes:
-                message = await receive()
-                if message["type"] == "http.disconnect":
-                    raise ClientDisconnect
-                parts.append(message.get("body", b""))
-                size, more = size + len(parts[-1]), message.get("more_body", False)
-                if size > LARGE_BODY_BYTES:
-                    hold(size)
-    except TimeoutError:
-        raise HttpError(408, "request_timeout", f"body: send it within {BODY_TIMEOUT_S} seconds.") from None
-    if max(size, declared) > max_bytes:
-        message_text = f"body: its size is over this route's limit of {max_bytes} bytes."
-        raise HttpError(413, "body_too_large", message_text)
-    # Browsers send other types across origins without asking, so any page could spend a keyless budget.
-    if size and header(scope, b"content-type").partition(b";")[0].strip().lower() != b"application/json":
-        raise HttpError(415, "unsupported_media_type", "Send the header `Content-Type: application/json`.")
-    scope[SCOPE_KEY].body_size = size
-    return b"".join(parts)
+        return body_type.model_validate(json.loads(raw))
+    except ValidationError as error:
+        raise invalid_fields(error.errors()) from None
+    except (ValueError, RecursionError) as error:
+        raise unreadable_body(error) from None
 
 
-async def _send_shutdown_error(scope: Scope, receive: Receive, send: Send) -> None:
-    record = scope[SCOPE_KEY]
-    error = ShuttingDownError("The service stopped before this request was done; send it again.")
-    response = error_response(Request(scope), error)
-    if record.status is None:
-        await response(scope, receive, send)
-    elif record.work:
-        event = format_sse_event(data_str=bytes(response.body).decode(), event="error")
-        await send({"type": "http.response.body", "body": event})
+async def _send_error(exchange: Exchange, receive: Receive, error: Exception) -> None:
+    exchange.task = None  # there is no work left for a hang-up to end
+    if not exchange.status:
+        await error_response(exchange, error)(exchange.scope, receive, exchange.send)
+        return
+    known = as_modi_error(exchange, error)
+    if exchange.error_events:
+        await exchange.write(exchange.error_events(known), is_last=True)

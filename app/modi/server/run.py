@@ -8,9 +8,9 @@ import logging
 import signal
 import socket
 import sys
-import traceback
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from traceback import extract_tb
 
 import orjson
 import uvicorn
@@ -33,9 +33,17 @@ ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 logger = logging.getLogger(__name__)
 
 
+@contextlib.contextmanager
+def _listening(host: str, port: int, options: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"Cannot listen on {host}:{port}: {error.strerror}. Change {options}.") from error
+
+
 def bind(host: str, port: int, *, beyond_loopback: bool) -> socket.socket:
     """Take the port before any model loads, so that a mistake shows at once."""
-    try:
+    with _listening(host, port, "--host or --port"):
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if not beyond_loopback and not ipaddress.ip_address(address[0]).is_loopback:
             raise ConfigError(
@@ -45,33 +53,14 @@ def bind(host: str, port: int, *, beyond_loopback: bool) -> socket.socket:
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Change --host or --port."
-        ) from error
     return listener
-
-
-def _allow_many_connections() -> None:
-    """Raise the limit on open files: each request and each call holds a socket, and 1,024 are too few."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
-        with contextlib.suppress(ValueError):  # macOS has a lower ceiling than it reports
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 @contextlib.contextmanager
 def serve_metrics(registry: CollectorRegistry, host: str, port: int) -> Iterator[int]:
     """Serve every key's metrics on a port that needs no key. Yields the port."""
-    try:
+    with _listening(host, port, "--metrics-port"):
         server, _ = start_http_server(port, host, registry)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Change --metrics-port."
-        ) from error
     try:
         yield server.server_port
     finally:
@@ -82,16 +71,20 @@ def serve_metrics(registry: CollectorRegistry, host: str, port: int) -> Iterator
 async def serve(
     config: PoolConfig, listener: socket.socket, local_only: bool = False, metrics_port: int | None = None
 ) -> None:
-    _allow_many_connections()
     if sys.platform != "win32":
+        import resource
+
+        # Each request and each call holds a socket, and 1,024 open files are too few.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
+        with contextlib.suppress(ValueError):  # macOS has a lower ceiling than it reports
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a pool to reload
     async with open_service(config, load_in_background=True, local_only=local_only) as app:
         if sys.platform != "win32":
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, app.state.live.ask_to_reload)
-        with contextlib.ExitStack() as stack:
-            if metrics_port:
-                host = listener.getsockname()[0]
-                stack.enter_context(serve_metrics(app.state.metrics.registry, host, metrics_port))
+        registry, host = app.state.metrics.registry, listener.getsockname()[0]
+        with serve_metrics(registry, host, metrics_port) if metrics_port else contextlib.nullcontext():
             await serve_app(app, listener, config.server.drain_s)
     logger.info("stopped")
 
@@ -145,14 +138,13 @@ class JsonFormatter(logging.Formatter):
         }
         if record.exc_info and record.exc_info[0]:
             # An exception's message may quote a prompt; its type and its place cannot.
-            entry["exception"] = record.exc_info[0].__qualname__
-            entry["stack"] = [
-                f"{f.filename}:{f.lineno} {f.name}" for f in traceback.extract_tb(record.exc_info[2])
-            ]
+            entry["exception"], frames = record.exc_info[0].__qualname__, extract_tb(record.exc_info[2])
+            entry["stack"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
         return orjson.dumps(entry, default=str).decode()
 
 
 def log_as_json(level: str = "info") -> None:
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # no line shows them
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

@@ -1,30 +1,20 @@
 """Puts the service together: its pool, its database if it has one, its telemetry and its routes."""
 
 import asyncio
-import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, get_type_hints
+from typing import Any
 
 from fastapi import FastAPI
-from fastapi.routing import APIRoute
-from pydantic import BaseModel, ValidationError
-from starlette.middleware import Middleware
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
 
 from modi import __version__
 from modi.config import PoolConfig
-from modi.errors import ConfigError, InputError
+from modi.errors import ConfigError
 from modi.live_pool import LivePool
 from modi.runtime.fair_cache import FairCache
-from modi.runtime.threads import off_loop_if_large
-from modi.server.errors import DOCUMENTED_ERRORS, ERROR_HANDLERS, HttpError, invalid_fields, invalid_json
-from modi.server.gateway import Gateway
-from modi.server.middleware import RequestMiddleware
+from modi.server.errors import ErrorReply
+from modi.server.gateway import Gateway, log_request
 from modi.server.routes import (
     chat,
     console,
@@ -40,15 +30,11 @@ from modi.server.routes import (
 from modi.server.teams.records import UnsentBills
 from modi.server.telemetry.metrics import Metrics
 
-MAX_VALUES = 1_000_000
-_FRONT_DOORS = (generation.router, chat.router, responses.router, messages.router, embeddings.router)
-_OTHER_ROUTES = (
-    models.router,
-    evaluation.router,
-    status.router,
-    usage.router,
-    console.router,
-)
+_FRONT_DOORS = (generation, chat, responses, messages, embeddings)
+_ERRORS = {
+    "4XX": "The request cannot be used; the message says what to change.",
+    "5XX": "No model answered (502), or the service is full (503).",
+}
 
 
 class Service(FastAPI):
@@ -63,8 +49,18 @@ class Service(FastAPI):
 @asynccontextmanager
 async def open_service(
     config: PoolConfig, *, load_in_background: bool = False, local_only: bool = False
-) -> AsyncIterator[FastAPI]:
+) -> AsyncIterator[Gateway]:
     """The running app. With `local_only`, a service with no keys answers only to this machine's names."""
+    app = Service(
+        title="modi",
+        summary="The best answer a pool of open language models can give within a hard budget.",
+        version=__version__,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={code: {"model": ErrorReply, "description": text} for code, text in _ERRORS.items()},
+    )
+    for routes in (*_FRONT_DOORS, models, evaluation, status, usage, console):
+        app.include_router(routes.router)
     async with AsyncExitStack() as stack:
         database = teams = None
         if config.database:
@@ -76,79 +72,20 @@ async def open_service(
         if database:
             teams = Teams(database, live, metrics)
             await stack.enter_async_context(teams.running())
-        gateway = Gateway(live, metrics, local_only)
-        gateway.observers.append((teams or unsent).on_end)
+        app.state.live, app.state.ensemble, app.state.metrics = live, live.ensemble, metrics
+        app.state.teams, app.state.unsent = teams, unsent
+        app.state.items = FairCache[bytes](responses.MAX_STORED_BYTES, responses.ITEM_LIFETIME_S)
+        doors = [route for each in _FRONT_DOORS for route in each.router.routes]
+        app.state.gateway = gateway = Gateway(app, doors, local_only)
+        gateway.observers += [metrics.record, log_request, (teams or unsent).on_end]
+        metrics.in_flight = gateway.in_flight
         if _wants_traces():
             from modi.server.telemetry.traces import Traces  # and OpenTelemetry's SDK only here
 
             traces = Traces()
             gateway.observers.append(traces.on_end)
             stack.push_async_callback(asyncio.to_thread, traces.close)
-        app = _build_app(gateway)
-        app.state.live, app.state.ensemble, app.state.gateway = live, live.ensemble, gateway
-        app.state.metrics, app.state.teams, app.state.unsent = metrics, teams, unsent
-        app.state.items = FairCache[bytes](responses.MAX_STORED_BYTES, responses.ITEM_LIFETIME_S)
-        yield app
-
-
-def _build_app(gateway: Gateway) -> FastAPI:
-    app = Service(
-        title="modi",
-        summary="The best answer a pool of open language models can give within a hard budget.",
-        version=__version__,
-        redoc_url=None,
-        redirect_slashes=False,
-        telemetry={"tracing": False, "metrics": False, "logs": False},  # modi reports its own
-        responses=DOCUMENTED_ERRORS,
-        exception_handlers=ERROR_HANDLERS,
-        middleware=[Middleware(RequestMiddleware, gateway)],
-    )
-    for router in (*_FRONT_DOORS, *_OTHER_ROUTES):
-        app.include_router(router)
-    # FastAPI still describes the front doors in /openapi.json, but these routes match first and serve them.
-    app.router.routes[:0] = [
-        Route(route.path, _FrontDoor(route), methods=["POST"])
-        for router in _FRONT_DOORS
-        for route in router.routes
-        if isinstance(route, APIRoute) and _FrontDoor.fits(route)
-    ]
-    return app
-
-
-class _FrontDoor:
-    """Calls a route of the form `(body, request) -> Response`.
-
-    FastAPI's injection costs a fifth of such a request, and would parse a large body on the event loop.
-    """
-
-    def __init__(self, route: APIRoute) -> None:
-        self._endpoint, self._body_type = route.endpoint, get_type_hints(route.endpoint)["body"]
-
-    @staticmethod
-    def fits(route: APIRoute) -> bool:
-        hints = get_type_hints(route.endpoint)
-        return list(hints) == ["body", "request", "return"] and hints["return"] is Response
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        raw = (await receive())["body"]  # the middleware has read it whole
-        response = await self._endpoint(await off_loop_if_large(len(raw), self._parse, raw), Request(scope))
-        await response(scope, receive, send)
-
-    def _parse(self, raw: bytes) -> BaseModel:
-        if not raw:
-            raise InputError("body: missing; send a JSON object", param=None)
-        # Parsed, a body of small values takes many times its size.
-        if len(raw) > MAX_VALUES and sum(map(raw.count, b",[{")) > MAX_VALUES:
-            raise HttpError(413, "body_too_large", f"body: it has over {MAX_VALUES} commas and brackets.")
-        try:
-            body: BaseModel = self._body_type.model_validate(json.loads(raw))
-        except ValidationError as error:
-            raise invalid_fields(error.errors()) from None
-        except json.JSONDecodeError as error:
-            raise invalid_json(error.msg, error.pos) from None
-        except (ValueError, RecursionError):
-            raise HttpError(400, "invalid_request", "body: it cannot be read as JSON in UTF-8.") from None
-        return body
+        yield gateway
 
 
 def _wants_traces() -> bool:

@@ -5,17 +5,11 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-CONTENT_SECURITY_POLICY = "; ".join(
-    (
-        "default-src 'none'",
-        *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
-        "base-uri 'none'",
-        "form-action 'none'",
-        "frame-ancestors 'none'",
-        # With no policy allowed, the browser refuses to turn any string into markup.
-        "require-trusted-types-for 'script'",
-        "trusted-types 'none'",
-    )
+# With no trusted types allowed, the browser refuses to turn any string into markup.
+CONTENT_SECURITY_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 _HEADERS = {
     "content-security-policy": CONTENT_SECURITY_POLICY,
@@ -29,12 +23,8 @@ _files = StaticFiles(directory=Path(__file__).parents[2] / "console")
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
-async def page(request: Request) -> Response:
-    return await asset("index.html", request)
-
-
 @router.api_route("/console/{path:path}", methods=["GET", "HEAD"])
-async def asset(path: str, request: Request) -> Response:
-    response = await _files.get_response(path, request.scope)
+async def asset(request: Request) -> Response:
+    response = await _files.get_response(request.path_params.get("path", "index.html"), request.scope)
     response.headers.update(_HEADERS)
     return response

@@ -2,16 +2,17 @@
 
 from typing import Annotated, Any, Literal
 
-import orjson
-from fastapi import APIRouter, Request, Response
-from pydantic import Field, StrictInt, field_validator
+from fastapi import APIRouter
+from pydantic import Field, StrictInt
 
 from modi.core.conversation import Conversation
 from modi.engine.resolve import resolve
 from modi.request import Budget, GenerateRequest, Integer, Number, Sendable, Strict
-from modi.server.context import caller_of, ensemble_of, record_of
+from modi.runtime.threads import off_loop_if_large
+from modi.server.context import CurrentExchange
 from modi.server.errors import HttpError
-from modi.server.routes.client_api import Label, bill_of
+from modi.server.routes.client_api import Label, refusal
+from modi.server.writers import bill_of, to_json
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 
@@ -33,36 +34,31 @@ class EmbeddingsRequest(Strict):
     budget: Budget | None = None
     timeout_s: Annotated[Number, Field(gt=0, le=3600)] | None = None
 
-    @field_validator("input")
-    @classmethod
-    def _is_texts_or_tokens(cls, given: str | list[Any]) -> str | list[Any]:
-        inputs = _inputs(given)
-        if not 0 < len(inputs) <= MAX_INPUTS or not all(isinstance(x, str) or _is_tokens(x) for x in inputs):
-            raise ValueError(f"must be a text or a list of token ids, or a list of 1 to {MAX_INPUTS} such")
-        return given
-
 
 def _is_tokens(given: object) -> bool:
     return isinstance(given, list) and set(map(type, given)) == {int}
 
 
 def _inputs(given: str | list[Any]) -> list[Any]:
-    return [given] if isinstance(given, str) or _is_tokens(given) else given
+    inputs = [given] if isinstance(given, str) or _is_tokens(given) else given
+    if not 0 < len(inputs) <= MAX_INPUTS or not all(isinstance(x, str) or _is_tokens(x) for x in inputs):
+        raise refusal("input", f"must be a text or a list of token ids, or a list of 1 to {MAX_INPUTS} such")
+    return inputs
 
 
-@router.post("/embeddings")
-async def embeddings(body: EmbeddingsRequest, request: Request) -> Response:
+@router.post("/embeddings", response_model=None)
+async def embeddings(body: EmbeddingsRequest, exchange: CurrentExchange) -> bytes:
     """The named model's embeddings, with the bill under `modi`."""
-    ensemble = ensemble_of(request)
-    if not (pool := ensemble.pool.embeddings) or body.model not in pool.members:
+    inputs = await off_loop_if_large(exchange.body_size, _inputs, body.input)
+    if not (pool := exchange.ensemble.pool.embeddings) or body.model not in pool.members:
         names = ", ".join(pool.members) if pool else "none yet"
         message = f"model: {body.model[:80]!r} is not among the pool file's embedding_models ({names})"
         raise HttpError(404, "model_not_found", message, param="model")
     options: dict[str, Any] = {"budget": body.budget, "user": body.user, "timeout_s": body.timeout_s}
     asked = GenerateRequest.model_construct(models=[body.model], policy="single", fuser="vote", **options)
-    resolved = resolve(asked, caller_of(request, is_named=True), pool, Conversation.of_prompt(""))
+    resolved = resolve(asked, exchange.caller({}, is_named=True), pool, Conversation.of_prompt(""))
     fields = {name: value for name, value in body if name in _FOR_THE_WORKER and value is not None}
-    found, reply = await ensemble.embed(resolved, _inputs(body.input), fields, record_of(request))
+    found, reply = await exchange.ensemble.embed(resolved, inputs, fields, exchange)
     usage = dict.fromkeys(("prompt_tokens", "total_tokens"), reply.prompt_tokens)
     whole = {"object": "list", "data": found["data"], "model": body.model, "usage": usage}
-    return Response(orjson.dumps(whole | {"modi": bill_of(reply)}), media_type="application/json")
+    return to_json(whole | {"modi": bill_of(reply)})

@@ -19,8 +19,7 @@ from modi.providers.remote import RemoteProvider
 from modi.reply import Spend
 from modi.request import Budget, FuserName, PolicyName, Target
 from modi.routing.policies import POLICIES
-from modi.server.context import ensemble_of, record_of
-from modi.server.middleware import header
+from modi.server.context import record_of
 from modi.server.routes.usage import visible_key
 from modi.server.telemetry.metrics import FAILURES, MetricsOfKey, RecentRequest
 
@@ -97,7 +96,7 @@ async def health() -> dict[str, str]:
 @router.get("/ready", openapi_extra=_NO_KEY)
 async def ready(request: Request) -> dict[str, str]:
     """At least one model can answer; otherwise 503."""
-    if not ensemble_of(request).pool.ready:
+    if not record_of(request).ensemble.pool.ready:
         raise NotReadyError("No model can answer yet; `modi check` says why.")
     return {"status": "ready"}
 
@@ -105,9 +104,9 @@ async def ready(request: Request) -> dict[str, str]:
 @router.get("/metrics", response_class=PlainTextResponse, openapi_extra=_NO_KEY)
 async def metrics(request: Request) -> Response:
     """Prometheus metrics. A key gets its own series and those of no key; an admin key gets all."""
-    state, scope = request.app.state, request.scope
-    has_key = header(scope, b"authorization") or header(scope, b"x-api-key")
-    key, shown = state.gateway.identify(scope) if has_key else None, state.metrics.registry
+    state, exchange = request.app.state, record_of(request)
+    has_key = exchange.headers.get(b"authorization") or exchange.headers.get(b"x-api-key")
+    key, shown = state.gateway.identify(exchange) if has_key else None, state.metrics.registry
     if state.live.needs_key and not (key and key.admin):
         shown = MetricsOfKey(shown, key and key.name)
     # With many keys the page is long, and anyone may ask for it.
@@ -121,7 +120,7 @@ async def pool_status(request: Request) -> PoolStatus:
 
     An admin key gets the last 1,000 of all keys.
     """
-    pool, key = ensemble_of(request).pool, record_of(request).key
+    pool, key = record_of(request).ensemble.pool, record_of(request).key
     recent: Collection[RecentRequest] = request.app.state.metrics.recent[visible_key(request)]
     default_budget = (key.default_budget if key else None) or pool.config.default_budget
     presets = {name: pool.config.all_presets[name] for name in pool.usable_presets}

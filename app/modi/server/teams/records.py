@@ -5,13 +5,12 @@ from collections import deque
 from typing import Any
 
 import orjson
-from starlette.types import Scope
 
 from modi.engine.report import saving_of
 from modi.pool import Pool
 from modi.record_ids import time_of
 from modi.reply import Bill, Reply, Spend
-from modi.server.context import SCOPE_KEY, RequestRecord
+from modi.server.context import Exchange, RequestRecord
 from modi.server.store.views import StoredRequest, stored_user
 from modi.server.telemetry.metrics import FUSED, overheads_of
 
@@ -29,9 +28,7 @@ _BILL_FIELDS: dict[str, Any] = {
 }
 
 
-def row_of(
-    record: RequestRecord, route: str, status: int, seconds: float, workload: str = "", sampled_key: str = ""
-) -> dict[str, Any]:
+def row_of(record: RequestRecord, workload: str = "", sampled_key: str = "") -> dict[str, Any]:
     """A request's row, with its `totals`: pairs of a group, and what the request adds to its sums.
 
     For autopilot's own call, `sampled_key` is the key whose saving pays.
@@ -65,14 +62,14 @@ def row_of(
         "key": key,
         "user": user or None,
         "workload": workload or None,
-        "route": route,
+        "route": record.route,
         "asked_for": request.asked_for,
         "target": request.target.model_dump_json(exclude_none=True) if request.target else None,
         "model": model,
         "outcome": "captured" if sampled_key else record.outcome,
         "cached": is_cached,
-        "status": status,
-        "seconds": seconds,
+        "status": record.status,
+        "seconds": record.seconds,
         "prompt_tokens": bill.prompt_tokens,
         "completion_tokens": bill.completion_tokens,
         "flops": used.flops,
@@ -102,10 +99,9 @@ class UnsentBills:
     def __init__(self) -> None:
         self._kept: deque[StoredRequest] = deque(maxlen=MAX_UNSENT_BILLS)
 
-    def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
-        record: RequestRecord = scope[SCOPE_KEY]
+    def on_end(self, record: Exchange) -> None:
         if record.hung_up and record.bill:
-            self._kept.appendleft(StoredRequest.model_validate(row_of(record, route, status, seconds)))
+            self._kept.appendleft(StoredRequest.model_validate(row_of(record)))
 
     async def find(self, either_id: str, key: str | None) -> StoredRequest | None:
         visible = (each for each in self._kept if key in (None, each.key))

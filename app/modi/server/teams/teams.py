@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from platformdirs import user_data_path
-from starlette.types import Scope
 
 from modi.autopilot import report
 from modi.autopilot.pilot import Autopilot
@@ -19,8 +18,7 @@ from modi.live_pool import LivePool
 from modi.pool import Pool
 from modi.reply import Bill
 from modi.runtime.background import repeat, running
-from modi.server.context import SCOPE_KEY, RequestRecord
-from modi.server.gateway import is_lookup
+from modi.server.context import Exchange
 from modi.server.store import retention
 from modi.server.store.database import Database
 from modi.server.store.views import QuotaStatus
@@ -52,13 +50,12 @@ class Teams:
         metrics.sources.append(self._readings)
         live.followers.append(self._follow)
 
-    def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
+    def on_end(self, record: Exchange) -> None:
         """Record a request's bill, or count its refusal, once its reply has gone."""
-        record: RequestRecord = scope[SCOPE_KEY]
         if record.state and record.bill:
             workload = self._autopilot.observe(record.state, record.bill)
-            self._recorder.add(row_of(record, route, status, seconds, workload))
-        elif record.error_code and not is_lookup(scope) and route != "other":
+            self._recorder.add(row_of(record, workload))
+        elif record.error_code and not record.is_lookup and record.route != "other":
             self._recorder.count_refusal(record)
 
     @asynccontextmanager

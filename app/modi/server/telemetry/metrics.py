@@ -27,7 +27,7 @@ from modi.live_pool import LivePool
 from modi.pool import Pool
 from modi.providers.remote import RemoteProvider
 from modi.reply import Bill, Reply, Spend
-from modi.server.context import RequestRecord
+from modi.server.context import Exchange
 
 # A name after `modi_` (a counter's ends in `_total`), its meaning, its value if known, and its labels.
 Reading = tuple[str, str, float | None, Mapping[str, str]]
@@ -119,7 +119,7 @@ def overheads_of(bill: Bill) -> Iterator[tuple[str, str, Spend]]:
 
 class Metrics(Collector):
     def __init__(self, live: LivePool) -> None:
-        self.num_in_flight = 0
+        self.in_flight: Mapping[str, int] = {}  # by key
         self.sources: list[Callable[[], Iterable[Reading]]] = [self._readings]  # asked at each scrape
         # By key, and under None those of all keys.
         self.recent = defaultdict[str | None, deque[RecentRequest]](lambda: deque(maxlen=NUM_RECENT_REQUESTS))
@@ -134,17 +134,16 @@ class Metrics(Collector):
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
-    def record(self, path: str, status: int, record: RequestRecord, seconds: float) -> str:
-        """Count one finished request, and return the name of its route."""
-        route, key = path if path in ROUTES else "other", record.key_name
-        self._counts["http_requests", route, status] += 1
-        self._observe("http_request_seconds", route, seconds)
+    def record(self, record: Exchange) -> None:
+        """Count one finished request, and name its route."""
+        record.route = route = record.path if record.path in ROUTES else "other"
+        self._counts["http_requests", route, record.status] += 1
+        self._observe("http_request_seconds", route, record.seconds)
         if record.bill and record.state:
-            self._counts["requests", key, record.outcome] += 1
-            self._record_bill(record.state, record.bill, key, route)
-        elif record.error_code and status != 500:
-            self._counts["refusals", key, record.error_code] += 1
-        return route
+            self._counts["requests", record.key_name, record.outcome] += 1
+            self._record_bill(record.state, record.bill, record.key_name, route)
+        elif record.error_code and record.status != 500:
+            self._counts["refusals", record.key_name, record.error_code] += 1
 
     def record_sampling(self, bill: Bill, sampled_key: str) -> None:
         self._record_spending(bill, CAPTURE)
@@ -270,7 +269,7 @@ class Metrics(Collector):
         for outcome, count in live.outcomes.items():
             yield "reloads_total", "Reloads of the pool file or the router.", count, {"outcome": outcome}
         yield "reload_ok", "0 while the files on disk are refused.", live.is_current, {}
-        yield "requests_in_flight", "Requests in progress.", self.num_in_flight, {}
+        yield "requests_in_flight", "Requests in progress.", sum(self.in_flight.values()), {}
         yield "max_requests", "The most requests in progress at once.", pool.config.server.max_requests, {}
         yield "has_gen_fuser", "1 if the pool has a fuser.", bool(pool.gen_fuser), {}
 

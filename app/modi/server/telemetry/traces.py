@@ -15,14 +15,13 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from starlette.datastructures import Headers
-from starlette.types import Scope
 
 from modi import __version__
 from modi.engine.call import ModelCall
 from modi.engine.state import RequestState
 from modi.pool import PoolModel
 from modi.reply import Reply
-from modi.server.context import SCOPE_KEY, RequestRecord
+from modi.server.context import Exchange
 from modi.server.telemetry.metrics import FAILURES
 
 # The conventions' names for providers: by the end of a host's name, and else by the pool file's `provider`.
@@ -55,19 +54,18 @@ class Traces:
         """Send what is waiting. It blocks."""
         self._provider.shutdown()
 
-    def on_end(self, scope: Scope, route: str, status: int, seconds: float) -> None:
+    def on_end(self, record: Exchange) -> None:
         """Trace a request that reached the engine. A `traceparent` header names the parent span."""
-        record: RequestRecord = scope[SCOPE_KEY]
         if record.state is None:
             return
         root = self._tracer.start_span(
-            f"POST {route}",
-            TraceContextTextMapPropagator().extract(Headers(scope=scope)),
+            f"POST {record.route}",
+            TraceContextTextMapPropagator().extract(Headers(scope=record.scope)),
             SpanKind.SERVER,
-            start_time=_wall_ns(time.monotonic() - seconds),
+            start_time=_wall_ns(time.monotonic() - record.seconds),
         )
         if root.is_recording():
-            _describe(root, _request_attributes(record, route), record.error_code)
+            _describe(root, _request_attributes(record), record.error_code)
             self._add_steps(root, record.state)
         root.end()
 
@@ -129,11 +127,11 @@ def _provider_name(member: PoolModel, hostname: str | None) -> str:
     return next((name for end, name in _NAMES_BY_HOST.items() if host.endswith(end)), _NAMES.get(kind, kind))
 
 
-def _request_attributes(record: RequestRecord, route: str) -> dict[str, Any]:
+def _request_attributes(record: Exchange) -> dict[str, Any]:
     bill = record.bill
     return {
         "http.request.method": "POST",
-        "http.route": route,
+        "http.route": record.route,
         "http.response.status_code": record.status,
         "modi.key": record.key_name,
         "modi.record_id": bill and bill.record_id,
