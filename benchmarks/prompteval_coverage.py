@@ -20,7 +20,7 @@ from benchmarks.prompteval_matrices import (
 from modi.prompteval import Estimate, EstimateRequest, estimate
 from modi.prompteval.arrays import Floats, sigmoid
 from modi.prompteval.comparison import paired_difference
-from modi.prompteval.matrix import to_matrix
+from modi.prompteval.matrix import Matrix
 from modi.prompteval.stopping import cells_to_width
 
 TARGET = 0.85
@@ -95,7 +95,7 @@ def stopping_at_a_width(rng: Rng) -> Outcome:
     scores, cells, seed = answers(logits(effects(8, rng), rng), rng), [], int(rng.integers(2**32))
     while True:
         request = EstimateRequest(**revealed(scores, cells))
-        if not (size := cells_to_width(request, len(scores), 0.25)):
+        if not (size := cells_to_width(request, 0.25)):
             return judged(estimate(request), scores.mean(1))
         cells += planned(revealed(scores, cells), cells=size, seed=seed)
 
@@ -115,7 +115,7 @@ def paired_models(rng: Rng) -> Outcome:
     own = rng.normal(0, 0.5) + effects(15, rng)[:, None] + rng.uniform(0, 2) * rng.standard_normal(200)
     models = {"a": answers(shared, rng), "b": answers(shared + own, rng)}
     requests = [EstimateRequest(**balanced_sample(scores, 300, seed)) for scores in models.values()]
-    difference = paired_difference(*models, requests[0], *map(to_matrix, requests))
+    difference = paired_difference(*models, *map(Matrix, requests))
     truth = (models["a"] - models["b"]).mean(1)
     return {"mean": held([difference.mean], [truth.mean()]), "prompts": held(difference.prompts, truth)}
 

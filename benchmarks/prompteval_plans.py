@@ -19,7 +19,7 @@ STUDIES = ((2, 100), (5, 40), (10, 30), (25, 16))  # Prompts, and the cells of e
 def forecast_of(num_prompts: int, num_cells: int, width: float) -> tuple[float, bool]:
     """For the width that these cells gave: the forecast over the cells of a run, and whether in its range."""
     forecast = plan(PlanRequest(prompts=num_prompts, questions=NUM_QUESTIONS, width=width, cells=1)).forecast
-    spent = num_cells * (1 + MIN_GROWTH)
+    spent = num_cells * MIN_GROWTH
     return forecast.cells / spent, forecast.cells_low <= spent <= forecast.cells_high
 
 

@@ -1,5 +1,7 @@
 """What a result claims beyond the distribution, and what it says when its assumptions fail."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -153,12 +155,12 @@ def test_planned_samples_raise_no_alarm():
 
 
 def test_one_narrow_round_is_not_enough_to_stop(monkeypatch):
-    monkeypatch.setattr(stopping, "fit_request", lambda request: len(request.observations))
+    monkeypatch.setattr(stopping, "Fit", SimpleNamespace(checked=lambda matrix: len(matrix.cells)))
     monkeypatch.setattr(stopping, "_reducible_width", lambda num_cells, _: 0.1 if num_cells >= 100 else 0.3)
 
     def more(num_cells, num_prompts=2):
         known = balanced_sample(np.ones((num_prompts, 200)), num_cells, 0)
-        return stopping.cells_to_width(EstimateRequest(**known), num_prompts, 0.1)
+        return stopping.cells_to_width(EstimateRequest(**known), 0.1)
 
     assert (more(80), more(100), more(140), more(140, num_prompts=50)) == (80, 40, 0, 60)
 
@@ -167,7 +169,7 @@ def test_a_run_does_not_chase_a_width_that_cut_answers_keep_out_of_reach():
     cut = {"score": 0, "status": "cut"}
     observations = [{"prompt": 0, "question": q} | (cut if q % 2 else {"score": 1}) for q in range(0, 900, 3)]
     request = EstimateRequest(prompts=1, questions=900, observations=observations)
-    assert stopping.cells_to_width(request, 1, 0.25) == 0
+    assert stopping.cells_to_width(request, 0.25) == 0
 
 
 def test_no_plan_names_a_question_that_has_no_name():

@@ -7,7 +7,7 @@ import pytest
 
 from modi.errors import InputError
 from modi.prompteval import EstimateRequest, estimate
-from modi.prompteval.matrix import to_matrix
+from modi.prompteval.matrix import Matrix
 from tests.support.tiny_deberta import build_deberta
 
 NUM_PROMPTS, NUM_QUESTIONS = 20, 120
@@ -47,12 +47,11 @@ def test_prompts_are_matched_by_text_and_questions_by_id_in_any_order():
         "questions": [str(number) for number in reversed(range(NUM_QUESTIONS))],
     }
     first, second = (
-        to_matrix(EstimateRequest(scores=SAMPLE, prompt_texts=TEXTS, earlier=[each])).borrowed
-        for each in (plain, turned)
+        Matrix(EstimateRequest(scores=SAMPLE, prompt_texts=TEXTS, earlier=[each])) for each in (plain, turned)
     )
-    assert first.prompts == pytest.approx(second.prompts)
-    assert first.questions == pytest.approx(second.questions)
-    assert first.prompts[IS_POOR].max() < first.prompts[~IS_POOR].min()
+    assert first.earlier_prompts == pytest.approx(second.earlier_prompts)
+    assert first.earlier_questions == pytest.approx(second.earlier_questions)
+    assert first.earlier_prompts[IS_POOR].max() < first.earlier_prompts[~IS_POOR].min()
 
 
 @pytest.mark.parametrize(

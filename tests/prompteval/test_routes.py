@@ -1,5 +1,6 @@
 import asyncio
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
@@ -8,7 +9,7 @@ from modi import __version__
 from modi.server import gateway
 from modi.server.routes import evaluation, evaluation_jobs
 from tests.support.databases import bearer, key
-from tests.support.jobs import endless, greedy, killed
+from tests.support.jobs import endless, greedy, held, killed
 from tests.support.loop import eventually
 from tests.support.tiny_deberta import build_deberta
 
@@ -33,36 +34,44 @@ def test_a_plan_filled_in_gives_an_estimate_and_bad_bodies_a_422(client):
 
 
 @pytest.mark.slow
-def test_generation_goes_on_while_estimates_run_and_a_long_queue_is_refused(client, monkeypatch):
+def test_generation_goes_on_while_estimates_run_and_a_long_queue_is_refused(client, monkeypatch, tmp_path):
     monkeypatch.setattr(gateway, "MAX_EVALUATIONS", evaluation.MAX_RUNNING + 1)
-    body = {"scores": [[1, None, 0], [0, 1, None]]}
-    with ThreadPoolExecutor(evaluation.MAX_RUNNING + 3) as threads:
-        calls = [
-            threads.submit(client.post, "/eval/estimate", json=body)
-            for _ in range(evaluation.MAX_RUNNING + 3)
-        ]
-        assert next(as_completed(calls)).result().json()["error"]["code"] == "overloaded"
-        assert client.post("/generate", json={"prompt": "2+2?"}).status_code == 200
-        assert not all(call.done() for call in calls)
+    monkeypatch.setattr(evaluation_jobs, "run_estimate", held)
+    num_calls, release = evaluation.MAX_RUNNING + 3, tmp_path / "release"
+    with ThreadPoolExecutor(num_calls) as threads:
+        calls = [threads.submit(client.post, "/eval/estimate", json=str(release)) for _ in range(num_calls)]
+        try:
+            ended = as_completed(calls, timeout=120)
+            assert [next(ended).result().json()["error"]["code"] for _ in range(2)] == ["overloaded"] * 2
+            assert client.post("/generate", json={"prompt": "2+2?"}).status_code == 200
+            assert not all(call.done() for call in calls)
+        finally:
+            release.touch()
     assert [call.result().status_code for call in calls].count(200) == evaluation.MAX_RUNNING + 1
 
 
 def test_one_keys_queue_does_not_stand_before_another_keys_job(serve, monkeypatch):
-    client, order = serve(api_keys=[key("search"), key("ads")]), []
+    client, order, release = serve(api_keys=[key("search"), key("ads")]), [], threading.Event()
 
     async def run(job, body, reply):
         order.append(body)
-        await asyncio.sleep(0.2 if b"1" not in order else 0)
+        await asyncio.to_thread(release.wait)
         reply.write_text("{}")
 
     monkeypatch.setattr(evaluation, "_run_in_worker", run)
     num_queued = 2 * evaluation.MAX_RUNNING + 6
-    with ThreadPoolExecutor(num_queued) as threads:
-        for _ in range(num_queued):
-            threads.submit(client.post, "/eval/plan", json=0, headers=bearer("ads"))
-        eventually(lambda: order)
-        client.post("/eval/plan", json=1, headers=bearer("search"))
-    assert order.index(b"1") < num_queued - 1
+    with ThreadPoolExecutor(num_queued + 1) as threads:
+        try:
+            for _ in range(num_queued):
+                threads.submit(client.post, "/eval/plan", json=0, headers=bearer("ads"))
+            eventually(lambda: len(order) == evaluation.MAX_RUNNING)
+            waiting = evaluation._slots_of_key["ads"].statistics
+            eventually(lambda: waiting().tasks_waiting == num_queued - evaluation.MAX_RUNNING)
+            threads.submit(client.post, "/eval/plan", json=1, headers=bearer("search"))
+            eventually(lambda: evaluation._slots.statistics().tasks_waiting)
+        finally:
+            release.set()
+    assert order.index(b"1") < 2 * evaluation.MAX_RUNNING
 
 
 def test_a_prompt_named_original_is_the_baseline_and_the_reply_says_how_it_was_made(client):

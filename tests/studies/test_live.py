@@ -115,7 +115,8 @@ def test_a_judge_from_the_pool_gives_graded_scores(modi_eval, worker):
 
 @pytest.mark.slow
 def test_a_run_stops_once_the_intervals_are_narrow(modi_eval, worker):
-    quantiles = json.loads(modi_eval(f"run {FILES} --width 0.25 --json").stdout)["quantiles"]
+    # One call at a time, since the rule depends on the order in which answers come.
+    quantiles = json.loads(modi_eval(f"run {FILES} --width 0.25 --concurrency 1 --json").stdout)["quantiles"]
     assert max(quantile["high"] - quantile["low"] for quantile in quantiles) <= 0.25
     assert len(worker.calls) < 120
 

@@ -1,262 +1,127 @@
-"""`modi eval vary`, `run` and `best`: from one prompt to answers from live models."""
+"""The work of `modi eval run` and `best`, which ask live models."""
 
-import os
-import re
+import asyncio
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
 
-import typer
+from modi.budget.cost import Cost
+from modi.cli.common import cost_text, echo, printable, progress_bars, warn
+from modi.cli.eval_options import EstimateOptions, OutputOptions, RunOptions, given
+from modi.cli.eval_report import check_outputs, forecast_text, show
+from modi.data.client import AskSettings
+from modi.data.estimate import Lengths, prompts_estimate
+from modi.data.question_files import ROLES
+from modi.data.records import Record
+from modi.errors import InputError
+from modi.pool_file import load_config
+from modi.prompteval import Comparison, plan
+from modi.prompteval.files.reading import Reading
+from modi.prompteval.files.scores import read_earlier
+from modi.prompteval.files.templates import ROLES as TEMPLATE_ROLES
+from modi.studies.marking import Marker
+from modi.studies.material import Cell, read_material
+from modi.studies.run import Runner, models_named
+from modi.studies.study import Study, open_logs
+from modi.tables import Layout
 
-from modi.cli import eval_options as shared
-from modi.cli.common import ConfigOption, cost_text, echo, printable, progress_bars, warn
-from modi.cli.eval_report import Output, exit_by_verdict, forecast_text
-
-if TYPE_CHECKING:
-    from modi.prompteval import Comparison, Estimate
-    from modi.prompteval.requests import Goal
-    from modi.studies.run import Setup
-    from modi.studies.study import Cell, Study
-
-FACTORS = ("separator", "spacing", "case", "option_labels", "option_separator", "order")
 NUM_SHOWN_PROMPTS = 3
 MAX_PRICED_CELLS = 5_000  # The cost of a larger run is scaled up from this many.
 
 
-def evaluate(
-    context: typer.Context,
-    templates: Annotated[
-        Path,
-        typer.Argument(
-            help="A table with a `template` column, a JSON list, or a folder with a text file for each."
-        ),
-    ],
-    questions: Annotated[
-        Path, typer.Argument(help="A table with a column for each placeholder, and `reference`.")
-    ],
-    cells: Annotated[
-        int | None, typer.Option(min=1, help="Stop at this many scored cells a model, counting earlier runs.")
-    ] = None,
-    width: Annotated[
-        float | None,
-        typer.Option(min=0.001, max=1, help="For run: stop when no quantile's interval is wider."),
-    ] = None,
-    models: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--model", help="The pool model to evaluate; repeat it to compare. Default: the only one."
-        ),
-    ] = None,
-    scorer: Annotated[
-        str | None,
-        typer.Option(help="final-answer (the default), token-f1, json-f1, judge or FILE.py:FUNCTION."),
-    ] = None,
-    judge: Annotated[str | None, typer.Option(help="The pool model that rates, for scorer judge.")] = None,
-    reference: Annotated[
-        str | None, typer.Option(help="The column of references. Default: reference or answer.")
-    ] = None,
-    columns: shared.StudyColumns = None,
-    header: shared.Header = None,
-    sheet: shared.Sheet = None,
-    answers: shared.Answers = None,
-    system: Annotated[str | None, typer.Option(help="A system message to send before every prompt.")] = None,
-    out: Annotated[
-        Path,
-        typer.Option(help="The log to write and resume from. Several models get one each, named after it."),
-    ] = Path("eval.jsonl"),
-    config: ConfigOption = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The cap on each answer.")] = 1024,
-    temperature: Annotated[float, typer.Option(min=0, max=2, help="Passed to the model.")] = 0,
-    concurrency: Annotated[int, typer.Option(min=1, max=1024, help="Calls in flight.")] = 16,
-    timeout: Annotated[int, typer.Option(min=1, help="Seconds that one call may take.")] = 900,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show filled prompts and the cost, and stop.")
-    ] = False,
-    earlier: shared.Earlier = None,
-    target: shared.Target = None,
-    baseline: shared.Baseline = None,
-    max_regression: shared.MaxRegression = None,
-    quantiles: shared.Quantiles = None,
-    level: shared.Level = None,
-    seed: shared.Seed = None,
-    as_json: shared.AsJson = False,
-    form: shared.Form = "text",
-    reports: shared.Reports = None,
-    plot: shared.Plot = None,
-    top: shared.Top = 5,
-) -> None:
-    """`modi eval run` and `best`, which take the same options and differ in which cells they choose."""
-    import asyncio
-
-    from modi.data.client import AskSettings
-    from modi.data.question_files import ROLES
-    from modi.errors import InputError
-    from modi.pool_file import load_config
-    from modi.prompteval.files.reading import Reading
-    from modi.prompteval.files.scores import read_earlier
-    from modi.prompteval.files.templates import ROLES as TEMPLATE_ROLES
-    from modi.studies.material import read_material
-    from modi.studies.run import Setup, open_logs
-    from modi.studies.study import Study
-    from modi.tables import Layout
-
-    is_search = context.command.name == "best"
-    if is_search and (cells is None or width or max_regression is not None):
-        raise InputError(
-            "a search for the best template stops at --cells, not at --width or --max-regression"
-        )
-    if width and max_regression is not None:
+def evaluate(run: RunOptions, wanted: EstimateOptions, output: OutputOptions, is_search: bool) -> None:
+    is_gate = wanted.max_regression is not None
+    if is_search and (run.cells is None or run.width or is_gate):
+        raise InputError("a search for the best template stops at --cells, not --width or --max-regression")
+    if run.width and is_gate:
         raise InputError("a run stops at a --width or at the verdict of --max-regression; give one of them")
-    if is_search and len(set(models or ())) > 1:
+    if is_search and len(set(run.models or ())) > 1:
         raise InputError("a search for the best template is for one --model")
-    if cells is None and width is None and max_regression is None:
+    if not (run.cells or run.width or is_gate):
         raise InputError("say when to stop, with --cells, --width or --max-regression")
-    output = Output(as_json, form, reports or (), plot, top)
-    output.check([templates, questions, out, *(earlier or ())])
-    settings = AskSettings(max_tokens, concurrency, timeout, {"temperature": temperature})
-    setup = Setup(load_config(config), models or [], scorer, judge, settings)
-    named = [*(columns or ()), *([f"reference={reference}"] if reference else [])]
-    layout = Layout.parse(named, (*TEMPLATE_ROLES, *ROLES), header, sheet)
-    logs = open_logs(out, list(setup.models))
-    material = read_material(templates, questions, layout, answers, logs.values())
-    options = shared.given(quantiles=quantiles, level=level, target=target, baseline=baseline)
-    options |= shared.given(max_regression=max_regression, earlier=read_earlier(earlier or (), Reading()))
-    by_model = {model: setup.settings_of(model, system) for model in logs}
-    goal: Goal = "best" if is_search else "distribution"
-    study = Study(material, logs, goal, cells, width, system, seed or 0, options, by_model)
-    setup.check(study)
-    warn(*material.warnings)
-    if dry_run:
-        return _preview(study, setup)
-    for line in _forecasts(study, setup):
+    check_outputs(output, [run.templates, run.questions, run.out, *(run.earlier or ())])
+    runner = _runner(run, given(**vars(wanted), width=run.width, goal="best" if is_search else None))
+    warn(*runner.study.material.warnings)
+    if run.dry_run:
+        _preview(runner, may_stop_early=bool(run.width) or is_gate)
+        return
+    for line in _forecasts(runner):
         echo(line, err=True)
-    result = asyncio.run(_evaluate(study, setup))
-    output.write(result, {name: template.text for name, template in material.templates.items()})
-    if is_search and not as_json and form == "text":
-        _print_winner(study, *result.models.values())
-    return exit_by_verdict(result)
+    result = asyncio.run(_run(runner))
+    texts = {name: template.text for name, template in runner.study.material.templates.items()}
+    show(result, texts, output)
+    if is_search and not output.as_json and output.form == "text":
+        [estimate] = result.models.values()
+        winner = max(estimate.prompts, key=lambda prompt: prompt.estimate)
+        echo(f"\nTemplate {winner.id} leads, with a {winner.p_best:.0%} chance of being the best:")
+        echo(texts[winner.id])
 
 
-def _priced_cells(study: "Study") -> list["Cell"]:
-    return (study.next_cells(min(study.max_cells, MAX_PRICED_CELLS)) or study.tried())[:MAX_PRICED_CELLS]
+def _runner(run: RunOptions, options: dict[str, object]) -> Runner:
+    pool = load_config(run.config)
+    models, marker = models_named(pool, run.models or []), Marker(pool, run.scorer, run.judge)
+    named = [*(run.columns or ()), *([f"reference={run.reference}"] if run.reference else [])]
+    layout = Layout.parse(named, (*TEMPLATE_ROLES, *ROLES), run.header, run.sheet)
+    logs = open_logs(run.out, models)
+    material = read_material(run.templates, run.questions, layout, run.answers, logs.values())
+    material.system = run.system
+    marker.check_references(material)
+    sampling = {"temperature": run.temperature}
+    shared = {"judge": run.judge, "scorer": marker.scorer.metric, "max_tokens": run.max_tokens, **sampling}
+    settings = {
+        name: {"model": name, "served_model": model.model_id, **shared, "system": run.system}
+        for name, model in models.items()
+    }
+    options |= {"earlier": read_earlier(run.earlier or (), Reading())}
+    study = Study(material, logs, settings, run.cells, options)
+    return Runner(study, pool, marker, AskSettings(run.max_tokens, run.concurrency, run.timeout, sampling))
 
 
-def _forecasts(study: "Study", setup: "Setup") -> Iterator[str]:
-    from modi.prompteval import PlanRequest, plan
+def _priced_cells(study: Study) -> list[Cell]:
+    return (study.new_cells(min(study.max_cells, MAX_PRICED_CELLS)) or study.tried())[:MAX_PRICED_CELLS]
 
-    for model, request in study.estimate_requests().items() if study.width else ():
-        forecast = plan(PlanRequest(**dict(request), cells=1, width=study.width)).forecast
+
+def _prices(runner: Runner, model: str, num_calls: int) -> tuple[str, str]:
+    """The cost of that many calls with typical answers, and with the longest."""
+    cells, max_tokens = _priced_cells(runner.study), runner.settings.max_tokens
+    records = [Record(id="", messages=runner.study.material.messages(cell)) for cell in cells]
+    lengths = Lengths(min(runner.pool.nominal_answer_tokens, max_tokens), max_tokens)
+    scale = num_calls / len(cells)
+    _, *costs = prompts_estimate(models_named(runner.pool, [model])[model], records, lengths)
+    typical, most = (cost_text(Cost(scale * cost.flops, scale * cost.usd)) for cost in costs)
+    return f"{typical} at {lengths.typical} tokens an answer", most
+
+
+def _forecasts(runner: Runner) -> Iterator[str]:
+    for model, request in runner.study.requests().items():
+        forecast = plan(request.model_copy(update={"cells": 1})).forecast if request.width else None
         if forecast and forecast.cells:
-            prompts = [study.messages(cell) for cell in _priced_cells(study)]
-            num_tokens, typical, _ = setup.cost_of(model, prompts, forecast.cells)
-            price = f"{cost_text(typical)} at {num_tokens} tokens an answer"
-            yield f"{model}: {forecast_text(forecast, price)}"
+            yield f"{model}: {forecast_text(forecast, _prices(runner, model, forecast.cells)[0])}"
 
 
-def _preview(study: "Study", setup: "Setup") -> None:
-    cells = _priced_cells(study)
-    for cell in list({prompt: (prompt, question) for prompt, question in cells}.values())[:NUM_SHOWN_PROMPTS]:
-        echo(f"--- template {cell[0]}, question {cell[1]}\n{study.messages(cell)[-1]['content']}\n")
-    prompts = [study.messages(cell) for cell in cells]
-    may_stop_early = study.width or study.max_regression is not None
+def _preview(runner: Runner, may_stop_early: bool) -> None:
+    study = runner.study
+    for cell in list(dict(_priced_cells(study)).items())[:NUM_SHOWN_PROMPTS]:
+        echo(f"--- template {cell[0]}, question {cell[1]}\n{study.material.messages(cell)[-1]['content']}\n")
     for model, log in study.logs.items():
         num_calls = max(0, study.max_cells - sum(cell in log.answers for cell in study.tried()))
-        num_tokens, typical, most = setup.cost_of(model, prompts, num_calls)
-        echo(
-            f"{'Up to ' if may_stop_early else ''}{num_calls:,} calls to {model}: "
-            f"{cost_text(typical)} at {num_tokens} tokens an answer, and at most {cost_text(most)}."
-        )
-    for line in _forecasts(study, setup):
+        typical, most = _prices(runner, model, num_calls)
+        calls = f"{'Up to ' if may_stop_early else ''}{num_calls:,} calls"
+        echo(f"{calls} to {model}: {typical}, and at most {most}.")
+    for line in _forecasts(runner):
         echo(line)
-    if setup.judge:
-        echo(f"The judge {setup.judge} is also asked once for each answer.")
+    if runner.marker.judge:
+        echo(f"The judge {runner.marker.judge} is also asked once for each answer.")
 
 
-async def _evaluate(study: "Study", setup: "Setup") -> "Comparison":
-    from modi.studies.run import Runner
-
-    async with setup.started(study):
+async def _run(runner: Runner) -> Comparison:
+    study, total, tasks = runner.study, runner.study.max_cells, {}
+    async with runner.started():
         with progress_bars() as bars:
-            total, tasks = study.max_cells, {}
             for model in study.logs:
                 num_done = min(len(study.scored(model)), total)
                 tasks[model] = bars.add_task(printable(model), total=total, completed=num_done)
-            result = await Runner(study, setup, lambda model: bars.advance(tasks[model])).run()
-    clients = filter(None, (*setup.clients.values(), setup.judge_client))
+            result = await runner.run(lambda model: bars.advance(tasks[model]))
+    clients = filter(None, (*runner.clients.values(), runner.marker.judge_client))
     spent = "; ".join(f"{client.member.name} {cost_text(client.spent)}" for client in clients)
     paths = ", ".join(str(log.path) for log in study.logs.values())
     echo(f"Spent: {spent}. Answers and scores are in {paths}.", err=True)
     return result
-
-
-def _print_winner(study: "Study", result: "Estimate") -> None:
-    winner = max(result.prompts, key=lambda prompt: prompt.estimate)
-    heading = f"Template {winner.id} leads, with a {winner.p_best:.0%} chance of being the best:"
-    echo(f"\n{heading}\n{study.material.templates[winner.id].text}")
-
-
-def vary(
-    prompt: Annotated[
-        str, typer.Argument(help=r"Your template, in which \n is a new line; or a text file with it.")
-    ],
-    count: Annotated[int, typer.Option(min=2, max=2000, help="How many templates, yours among them.")] = 30,
-    keep: Annotated[
-        list[str] | None,
-        typer.Option(help=f"A factor to leave as written; may be repeated: {', '.join(FACTORS)}."),
-    ] = None,
-    paraphrases: Annotated[
-        int, typer.Option(min=0, max=50, help="How many rewordings to ask --model for.")
-    ] = 0,
-    model: Annotated[
-        str | None, typer.Option(help="The pool model that rewords. Default: the only one.")
-    ] = None,
-    config: ConfigOption = None,
-    out: Annotated[
-        Path | None, typer.Option(help="A new .csv, .json or .jsonl file. Default: standard output.")
-    ] = None,
-    seed: shared.Seed = None,
-) -> None:
-    """Make variants of one template that keep its meaning, balanced over the factors that they differ in."""
-    from modi.errors import InputError
-    from modi.studies.variants import check_template, make_variants
-    from modi.tables import read_text
-
-    if out and out.exists():  # A log may have answers to the templates in it.
-        raise InputError(f"{out} exists; remove it, or choose another --out")
-    if out and out.suffix.lower() not in (".csv", ".json", ".jsonl"):
-        raise InputError("--out takes a .csv, .json or .jsonl file")
-    if unknown := [name for name in keep or () if name not in FACTORS]:
-        raise InputError(f"--keep takes {', '.join(FACTORS)}, not {unknown[0]!r}")
-    is_file = os.path.isfile(prompt)  # noqa: PTH113 (unlike Path, it takes a text of any length)
-    # Not before a small letter, as in LaTeX's \neq.
-    template = (
-        read_text(Path(prompt)).removesuffix("\n") if is_file else re.sub(r"\\n(?![a-z]{2})", "\n", prompt)
-    )
-    check_template(template)
-    wordings = _paraphrases(template, paraphrases, config, model, seed or 0) if paraphrases else []
-    variants = make_variants(template, count, seed or 0, wordings, keep or ())
-    if len(variants.texts) < count:
-        warn(f"This template has only {len(variants.texts)} variants; --paraphrases gives more.")
-    if out:
-        out.write_text(variants.file_text(out.suffix), encoding="utf-8")
-    else:
-        typer.echo(variants.file_text(".jsonl"), nl=False)
-    factors = ", ".join(next(iter(variants.factors.values())))
-    echo(f"{len(variants.texts)} templates that differ in {factors}.", err=True)
-
-
-def _paraphrases(template: str, count: int, config: Path | None, model: str | None, seed: int) -> list[str]:
-    import asyncio
-
-    from modi.pool_file import load_config
-    from modi.studies.paraphrases import paraphrase
-    from modi.studies.run import models_named
-
-    pool = load_config(config)
-    [chosen] = models_named(pool, [model] if model else [])
-    found = asyncio.run(paraphrase(template, count, pool, chosen.name, seed))
-    for number, text in enumerate(found, 1):
-        echo(f"--- paraphrase {number}\n{text}\n", err=True)
-    shortfall = f"Only {len(found)} of {count} paraphrases were usable. " if len(found) < count else ""
-    warn(f"{shortfall}Read the paraphrases: their placeholders were checked, but not their meaning.")
-    return found

@@ -3,15 +3,15 @@
 from modi.prompteval.comparison import compare
 from modi.prompteval.estimates import estimate
 from modi.prompteval.planning import plan
-from modi.prompteval.replies import Comparison, Estimate, EvaluationPlan
+from modi.prompteval.replies import Comparison, Estimate, Plan
 from modi.prompteval.requests import EstimateRequest, Observation, PlanRequest
 
 __all__ = [
     "Comparison",
     "Estimate",
     "EstimateRequest",
-    "EvaluationPlan",
     "Observation",
+    "Plan",
     "PlanRequest",
     "compare",
     "estimate",

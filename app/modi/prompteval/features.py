@@ -3,16 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from modi.errors import InputError
 from modi.prompteval.arrays import Floats
-from modi.prompteval.cells import Cells, Observed, observe
-from modi.prompteval.requests import MAX_FEATURES, ObservedScores
+from modi.prompteval.cells import Cells, Observed
+from modi.prompteval.requests import MAX_FEATURES
 
 MAX_COMPONENTS = 32
 EMBEDDING_DIMENSIONS = 25  # As in the paper.
@@ -22,31 +20,16 @@ _MARKS = ("\n", " ", ":", "::", "-", "||", "<sep>", "(", ")", '"', "?", "{")
 _TOKEN = re.compile(r"\w+|\s+|[^\w\s]")
 
 
-@dataclass(frozen=True)
-class Factors:
-    """The ways in which templates differ, such as the separator."""
-
-    choices: dict[str, list[str]]  # By factor, each prompt's choice.
-
-    @classmethod
-    def of(cls, prompts: Sequence[Mapping[str, str]]) -> "Factors | None":
-        """None if no factor varies."""
-        for i, choices in enumerate(prompts):
-            if choices.keys() != prompts[0].keys():
-                raise InputError(f"prompt_factors[{i}]: it must name the same factors as the first")
-        columns = {name: [choices[name] for choices in prompts] for name in (prompts[0] if prompts else ())}
-        varying = {name: column for name, column in columns.items() if len(set(column)) > 1}
-        if sum(len(set(column)) for column in varying.values()) > MAX_FEATURES:
-            raise InputError(f"prompt_factors: the limit is {MAX_FEATURES:,} choices in all")
-        return cls(varying) if varying else None
-
-    @cached_property
-    def columns(self) -> list[tuple[str, str]]:
-        return [(name, choice) for name, column in self.choices.items() for choice in dict.fromkeys(column)]
-
-    @cached_property
-    def indicators(self) -> Floats:
-        return np.array([[c == choice for c in self.choices[name]] for name, choice in self.columns], float).T
+def factor_columns(prompts: Sequence[Mapping[str, str]]) -> dict[tuple[str, str], list[bool]]:
+    """For each choice of each factor that varies, such as the separator: which prompts made it."""
+    for i, choices in enumerate(prompts):
+        if choices.keys() != prompts[0].keys():
+            raise InputError(f"prompt_factors[{i}]: it must name the same factors as the first")
+    made = {name: dict.fromkeys(choices[name] for choices in prompts) for name in prompts[0]}
+    columns = [(name, choice) for name in made if len(made[name]) > 1 for choice in made[name]]
+    if len(columns) > MAX_FEATURES:
+        raise InputError(f"prompt_factors: the limit is {MAX_FEATURES:,} choices in all")
+    return {(name, choice): [choices[name] == choice for choices in prompts] for name, choice in columns}
 
 
 def formatting_counts(texts: Sequence[str]) -> Floats:
@@ -73,27 +56,22 @@ def principal_components(features: Floats, max_components: int) -> Floats:
 
 def similarity_basis(
     features: Floats | None,
+    effects: Sequence[Floats],
     texts: Sequence[str] | None = None,
     embeddings: Floats | None = None,
-    factors: Floats | None = None,
-    earlier: Floats | None = None,
 ) -> Floats | None:
     """Orthogonal columns in which similar items lie close, with a mean squared row length of 1.
 
-    None if there is nothing to tell the items apart by.
+    None if there is nothing to tell the items apart by. `effects` count double, since the rest only describe:
+    they are the factors that templates were made to differ in, and what other models' scores measured.
     """
     blocks = [] if features is None else [_unit_size(standardize(features))]
     if texts is not None:
-        blocks += [
-            _unit_size(_wording(texts)),
-            0.7 * _unit_size(standardize(np.log1p(formatting_counts(texts)))),
-        ]
+        blocks.append(_unit_size(_wording(texts)))
+        blocks.append(0.7 * _unit_size(standardize(np.log1p(formatting_counts(texts)))))
     if embeddings is not None:
         blocks.append(_unit_size(principal_components(embeddings, MAX_COMPONENTS)))
-    if factors is not None:  # They are what the templates were made to differ in.
-        blocks.append(2 * _unit_size(factors - factors.mean(0)))
-    if earlier is not None:  # They are measured effects, where the rest only describe.
-        blocks.append(2 * _unit_size(earlier - earlier.mean(0)))
+    blocks += [2 * _unit_size(block - block.mean(0)) for block in effects if block.size]
     basis = principal_components(np.hstack(blocks), MAX_COMPONENTS) if blocks else None
     return _unit_size(basis) if basis is not None and basis.size else None
 
@@ -128,15 +106,6 @@ NUM_ROUNDS = 10
 MIN_SHARED_PROMPTS = 0.5
 
 
-@dataclass(frozen=True)
-class Borrowed:
-    """What other models' scores say about these prompts and questions: a column of effects for each model."""
-
-    prompts: Floats | None = None
-    questions: Floats | None = None
-    unrelated: Sequence[int] = ()  # The results that speak of neither.
-
-
 class TrainingExample(NamedTuple):
     """How far a template moved one earlier model's score."""
 
@@ -145,21 +114,12 @@ class TrainingExample(NamedTuple):
     effect: float
 
 
-def observe_earlier(results: Sequence[ObservedScores]) -> list[Observed]:
-    observed = []
-    for number, result in enumerate(results):
-        try:
-            observed.append(observe(result))
-        except InputError as error:
-            raise InputError(f"earlier[{number}]: {error.message}") from None
-        if not observed[-1].cells:
-            raise InputError(f"earlier[{number}]: it has no score")
-    return observed
+def earlier_effects(own: Observed, earlier: Sequence[Observed], must_match: bool) -> tuple[Floats, Floats]:
+    """What other models' scores say about these prompts, and these questions: a column for each model.
 
-
-def borrow(own: Observed, earlier: Sequence[Observed]) -> Borrowed:
-    """Earlier models' effects. Questions are matched by id; prompts by text if both have it, else by id."""
-    prompts, questions, unrelated = [], [], []
+    Questions are matched by id; prompts by text if both have it, else by id.
+    """
+    prompts, questions = np.empty((len(own.prompt_ids), 0)), np.empty((len(own.question_ids), 0))
     for number, other in enumerate(earlier):
         names = (own.prompt_ids, other.prompt_ids)
         if own.prompt_texts and other.prompt_texts:
@@ -167,27 +127,27 @@ def borrow(own: Observed, earlier: Sequence[Observed]) -> Borrowed:
         prompt_effects, question_effects = _effects(other.cells)
         by_prompt = _matched(*names, prompt_effects)
         by_question = _matched(own.question_ids, other.question_ids, question_effects)
-        shares_prompts = np.isfinite(by_prompt).mean() >= MIN_SHARED_PROMPTS
-        shares_questions = np.isfinite(by_question).any()
-        prompts += [by_prompt] if shares_prompts else []
-        questions += [by_question] if shares_questions else []
-        unrelated += [] if shares_prompts or shares_questions else [number]
-    return Borrowed(_side_by_side(prompts), _side_by_side(questions), unrelated)
+        if shares_prompts := np.isfinite(by_prompt).mean() >= MIN_SHARED_PROMPTS:
+            prompts = np.column_stack([prompts, by_prompt])
+        if np.isfinite(by_question).any():
+            questions = np.column_stack([questions, by_question])
+        elif must_match and not shares_prompts:
+            raise InputError(
+                f"earlier[{number}]: it has scores for none of these questions, "
+                "and for too few of these prompts; give both the same ids"
+            )
+    return np.nan_to_num(prompts), np.nan_to_num(questions)
 
 
 def training_examples(own: Observed, earlier: Sequence[Observed]) -> tuple[TrainingExample, ...]:
     """Examples to fine-tune on. A result without texts has those of the prompts with the same ids."""
     texts_by_id = dict(zip(map(str, own.prompt_ids), own.prompt_texts or (), strict=False))
-    return tuple(
-        TrainingExample(text, model, effect)
-        for model, other in enumerate(earlier)
-        for text, effect in zip(
-            other.prompt_texts or [texts_by_id.get(str(name), "") for name in other.prompt_ids],
-            _effects(other.cells)[0].tolist(),
-            strict=True,
-        )
-        if text and np.isfinite(effect)
-    )
+    examples = []
+    for model, other in enumerate(earlier):
+        texts = other.prompt_texts or [texts_by_id.get(str(name), "") for name in other.prompt_ids]
+        pairs = zip(texts, _effects(other.cells)[0].tolist(), strict=True)
+        examples += [TrainingExample(text, model, effect) for text, effect in pairs]
+    return tuple(each for each in examples if each.text and np.isfinite(each.effect))
 
 
 def _effects(cells: Cells) -> tuple[Floats, Floats]:
@@ -204,7 +164,3 @@ def _effects(cells: Cells) -> tuple[Floats, Floats]:
 def _matched(names: Sequence[object], other_names: Sequence[object], effects: Floats) -> Floats:
     by_name = dict(zip(map(str, other_names), effects.tolist(), strict=True))
     return np.array([by_name.get(str(name), np.nan) for name in names])
-
-
-def _side_by_side(columns: list[Floats]) -> Floats | None:
-    return np.nan_to_num(np.column_stack(columns)) if columns else None

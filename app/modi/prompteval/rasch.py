@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 
 from modi.prompteval.arrays import Floats, sigmoid
+from modi.prompteval.cells import Cells
 from modi.prompteval.features import EMBEDDING_DIMENSIONS, formatting_counts, principal_components
 from modi.prompteval.matrix import Matrix
 from modi.prompteval.requests import Target
@@ -16,12 +17,11 @@ Design = Floats | sparse.csr_array
 
 def rasch_accuracies(matrix: Matrix, target: Target) -> Floats:
     """As [prompt, subtask]."""
-    cells, rows = matrix.cells, matrix.cells.by_subtask
-    skills, easiness = _fit(matrix, *_designs(matrix))
-    totals = np.array([np.bincount(cells.subtasks, sigmoid(skill + easiness)) for skill in skills])
+    cells = matrix.cells
+    skills, easiness = _fit(cells, *_designs(matrix))
+    totals = np.array([np.bincount(cells.subtasks, sigmoid(skill + easiness)) for skill in skills], float)
     if target == "these_questions":
-        misses = cells.scores - sigmoid(skills[cells.prompts] + easiness[cells.questions])
-        totals += np.bincount(rows.prompts, misses, rows.num_prompts).reshape(totals.shape)
+        totals += cells.row_totals(cells.scores - sigmoid(skills[cells.prompts] + easiness[cells.questions]))
     return np.asarray(np.clip(totals / cells.subtask_sizes, 0, 1))
 
 
@@ -33,15 +33,11 @@ def _designs(matrix: Matrix) -> tuple[Design, Design]:
     elif matrix.prompt_texts is not None:
         blocks.append(formatting_counts(matrix.prompt_texts))
     num_prompts, num_questions = matrix.cells.num_prompts, matrix.cells.num_questions
-    prompts = _rotate(np.hstack(blocks)) if blocks else _indicators(num_prompts, num_prompts)
+    prompts = _rotate(np.hstack(blocks)) if blocks else sparse.eye_array(num_prompts, format="csr")
     if matrix.question_features is None:
-        return prompts, _indicators(num_questions, num_questions - (not blocks))
+        return prompts, sparse.eye_array(num_questions, num_questions - (not blocks), format="csr")
     intercept = np.ones((num_questions, 1 if blocks else 0))
     return prompts, _rotate(np.hstack([matrix.question_features, intercept]))
-
-
-def _indicators(num_items: int, num_free: int) -> sparse.csr_array:
-    return sparse.csr_array(sparse.eye_array(num_items, num_free))
 
 
 def _rotate(features: Floats) -> Floats:
@@ -50,9 +46,9 @@ def _rotate(features: Floats) -> Floats:
     return np.asarray(left * sizes)
 
 
-def _fit(matrix: Matrix, prompts: Design, questions: Design) -> tuple[Floats, Floats]:
+def _fit(cells: Cells, prompts: Design, questions: Design) -> tuple[Floats, Floats]:
     """Penalised logistic regression, without ever building a row of features for each cell."""
-    cells, split = matrix.cells, prompts.shape[1]
+    split = prompts.shape[1]
     # Weights are fitted in units that give each about the same curvature.
     sizes = np.concatenate([(prompts**2).T @ cells.per_prompt, (questions**2).T @ cells.per_question])
     units = 1 / np.sqrt(PENALTY + sizes / 10)
@@ -66,13 +62,11 @@ def _fit(matrix: Matrix, prompts: Design, questions: Design) -> tuple[Floats, Fl
         misses = sigmoid(logits) - cells.scores
         by_prompt = np.bincount(cells.prompts, misses, cells.num_prompts)
         by_question = np.bincount(cells.questions, misses, cells.num_questions)
-        slopes = (
-            np.concatenate([prompts.T @ by_prompt, questions.T @ by_question]) + PENALTY * units * weights
-        )
+        slopes = np.concatenate([prompts.T @ by_prompt, questions.T @ by_question])
         value = (np.logaddexp(0, logits) - cells.scores * logits).sum()
-        return value + PENALTY * np.square(units * weights).sum() / 2, units * slopes
+        penalty = PENALTY * np.square(units * weights).sum() / 2
+        return value + penalty, units * (slopes + PENALTY * units * weights)
 
     start = np.zeros(len(units))
-    return effects(
-        minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-12, "maxiter": 1000}).x
-    )
+    fitted = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-12, "maxiter": 1000})
+    return effects(fitted.x)

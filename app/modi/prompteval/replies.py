@@ -25,6 +25,11 @@ class Figure(_Reply):
     low: float | None
     high: float | None
 
+    @staticmethod
+    def within(value: float, low: float, high: float) -> "Figure":
+        """The interval is widened to hold the value."""
+        return Figure(value=value, low=min(low, value), high=max(high, value))
+
 
 class Lead(Figure):
     """A difference of two scores."""
@@ -33,11 +38,8 @@ class Lead(Figure):
     """The chance that it is above zero. A tie counts half."""
 
 
-class Quantile(_Reply):
+class Quantile(Figure):
     q: float
-    value: float
-    low: float | None
-    high: float | None
 
 
 class PromptEstimate(_Reply):
@@ -203,7 +205,7 @@ class CellsForecast(_Reply):
     """The price of `cells`, if the request has `usd_per_cell`."""
 
 
-class EvaluationPlan(_Reply):
+class Plan(_Reply):
     goal: Goal
     cells: list[PlannedCell]
     forecast: CellsForecast | None = None

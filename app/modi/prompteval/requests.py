@@ -3,31 +3,17 @@
 from typing import Annotated, Any, Literal, NotRequired, TypeVar
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    GetPydanticSchema,
-    StrictInt,
-    StrictStr,
-    ValidationError,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, ValidationError
+from pydantic.types import StrictInt, StrictStr
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from modi.errors import InputError, explain
 
 MAX_PROMPTS = 2_000
 MAX_QUESTIONS = 100_000
-MAX_MATRIX_CELLS = 10_000_000
 MAX_OBSERVATIONS = 2_000_000
 MAX_PLANNED_CELLS = 1_000_000
-MAX_PLANNED_CHARACTERS = 200_000_000
 MAX_FEATURES = 1_024
-MAX_FEATURE_VALUES = 6_000_000
-MAX_TEXT_CHARACTERS = 5_000_000
-MAX_SUBTASKS = 128
-MAX_SUBTASK_ROWS = 12_000  # Prompts x subtasks.
 MAX_FACTORS = 32
 MAX_MODELS = 16
 MAX_SETTINGS = 32
@@ -50,41 +36,29 @@ def _explained(message: str) -> GetPydanticSchema:
     return GetPydanticSchema(lambda source, handler: {**handler(source), **error})
 
 
-def _axis(max_size: int) -> GetPydanticSchema:
-    return _explained(f"give a count from 1 to {max_size:,}, or a list of that many ids at most")
+def _up_to(max_length: int, min_length: int | None = None) -> object:
+    """The limits on a collection's length. Its first bad item is the only one that is reported."""
+    return Field(min_length=min_length, max_length=max_length, fail_fast=True)
 
 
 def _from_array(value: Any) -> Any:
     """A NumPy array as lists, in which NaN means null."""
-    return (
-        np.ma.masked_where(value != value, value * 1.0).tolist() if isinstance(value, np.ndarray) else value
-    )
+    if not isinstance(value, np.ndarray):
+        return value
+    return np.ma.masked_where(value != value, value * 1.0).tolist()
 
+
+_COUNT_OR_IDS = "give a count from 1 to {:,}, or a list of that many ids at most"
 
 Id = Annotated[StrictInt | StrictStr, _explained("an id is a string or a whole number")]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
-ScoreRow = Annotated[list[Share | None], Field(min_length=1, max_length=MAX_QUESTIONS, fail_fast=True)]
-ScoreMatrix = Annotated[
-    list[ScoreRow], Field(min_length=1, max_length=MAX_PROMPTS, fail_fast=True), BeforeValidator(_from_array)
-]
-FeatureRow = Annotated[
-    list[Annotated[float, Field(ge=-1e9, le=1e9, strict=True)]],
-    Field(min_length=1, max_length=MAX_FEATURES, fail_fast=True),
-]
-Features = Annotated[
-    list[FeatureRow], Field(max_length=MAX_QUESTIONS, fail_fast=True), BeforeValidator(_from_array)
-]
-Choices = Annotated[dict[str, str], Field(max_length=MAX_FACTORS, fail_fast=True)]
-Prompts = Annotated[
-    Annotated[StrictInt, Field(ge=1, le=MAX_PROMPTS)]
-    | Annotated[list[Id], Field(min_length=1, max_length=MAX_PROMPTS, fail_fast=True)],
-    _axis(MAX_PROMPTS),
-]
-Questions = Annotated[
-    Annotated[StrictInt, Field(ge=1, le=MAX_QUESTIONS)]
-    | Annotated[list[Id], Field(min_length=1, max_length=MAX_QUESTIONS, fail_fast=True)],
-    _axis(MAX_QUESTIONS),
-]
+ScoreRow = Annotated[list[Share | None], _up_to(MAX_QUESTIONS, 1)]
+FeatureRow = Annotated[list[Annotated[float, Field(ge=-1e9, le=1e9, strict=True)]], _up_to(MAX_FEATURES, 1)]
+Features = Annotated[list[FeatureRow], _up_to(MAX_QUESTIONS), BeforeValidator(_from_array)]
+Choices = Annotated[dict[str, str], _up_to(MAX_FACTORS)]
+Count = Annotated[StrictInt, Field(ge=1)]
+Prompts = Annotated[Count, Field(le=MAX_PROMPTS)] | Annotated[list[Id], _up_to(MAX_PROMPTS, 1)]
+Questions = Annotated[Count, Field(le=MAX_QUESTIONS)] | Annotated[list[Id], _up_to(MAX_QUESTIONS, 1)]
 
 
 class Observation(TypedDict):
@@ -99,22 +73,22 @@ class ObservedScores(BaseModel):
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    scores: ScoreMatrix | None = None
+    scores: Annotated[list[ScoreRow], _up_to(MAX_PROMPTS, 1), BeforeValidator(_from_array)] | None = None
     """A row for each prompt, with null where a cell is not evaluated. Give this or `observations`."""
-    observations: Annotated[list[Observation], Field(max_length=MAX_OBSERVATIONS, fail_fast=True)] | None = (
-        None
-    )
+    observations: Annotated[list[Observation], _up_to(MAX_OBSERVATIONS)] | None = None
     """The evaluated cells. Needs `prompts` and `questions`. A `status` says what went wrong with one."""
-    prompts: Prompts | None = None
+    prompts: Annotated[Prompts, _explained(_COUNT_OR_IDS.format(MAX_PROMPTS))] | None = None
     """How many prompts there are (their ids then start at 0), or their ids."""
-    questions: Questions | None = None
+    questions: Annotated[Questions, _explained(_COUNT_OR_IDS.format(MAX_QUESTIONS))] | None = None
     """How many questions there are, evaluated or not (their ids then start at 0), or their ids."""
-    prompt_texts: Annotated[list[str], Field(max_length=MAX_PROMPTS, fail_fast=True)] | None = None
+    prompt_texts: Annotated[list[str], _up_to(MAX_PROMPTS)] | None = None
     """Each prompt's template."""
 
 
-class Evaluation(ObservedScores):
-    """The scores, and what else is known of the prompts and the questions."""
+class EstimateRequest(ObservedScores):
+    """The scores, what else is known of the prompts and the questions, and what to estimate."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"scores": [[1, None, 1], [None, 1, 0]]}]})
 
     earlier: list[ObservedScores] = Field(default=[], max_length=MAX_MODELS, fail_fast=True)
     """Other models' scores on this benchmark, which show the hard questions and the poor prompts."""
@@ -124,19 +98,12 @@ class Evaluation(ObservedScores):
     """A row of numbers for each prompt."""
     question_features: Features | None = None
     """A row of numbers for each question."""
-    prompt_factors: Annotated[list[Choices], Field(max_length=MAX_PROMPTS, fail_fast=True)] | None = None
+    prompt_factors: Annotated[list[Choices], _up_to(MAX_PROMPTS)] | None = None
     """For each prompt, its choice for each factor, such as `{"separator": "colon"}`."""
-    subtasks: Annotated[list[Id], Field(max_length=MAX_QUESTIONS, fail_fast=True)] | None = None
+    subtasks: Annotated[list[Id], _up_to(MAX_QUESTIONS)] | None = None
     """Each question's subtask."""
     seed: Annotated[StrictInt, Field(ge=0, lt=2**64)] = 0
     """The same seed gives the same reply."""
-
-
-class EstimateRequest(Evaluation):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"scores": [[1, None, 1, 0], [None, 1, 0, 0], [1, 1, None, 1]]}]}
-    )
-
     method: Method = "bayes"
     """`bayes` has intervals; `rasch` is the PromptEval paper's; `mean` averages each prompt's own cells."""
     target: Target = "these_questions"
@@ -154,15 +121,11 @@ class EstimateRequest(Evaluation):
 
 
 class CompareRequest(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        use_attribute_docstrings=True,
-        json_schema_extra={
-            "examples": [{"models": {"a": {"scores": [[1, None, 1]]}, "b": {"scores": [[0, None, 1]]}}}]
-        },
-    )
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    models: dict[str, EstimateRequest] = Field(min_length=2, max_length=MAX_MODELS, fail_fast=True)
+    models: Annotated[dict[str, EstimateRequest], _up_to(MAX_MODELS, 2)] = Field(
+        examples=[{"a": {"scores": [[1, None, 1]]}, "b": {"scores": [[0, None, 1]]}}]
+    )
     """The body of an estimate for each model, by its name."""
 
 
@@ -171,7 +134,7 @@ class PlanRequest(EstimateRequest):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"prompts": 3, "questions": 50, "cells": 12}]})
 
-    cells: Annotated[StrictInt, Field(ge=1, le=MAX_PLANNED_CELLS)] | None = None
+    cells: Annotated[Count, Field(le=MAX_PLANNED_CELLS)] | None = None
     """How many more cells to evaluate. Default: as many as the forecast for `width`."""
     width: float | None = Field(default=None, ge=0.001, le=1, strict=True)
     """Ask for a forecast of the cells after which no quantile's interval is wider than this."""

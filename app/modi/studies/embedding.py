@@ -17,12 +17,9 @@ def embed_templates(texts: list[str], examples: tuple[TrainingExample, ...] = ()
 
     encoder = os.environ.get("MODI_EVAL_ENCODER") or DEFAULT_ENCODER
     try:
-        return (
-            fine_tuned_embeddings(tuple(texts), examples, encoder)
-            if examples
-            else embed_texts(texts, encoder)
-        )
+        if examples:
+            return fine_tuned_embeddings(tuple(texts), examples, encoder)
+        return embed_texts(texts, encoder)
     except ConfigError as error:
-        raise InputError(
-            f"text_features: {error.message}; set MODI_EVAL_ENCODER, or give embeddings as prompt_features"
-        ) from error
+        advice = "set MODI_EVAL_ENCODER, or give embeddings as prompt_features"
+        raise InputError(f"text_features: {error.message}; {advice}") from error

@@ -2,44 +2,58 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from modi.answers.equivalence import equivalent
 from modi.answers.final import Stated, stated_answer
 from modi.answers.normalize import MAX_FINAL_CHARS, without_markup
+from modi.config import PoolConfig
 from modi.core.chat_format import read_chat
+from modi.core.conversation import Conversation
+from modi.data.client import BatchClient, chosen_models
 from modi.data.questions import label
-from modi.data.scorers import AnswerToScore, TextScorer
-from modi.errors import InputError
+from modi.data.score import ask_judge, load_scorer
+from modi.data.scorers import AnswerToScore
+from modi.errors import InputError, prefixed
 from modi.prompteval.files.reading import is_cut
 from modi.prompteval.files.run_log import LoggedAnswer
-from modi.studies.study import Study
+from modi.studies.material import Material
 
 
-@dataclass(frozen=True)
 class Marker:
-    scorer: TextScorer
-    answer_pattern: re.Pattern[str] | None
+    """A study's scorer, with the judge that it may ask."""
 
-    def check_references(self, study: Study) -> None:
-        questions = study.material.questions.values()
+    def __init__(self, pool: PoolConfig, scorer: str | None, judge: str | None) -> None:
+        scorer = scorer or ("judge" if judge else "final-answer")
+        if judge and scorer.lower() != "judge":
+            raise InputError(f"--judge is for scorer judge, not {scorer}")
+        if scorer.lower().startswith("bartscore"):
+            raise InputError("scorer bartscore is negative, but an estimate needs scores from 0 to 1")
+        self.judge = chosen_models(pool, [judge])[0].name if judge else None
+        self.judge_client: BatchClient | None = None  # Set once the models are started.
+        self.answer_pattern = pool.answer_pattern
+        self.scorer = load_scorer(scorer, self._ask_judge if judge else None, pool.answer_pattern)
+
+    async def _ask_judge(self, prompt: Conversation) -> str:
+        assert self.judge_client
+        return await ask_judge(self.judge_client, prompt)
+
+    def check_references(self, material: Material) -> None:
+        questions = material.questions.values()
         if self.scorer.needs_reference and not any(question.reference for question in questions):
-            other_ways = ", or all of them with --header; or use scorer judge"
-            raise study.material.table.ask(
-                "reference", f"has no reference, which scorer {self.scorer.metric} needs", other_ways
+            fault = f"has no reference, which scorer {self.scorer.metric} needs"
+            raise material.table.ask(
+                "reference", fault, ", or all of them with --header; or use scorer judge"
             )
         for question in questions:
-            try:
+            with prefixed(f"{question.place}: "):
                 self.scorer.check_reference(question.reference)
-            except InputError as error:
-                raise InputError(f"{question.place}: {error.message}") from None
 
-    async def mark(self, answer: LoggedAnswer, study: Study) -> None:
+    async def mark(self, answer: LoggedAnswer, material: Material) -> None:
         """Score the answer in place. Its score stays None if the scorer has no verdict."""
-        question, is_final = study.material.questions[answer.question], self.scorer.metric == "final-answer"
+        question, is_final = material.questions[answer.question], self.scorer.metric == "final-answer"
         reference = question.reference
         if question.options and question.answer is not None:
-            shown = study.material.templates[answer.prompt].labels(question) or [None] * len(question.options)
+            shown = material.templates[answer.prompt].labels(question) or [None] * len(question.options)
             labels = [mark or label("A", at) for at, mark in enumerate(shown)]
             if is_final:
                 was_cut = is_cut(answer.finish_reason)
@@ -47,17 +61,15 @@ class Marker:
                 answer.score = float(chosen == question.answer)
                 answer.chose, answer.unparsed = chosen is not None, chosen is None
                 return
-            reference = (
-                question.options[question.answer] if question.is_answered_by_text else labels[question.answer]
-            )
-        conversation = read_chat(study.messages((answer.prompt, answer.question)))
+            reference = (question.options if question.is_answered_by_text else labels)[question.answer]
+        conversation = read_chat(material.messages((answer.prompt, answer.question)))
         [score] = await self.scorer.score([AnswerToScore(conversation, answer.answer, reference)])
         if score is not None and not 0 <= score <= 1:
             raise InputError(f"scorer {self.scorer.metric} gave {score:g}; scores must lie from 0 to 1")
         answer.score = score
-        answer.unparsed = score == 0 and (
-            not answer.answer.strip() or (is_final and not stated_answer(answer.answer, self.answer_pattern))
-        )
+        if score == 0:
+            found = stated_answer(answer.answer, self.answer_pattern) if is_final else answer.answer.strip()
+            answer.unparsed = not found
 
 
 _OPENING = re.compile(
@@ -81,11 +93,8 @@ def chosen_option(
         if found := _named(without_markup(candidate).strip("*'\" \n")[:MAX_FINAL_CHARS], options, labels):
             return found.pop() if len(found) == 1 else None
     # Reasoning that was cut off mentions options without choosing.
-    mentioned = [
-        at
-        for at, option in enumerate(options)
-        if re.search(rf"(?<![\w.]){re.escape(option)}(?!\.?\w)", plain, re.I) and option.strip()
-    ]
+    words = {at: rf"(?<![\w.]){re.escape(each)}(?!\.?\w)" for at, each in enumerate(options) if each.strip()}
+    mentioned = [at for at, word in words.items() if re.search(word, plain, re.I)]
     return mentioned[0] if len(mentioned) == 1 and not was_cut and not _DENIAL.search(plain) else None
 
 

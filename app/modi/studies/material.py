@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from modi.core.chat_format import text_of
+from modi.core.chat_format import Message, text_of
 from modi.data.question_files import ROLES, read_plain_questions, read_questions
-from modi.data.questions import Question, QuestionFile
+from modi.data.questions import Question
 from modi.errors import InputError
 from modi.prompteval.files.run_log import Description, RunLog
 from modi.prompteval.files.templates import read_templates
@@ -19,8 +19,10 @@ from modi.tables import Layout, Table
 
 NO_SUBTASK = "(none)"
 
+Cell = tuple[Id, Id]  # A template and a question.
 
-@dataclass(frozen=True)
+
+@dataclass
 class Material:
     """A study's templates and questions, by id."""
 
@@ -30,12 +32,22 @@ class Material:
     table: Table  # Of the questions.
     version: Literal[1, 2]  # Written to the logs.
     warnings: list[str]
+    system: str | None = None  # In place of the questions' own system messages.
 
     @property
     def subtasks(self) -> list[str]:
         """Each question's subtask; empty unless there are several."""
         names = [question.subtask or NO_SUBTASK for question in self.questions.values()]
         return names if len(set(names)) > 1 else []
+
+    def messages(self, cell: Cell) -> list[Message]:
+        """A cell's prompt. A conversation keeps its earlier turns, and the template makes the last."""
+        template, question = self.templates[cell[0]], self.questions[cell[1]]
+        system = self.system or question.system
+        opening = [{"role": "system", "content": system}] if system else []
+        earlier = [] if "history" in template.used else question.history
+        history = [turn for turn in earlier if not (system and turn["role"] == "system")]
+        return [*opening, *history, {"role": "user", "content": template.fill(question)}]
 
     def description(self, settings: dict[str, Any]) -> Description:
         return Description(
@@ -49,43 +61,44 @@ class Material:
 
 
 def read_material(
-    templates_path: Path, questions_path: Path, layout: Layout, answers: str | None, logs: Iterable[RunLog]
+    templates_path: Path, path: Path, layout: Layout, answers: str | None, logs: Iterable[RunLog]
 ) -> Material:
+    """The templates, and the questions at `path` in the form that the logs have answers to."""
     given, layout = read_templates(templates_path, layout), layout.only(*ROLES)
-    version: Literal[1, 2]
-    if old := next((log for log in logs if log.version == 1), None):
-        version, file = 1, _migrate_version_1(old, given.texts, questions_path, layout)
-    else:
-        version, file = 2, read_questions(questions_path, layout, answers)
-        for question in file.questions:
-            _offer_question(question, file.columns)
+    old_log = next((log.path for log in logs if log.version == 1), None)
+    file = read_plain_questions(path, layout) if old_log else read_questions(path, layout, answers)
+    for question in () if old_log else file.questions:
+        _offer_question(question, file.columns)
+    fields = {key: None for question in file.questions for key in question.fields}
     try:
-        templates = _templates(given.texts, file)
+        templates = {name: Template(name, text, fields) for name, text in given.texts.items()}
     except InputError as error:
-        if "question" in file.columns or "question" in _fields(file):
+        if old_log or "question" in file.columns or "question" in fields:
             raise
         hint = "Name the question's column with --column question=NAME, or all of them with --header"
         raise InputError(f"{error.message}. {hint}") from None
-    warnings = file.warnings
-    used = {frozenset(template.used) for template in templates.values()}
-    if (tools := file.table.find("tools", "functions")) and not any(
-        {"tools", "functions"} & keys for keys in used
-    ):
-        warnings.append(f"The column {tools} is not sent, so no model can call them; a template may show it.")
-    file.blank += [
-        each
-        for each in file.questions
-        if any(all(each.fields.get(key) is None for key in keys) for keys in used)
-    ]
-    if not (questions := file.by_id()):
-        raise InputError(f"{questions_path}: every question is empty")
-    if num_blank := len(file.questions) - len(questions):
+    if old_log and (extended := [each.name for each in templates.values() if not each.is_plain]):
+        fault = f"left template {extended[0]!r}'s braces unfilled"
+        raise InputError(f"{old_log} is from a version that {fault}; write to a new file")
+    warnings, used = file.warnings, {frozenset(template.used) for template in templates.values()}
+    if old_log and {"choices", "options"} & fields.keys():
         warnings.append(
-            f"{file.blank[0].place}: the question is empty; {num_blank:,} such rows were left out."
+            f"{old_log} began without letters on the options, and goes on so. If references are indexes or "
+            "letters that the prompts lack, its scores are wrong; write to a new file."
         )
-    for template in templates.values():
-        _try_out(template, questions.values(), warnings)
-    return Material(templates, list(given.factors.values()), questions, file.table, version, warnings)
+    tools = file.table.find("tools", "functions")
+    if tools and not any({"tools", "functions"} & keys for keys in used):
+        warnings.append(f"The column {tools} is not sent, so no model can call them; a template may show it.")
+    for question in file.questions:
+        if any(all(question.fields.get(key) is None for key in keys) for keys in used):
+            file.blank.append(question)
+    if not (questions := file.by_id()):
+        raise InputError(f"{path}: every question is empty")
+    if count := len(file.questions) - len(questions):
+        warnings.append(f"{file.blank[0].place}: the question is empty; {count:,} such rows were left out.")
+    warnings += [text for each in templates.values() for text in _try_out(each, questions.values())][:1]
+    factors = list(given.factors.values())
+    return Material(templates, factors, questions, file.table, 1 if old_log else 2, warnings)
 
 
 def _offer_question(question: Question, columns: dict[str, str]) -> None:
@@ -98,50 +111,17 @@ def _offer_question(question: Question, columns: dict[str, str]) -> None:
         question.fields.setdefault("question", question.text or None)
 
 
-def _fields(file: QuestionFile) -> dict[str, None]:
-    return {key: None for question in file.questions for key in question.fields}
-
-
-def _templates(texts: Mapping[Id, str], file: QuestionFile) -> dict[Id, Template]:
-    fields = _fields(file)
-    return {name: Template(name, text, fields) for name, text in texts.items()}
-
-
-def _migrate_version_1(log: RunLog, texts: Mapping[Id, str], path: Path, layout: Layout) -> QuestionFile:
-    """The questions in a form from which today's templates make the prompts that the log has answers to."""
-    file = read_plain_questions(path, layout)
-    for template in _templates(texts, file).values():
-        if not template.is_plain:
-            raise InputError(
-                f"{log.path} is from a version that left template {template.name!r}'s braces unfilled; "
-                "write to a new file"
-            )
-    if {"choices", "options"} & set(_fields(file)):
-        file.warnings.append(
-            f"{log.path} began without letters on the options, and goes on so. If references are indexes or "
-            "letters that the prompts lack, its scores are wrong; write to a new file."
-        )
-    return file
-
-
-def _try_out(template: Template, questions: Iterable[Question], warnings: list[str]) -> None:
+def _try_out(template: Template, questions: Iterable[Question]) -> Iterator[str]:
     """Fill the template with one question of each shape, since a list may be too short for an index."""
-    shapes = {
-        len(each.options or ()) if template.is_plain else _shape(template, each): each for each in questions
-    }
-    for question in shapes.values():
+    for question in {_shape(template, each): each for each in questions}.values():
         template.fill(question)
-        if (
-            question.options
-            and not template.labels(question)
-            and not any("hides some options" in w for w in warnings)
-        ):
-            warnings.append(
-                f"{question.place}: template {template.name!r} hides some options; add {{choices}}."
-            )
+        if question.options and not template.labels(question):
+            yield f"{question.place}: template {template.name!r} hides some options; add {{choices}}."
 
 
-def _shape(template: Template, question: Question) -> tuple[object, ...]:
+def _shape(template: Template, question: Question) -> object:
+    if template.is_plain:
+        return len(question.options or ())
     cells = (question.fields.get(key) for key in template.used)
     return tuple(
         len(cell) if isinstance(cell, list) else tuple(cell) if isinstance(cell, dict) else type(cell)

@@ -7,6 +7,7 @@ from modi.core.conversation import Conversation
 from modi.data.client import AskSettings, BatchClient, open_clients
 from modi.errors import NoAnswerError
 from modi.providers.base import ProviderError
+from modi.studies.run import models_named
 from modi.studies.variants import FIELD
 
 TRIES_PER_PARAPHRASE = 4
@@ -21,8 +22,9 @@ in. Reply with the new template alone, between the same tags.
 </template>"""
 
 
-async def paraphrase(template: str, count: int, pool: PoolConfig, model: str, seed: int) -> list[str]:
+async def paraphrase(template: str, count: int, pool: PoolConfig, model: str | None, seed: int) -> list[str]:
     """From 1 to `count` rewordings of the template."""
+    [model] = models_named(pool, [model] if model else [])
     placeholders = sorted(re.findall(FIELD, template))
     request = Conversation.of_prompt(_REQUEST.format(placeholders=", ".join(placeholders), template=template))
     found: dict[str, str] = {_words(template): template}

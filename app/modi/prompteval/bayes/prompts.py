@@ -1,7 +1,5 @@
 """The model of the prompts: how their levels are distributed, and what features and subtasks add."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtr, ndtri
@@ -11,6 +9,7 @@ from modi.prompteval.arrays import Floats, Ints, draw_index, exp_relative
 CENTRE, WIDTH, SKEW, GROUP_SHARE, GROUP_CENTRE, GROUP_WIDTH, STRAY_SHARE = range(7)
 NUM_COORDINATES = 7
 NUM_CANDIDATES = 6
+NUM_LEAPS = 3
 TOP_LEVEL = np.pi / 2
 BROKEN_LEVEL, BROKEN_WIDTH = 0.15, 0.14  # Nine times in ten, a broken prompt scores under 0.11.
 BROKEN_SHARE = 0.6  # Of the poor prompts.
@@ -74,9 +73,8 @@ class LevelShape:
         self.levels, self.rng = levels, rng
         # Shifts add a spread of their own, which must not raise the spread that is expected in all.
         self.prior_mean = np.where(np.arange(NUM_COORDINATES) == WIDTH, -0.4 * is_shifted, 0)
-        self.coordinates: Floats = self.prior_mean + 0.7 * rng.standard_normal(
-            (len(centres), NUM_COORDINATES)
-        )
+        noise = rng.standard_normal((len(centres), NUM_COORDINATES))
+        self.coordinates: Floats = self.prior_mean + 0.7 * noise
         self.coordinates[:, CENTRE] = _centre_coordinate(centres)
         self.weights = _level_weights(self.coordinates, levels)
         self.steps = np.where(np.arange(NUM_COORDINATES) == CENTRE, 1.5 / np.sqrt(num_cells), 1)
@@ -96,9 +94,7 @@ class LevelShape:
         """Fit the steps to how far the chains lie apart. The centre's follows from the number of cells."""
         self.steps[WIDTH:] += 0.2 * (1.5 * self.coordinates[:, WIDTH:].std(0) - self.steps[WIDTH:])
 
-    def move(
-        self, likelihood: Floats, width_fit: Callable[[Floats], Floats] | None, keeps_mean: bool
-    ) -> None:
+    def move(self, likelihood: Floats, shifts: "Shifts | None", keeps_mean: bool) -> None:
         """Choose among the present shape and others nearby, by `likelihood[chain, prompt, level]`.
 
         Two steps that each leave the prior unchanged make all the candidates interchangeable,
@@ -118,8 +114,8 @@ class LevelShape:
         pulls = np.multiply(*_second_group(candidates)) * keeps_mean
         candidates, weights, log_odds = self.raised(candidates, pulls[:, :1] - pulls)
         fit = np.log(weights @ likelihood.mT).sum(2) + log_odds
-        if width_fit:
-            fit = fit + width_fit(_main_width(candidates))
+        if shifts:  # Their scale says something about the main group's width.
+            fit = fit + _scale_log_prior(shifts.scale[:, None], _main_width(candidates))
         chosen = np.arange(num_chains), draw_index(exp_relative(fit, 1), rng)
         self.coordinates, self.weights = candidates[chosen], weights[chosen]
 
@@ -130,9 +126,6 @@ class LevelShape:
         coordinates[..., CENTRE] = _centre_coordinate(centres)
         log_odds = np.where((centres > 0) & (centres < TOP_LEVEL), 0, -np.inf)
         return coordinates, _level_weights(coordinates, self.levels), log_odds
-
-
-NUM_LEAPS = 3
 
 
 class Shifts:
@@ -159,13 +152,8 @@ class Shifts:
         """The likelihood of each prompt's level before its shift."""
         padded = np.pad(likelihood, ((0, 0), (0, 0), (self.reach, self.reach)), mode="edge")
         windows = sliding_window_view(padded, self.num_levels, axis=2)
-        return np.asarray(
-            windows[*np.indices(likelihood.shape[:2], sparse=True), self.reach + self.offsets()]
-        )
-
-    def width_fit(self, widths: Floats) -> Floats:
-        """What the scale says about candidates for the main group's width."""
-        return _scale_log_prior(self.scale[:, None], widths)
+        every_prompt = np.indices(likelihood.shape[:2], sparse=True)
+        return np.asarray(windows[*every_prompt, self.reach + self.offsets()])
 
     def move(self, likelihood: Floats, weights: Floats, widths: Floats, noise_variance: float) -> None:
         fits = self._fit_by_shift(likelihood, weights)
@@ -197,9 +185,8 @@ class Shifts:
             fit, slopes = self._fit(fits, (scale * position @ self.basis.T)[:, None])
             return np.square(position).sum(1) / 2 - fit[:, 0], position - scale * slopes[:, 0] @ self.basis
 
-        step = self.rng.uniform(0.15, 0.55, scale.shape) / np.sqrt(
-            1 + scale**2 * self.sizes / variances[:, None]
-        )
+        precisions = 1 + scale**2 * self.sizes / variances[:, None]
+        step = self.rng.uniform(0.15, 0.55, scale.shape) / np.sqrt(precisions)
         momentum = self.rng.standard_normal(position.shape)
         potential, gradient = energy(position)
         before = potential + np.square(momentum).sum(1) / 2

@@ -9,7 +9,6 @@ Marks are right or wrong, or graded. Either way the log likelihood is `score * a
 tables of `a` and `b` are all that the sampler needs. Methods take `curves[chain]` and `levels[chain, row]`.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -30,36 +29,27 @@ CLASS_EASINESS: Floats = ndtri((_SHARES[:-1:2] + _SHARES[2::2]) / 2)
 _ANGLES = (np.arange(NUM_STEEPNESSES) + 0.5) * np.pi / 2 / NUM_STEEPNESSES
 STEEPNESS_LOG_PRIOR: Floats = np.log(0.05 + np.sin(_ANGLES) ** 2)
 
-
 # How a prompt below the mean loses its answers, as (lapsing, guessing). With neither, it loses the hardest
 # first. A prompt that lapses loses them at random; one that guesses also wins some at random.
 FAILURE_MODES = ((0.0, 0.0), (0.4, 0.0), (1.0, 0.0), (0.4, 0.4), (1.0, 1.0))
 GUESSING = FAILURE_MODES.index((1.0, 1.0))
 
 
-@dataclass(frozen=True)
-class Response:
-    """The table of chances. A curve is `failure mode * NUM_STEEPNESSES + steepness`."""
-
-    levels: Floats  # Angles from 0 to pi/2.
-    chance: Floats  # [curve, level, class]
-
-
 def level_of(accuracy: Floats | float) -> Floats:
     return np.asarray(np.arcsin(np.sqrt(np.clip(accuracy, 0, 1))))
 
 
-def response_table(num_levels: int, mean_score: float) -> Response:
-    levels = np.linspace(0, np.pi / 2, num_levels)
+def chance_table(levels: Floats, mean_score: float) -> Floats:
+    """As [curve, level, class]. A curve is `failure mode * NUM_STEEPNESSES + steepness`."""
     accuracies = np.square(np.sin(levels), dtype=np.float32)[:, None]
-    chance = np.tile(_rasch_chance(num_levels), (len(FAILURE_MODES), 1, 1, 1))
+    chance = np.tile(_rasch_chance(len(levels)), (len(FAILURE_MODES), 1, 1, 1))
     middle = int(np.rint(level_of(mean_score) / levels[1]))
     kept = accuracies[:middle] / accuracies[middle]
     for table, (lapsing, guessing) in zip(chance, FAILURE_MODES, strict=True):
         below = table[:, :middle]
         below += lapsing * (kept * table[:, middle, None] - below)
         below += guessing * (1 - kept) * (accuracies[:middle] - below)
-    return Response(levels, chance.reshape(-1, num_levels, NUM_CLASSES).clip(1e-6, 1 - 1e-6))
+    return chance.reshape(-1, len(levels), NUM_CLASSES).clip(1e-6, 1 - 1e-6)
 
 
 @lru_cache(maxsize=4)
@@ -85,8 +75,8 @@ _TILTS = np.sinh(np.linspace(-7, 7, 193))
 
 
 class BinaryMarks:
-    def __init__(self, response: Response) -> None:
-        self._table = np.log(np.stack([response.chance, 1 - response.chance], axis=2))
+    def __init__(self, chance: Floats) -> None:
+        self._table = np.log(np.stack([chance, 1 - chance], axis=2))
 
     def log_chance(self, curves: Ints, levels: Ints | None = None) -> Floats:
         """As [chain, row, right or wrong, class]. Without `levels`, each level is a row."""
@@ -102,13 +92,13 @@ class GradedMarks:
     So a judge who gives mostly 9 and rarely 1 is fitted as such, and a lower score means more 1s.
     """
 
-    def __init__(self, scores: Floats, response: Response, num_chains: int, rng: np.random.Generator) -> None:
+    def __init__(self, scores: Floats, chance: Floats, num_chains: int, rng: np.random.Generator) -> None:
         _, bins, counts = np.unique(np.rint(scores * (NUM_BINS - 1)), return_inverse=True, return_counts=True)
         unseen_ends = [end for end in (0, 1) if end not in scores]
         self._marks = np.array([*np.bincount(bins, scores) / counts, *unseen_ends])
         self._counts = np.array([*counts, *[UNSEEN_END_COUNT] * len(unseen_ends)])
         self._mean, self.rng = float(scores.mean()), rng
-        self._places = _place_of(response.chance).astype(np.int16)
+        self._places = _place_of(chance).astype(np.int16)
         self._starts = np.arange(num_chains)[:, None, None] * NUM_MEANS
         self._tabulate(np.tile(np.log(self._counts), (num_chains, 1)))
 
@@ -141,10 +131,8 @@ class GradedMarks:
         variances = np.maximum(self._tilted @ self._marks**2 - means**2, 0)
         steps = np.arange(len(_TILTS))
         self._positions = np.array([np.interp(_MEANS, row + 1e-12 * steps, steps) for row in means])
-        self._variance = np.array(
-            [np.interp(at, steps, row) for at, row in zip(self._positions, variances, strict=True)],
-            np.float32,
-        )
+        by_chain = zip(self._positions, variances, strict=True)
+        self._variance = np.array([np.interp(at, steps, row) for at, row in by_chain], np.float32)
         # The slope of the log likelihood in the tilt is the score less its mean.
         rises = np.diff(np.interp(self._positions, steps, _TILTS))
         self._right, self._wrong = (self._integral(rises * (end - _MIDPOINTS)) for end in (1, 0))

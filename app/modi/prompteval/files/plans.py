@@ -11,7 +11,7 @@ from modi.errors import InputError
 from modi.prompteval.files.reading import PART_MARK
 from modi.prompteval.files.score_tables import PLAN_COLUMNS
 from modi.prompteval.files.scores import ModelScores
-from modi.prompteval.replies import EvaluationPlan
+from modi.prompteval.replies import Plan
 from modi.prompteval.requests import Id
 from modi.tables import SUBTASK_MARK, guarded
 
@@ -20,7 +20,7 @@ _VALUE_LIKE = re.compile(
 )
 
 
-def plan_text(plan: EvaluationPlan, form: Literal["json", "csv", "lm-eval"], scores: ModelScores) -> str:
+def plan_text(plan: Plan, form: Literal["json", "csv", "lm-eval"], scores: ModelScores) -> str:
     """A plan in that form. It names the scores' model, so that its cells merge back into no other."""
     if form == "lm-eval":
         if not plan.cells:
@@ -42,7 +42,7 @@ def _cell(name: Id) -> Id:
     return f"\t{name}" if _VALUE_LIKE.fullmatch(name) else guarded(name)
 
 
-def _samples_option(plan: EvaluationPlan, tasks: Mapping[tuple[Id, str], str]) -> dict[str, list[int]]:
+def _samples_option(plan: Plan, tasks: Mapping[tuple[Id, str], str]) -> dict[str, list[int]]:
     """Indices by task. The harness mislabels unsorted ones, and runs all for an empty list."""
     subtasks = {subtask for _, subtask in tasks}
     chosen: dict[str, set[int]] = {}

@@ -17,8 +17,8 @@ from modi.prompteval.files.score_tables import (
     read_score_table,
 )
 from modi.prompteval.files.task_logs import TaskLog, joined
-from modi.prompteval.matrix import to_matrix
-from modi.prompteval.requests import Evaluation, ObservedScores, validated
+from modi.prompteval.matrix import Matrix
+from modi.prompteval.requests import EstimateRequest, ObservedScores, validated
 from modi.tables import JSON_SUFFIXES, Table, as_text, read_json_values, read_table, table_from_json, to_id
 from modi.tables.reading import ALL_SHEETS, read_sheets
 
@@ -184,7 +184,7 @@ def _read_request(name: str, body: dict[str, Any]) -> Source:
             for seen in observations
         ]
     try:
-        matrix = to_matrix(request := validated(Evaluation, blank))
+        matrix = Matrix(request := validated(EstimateRequest, blank))
     except InputError as error:
         raise InputError(f"{name}: {error.message}") from None
     prompts, questions = list(map(to_id, matrix.prompt_ids)), list(map(to_id, matrix.question_ids))

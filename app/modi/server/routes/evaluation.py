@@ -20,7 +20,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from modi.errors import InputError, OverloadedError
-from modi.prompteval import Comparison, Estimate, EstimateRequest, EvaluationPlan, PlanRequest
+from modi.prompteval import Comparison, Estimate, EstimateRequest, Plan, PlanRequest
 from modi.prompteval.requests import CompareRequest
 from modi.server.context import record_of
 from modi.server.routes import evaluation_jobs
@@ -63,14 +63,11 @@ async def _run_job(job: evaluation_jobs.Job, request: Request) -> Response:
 
 
 async def _run_in_worker(job: evaluation_jobs.Job, body: bytes, reply: Path) -> None:
-    arguments = job, body, reply, MAX_MEMORY_BYTES
+    work = partial(evaluation_jobs.run_limited, job, body, reply, MAX_MEMORY_BYTES)
     with anyio.move_on_after(MAX_SECONDS):  # Which ends the worker.
-        # A worker may have died while it was idle, so a job gets a second one.
-        for _ in range(2):
+        for _ in range(2):  # A worker may have died while it was idle, so a job gets a second one.
             with suppress(anyio.BrokenWorkerProcess):
-                return await anyio.to_process.run_sync(
-                    evaluation_jobs.run_limited, *arguments, cancellable=True
-                )
+                return await anyio.to_process.run_sync(work, cancellable=True)
         raise OverloadedError("the evaluation's process was ended, perhaps for lack of memory")
     raise InputError(f"this takes over {MAX_SECONDS:g} seconds; use `modi eval` for it")
 
@@ -97,7 +94,7 @@ async def compare(request: Request) -> Response:
     return await _run_job(evaluation_jobs.run_compare, request)
 
 
-@router.post("/plan", response_model=EvaluationPlan, openapi_extra=_documented_body(PlanRequest))
+@router.post("/plan", response_model=Plan, openapi_extra=_documented_body(PlanRequest))
 async def plan(request: Request) -> Response:
     """Choose the cells to evaluate next, given those that are already evaluated."""
     return await _run_job(evaluation_jobs.run_plan, request)
