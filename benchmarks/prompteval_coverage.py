@@ -1,4 +1,7 @@
-"""How often 90% intervals hold the truth, under the conditions that real studies meet."""
+"""How often 90% intervals hold the truth, under the conditions that real studies meet.
+
+It fails if a coverage is below the target by more than the simulation's own error explains.
+"""
 
 import argparse
 import sys
@@ -24,6 +27,7 @@ from modi.prompteval.matrix import Matrix
 from modi.prompteval.stopping import cells_to_width
 
 TARGET = 0.85
+MARGIN = 2  # In standard errors.
 
 # By kind of interval: the share that hold the truth, and their mean width.
 Outcome = dict[str, tuple[float, float]]
@@ -158,7 +162,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=200, help="simulations of each case")
     parser.add_argument("--first-seed", type=int, default=0)
     args = parser.parse_args()
-    lowest = 1.0
+    short = []
     for name in args.cases or CASES:
         outcomes = defaultdict(list)
         for seed in range(args.first_seed, args.first_seed + args.repeats):
@@ -166,9 +170,14 @@ def main() -> None:
                 outcomes[kind].append(outcome)
         for kind, values in outcomes.items():
             covered, width = np.mean(values, axis=0)
-            print(f"{name:20} {kind:18} {covered:6.1%} covered, {width:.3f} wide", flush=True)
-            lowest = min(lowest, covered)
-    sys.exit(f"a coverage is below {TARGET:.0%}" if lowest < TARGET else 0)
+            error = np.std(values, axis=0, ddof=1)[0] / np.sqrt(len(values))
+            remark = "" if covered >= TARGET else "below the target, but within the error"
+            if covered + MARGIN * error < TARGET:
+                remark = "BELOW THE TARGET"
+                short.append(f"{name} ({kind})")
+            figures = f"{covered:6.1%} +-{error:5.1%} covered, {width:.3f} wide"
+            print(f"{name:20} {kind:18} {figures}  {remark}".rstrip(), flush=True)
+    sys.exit(f"coverage is below {TARGET:.0%} for {', '.join(short)}" if short else 0)
 
 
 if __name__ == "__main__":
