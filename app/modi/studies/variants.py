@@ -1,8 +1,9 @@
 """Variants of one template that keep its meaning: its parts, the ways to restyle them, and a balanced set."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -25,7 +26,7 @@ _GAP = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class TemplatePart:
     """A piece of a template that a variant may restyle or move. Joined as they are, they give it back."""
 
@@ -35,8 +36,9 @@ class TemplatePart:
     separator: str = ""
     options: tuple[str, ...] = ()  # The placeholder of each option, where the body spells them out.
 
-    def __str__(self) -> str:
-        return f"{self.gap}{self.label}{self.separator}{self.body}"
+    @property
+    def text(self) -> str:
+        return self.label + self.separator + self.body
 
     @property
     def is_prose(self) -> bool:
@@ -46,72 +48,59 @@ class TemplatePart:
     def has_options(self) -> bool:
         return bool(self.options or _LIST.fullmatch(self.body))
 
-    def with_options(self, style: str | None, separator: str | None) -> "TemplatePart":
-        if not (style or separator):
-            return self
+    def restyle_options(self, style: str | None, separator: str | None) -> None:
         if match := _LIST.fullmatch(self.body):
             separator = separator or match[3]
-            body = f"{{{match[1]}:{style or match[2] or 'A.'}{f'|{separator}' if separator else ''}}}"
+            self.body = f"{{{match[1]}:{style or match[2] or 'A.'}{f'|{separator}' if separator else ''}}}"
         elif self.options:
             style = style or self.body.partition("{")[0].strip()
             separator = separator or re.findall(r"\}(\s+)", self.body)[0]
-            body = separator.join(f"{label(style, at)} {each}" for at, each in enumerate(self.options))
-        else:
-            return self
-        return replace(self, body=body)
+            self.body = separator.join(f"{label(style, at)} {each}" for at, each in enumerate(self.options))
 
 
-def parse(template: str) -> tuple[list[TemplatePart], str]:
-    """The parts, and the space after the last."""
-    text = template.strip()
-    pieces = [template[: len(template) - len(template.lstrip())], *_GAP.split(text)]
+def parse(template: str) -> list[TemplatePart]:
+    """The parts, without the space after the last."""
+    pieces = [template.removesuffix(template.lstrip()), *_GAP.split(template.strip())]
     parts: list[TemplatePart] = []
     for gap, line in zip(pieces[::2], pieces[1::2], strict=True):
-        match = _LABELLED.fullmatch(line)
-        part = (
-            TemplatePart(gap, match["body"] or "", match["label"], match["separator"])
-            if match
-            else TemplatePart(gap, line)
-        )
-        parts.append(part)
-        _join_options(parts)
+        if parts and (options := _options_with(parts[-1], line)):
+            parts[-1] = TemplatePart(parts[-1].gap, parts[-1].text + gap + line, options=options)
+        elif match := _LABELLED.fullmatch(line):
+            parts.append(TemplatePart(gap, match["body"] or "", match["label"], match["separator"]))
+        else:
+            parts.append(TemplatePart(gap, line))
     for at in reversed(range(len(parts) - 1)):
-        first, second = parts[at : at + 2]
-        is_field = not second.label and (second.options or re.fullmatch(FIELD, second.body))
-        if not first.body and is_field:  # A label on a line of its own.
-            parts[at : at + 2] = [
-                replace(second, gap=first.gap, label=first.label, separator=first.separator + second.gap)
-            ]
-        elif not first.body:
-            parts[at] = TemplatePart(first.gap, first.label + first.separator)
+        part, following = parts[at : at + 2]
+        is_field = not following.label and (following.options or re.fullmatch(FIELD, following.body))
+        if not part.body and is_field:  # A label on a line of its own.
+            part.separator += following.gap
+            part.body, part.options = following.body, following.options
+            del parts[at + 1]
+        elif not part.body:
+            parts[at] = TemplatePart(part.gap, part.text)
     for at in reversed(range(len(parts) - 1)):
         if parts[at].is_prose and parts[at + 1].is_prose:
-            parts[at : at + 2] = [TemplatePart(parts[at].gap, parts[at].body + str(parts[at + 1]))]
-    return parts, template[len(template.rstrip()) :]
+            following = parts.pop(at + 1)
+            parts[at] = TemplatePart(parts[at].gap, parts[at].body + following.gap + following.text)
+    return parts
 
 
-def _join_options(parts: list[TemplatePart]) -> None:
-    """If the last parts are `A. {x}` and `B. {y}`, or one more such line, make them one."""
-    if len(parts) < 2:
-        return
-    before, last = parts[-2:]
-    opening, line = str(replace(before, gap="")), _OPTION.fullmatch(str(replace(last, gap="")))
-    first = _OPTION.match(opening) if before.options else _OPTION.fullmatch(opening)
-    if line and first and re.fullmatch(LABEL_STYLE, first["label"]):
-        options = before.options or (first["body"],)
-        if line["label"] == label(first["label"], len(options)):
-            parts[-2:] = [TemplatePart(before.gap, opening + str(last), options=(*options, line["body"]))]
+def _options_with(part: TemplatePart, line: str) -> tuple[str, ...]:
+    """If the part is `A. {x}`, or several such, and the line is the next option: all their placeholders."""
+    first = _OPTION.match(part.text) if part.options else _OPTION.fullmatch(part.text)
+    following = _OPTION.fullmatch(line)
+    if not (first and following and re.fullmatch(LABEL_STYLE, first["label"])):
+        return ()
+    options = part.options or (first["body"],)
+    return (*options, following["body"]) if following["label"] == label(first["label"], len(options)) else ()
 
 
 AS_WRITTEN = "as written"
+WORDING = "wording"
 
 _SEPARATORS = {"colon": ": ", "dash": " - ", "new line": ":\n", "double colon": ":: "}
 _SPACINGS = {"new line": "\n", "blank line": "\n\n", "space": " "}
-_CASES: dict[str, Callable[[str], str]] = {
-    "upper": str.upper,
-    "lower": str.lower,
-    "capitalised": str.capitalize,
-}
+_CASES = {"upper": str.upper, "lower": str.lower, "capitalised": str.capitalize}
 _OPTION_SEPARATORS = {"semicolon": "; "}
 _STYLES = ("A.", "(A)", "a)", "1.", "I.")
 _POINTS_AHEAD = re.compile(r"\b(?:following|follows|below|above|preceding|previous|next)\b|:\s*$", re.I)
@@ -120,11 +109,11 @@ _NAMES_LETTERS = re.compile(r"\b[A-D]\)?(?:,| or| to|/|-) ?\(?[B-J]\b|\([A-D]\)"
 
 def choices_for(template: str) -> dict[str, list[str]]:
     """For each factor that applies, the choices that give distinct texts. The first is the template's own."""
-    prose = re.sub(FIELD, "", " ".join(part.body for part in parse(template)[0] if not part.has_options))
+    prose = re.sub(FIELD, "", " ".join(part.body for part in parse(template) if not part.has_options))
     # A prompt that asks for a letter needs letters, and one that lists A to D needs capitals.
-    styles = (
-        _STYLES[:2] if _NAMES_LETTERS.search(prose) else _STYLES[:3] if "letter" in prose.lower() else _STYLES
-    )
+    styles = _STYLES[:3] if "letter" in prose.lower() else _STYLES
+    if _NAMES_LETTERS.search(prose):
+        styles = _STYLES[:2]
     has_own_labels = re.search(r"\b(?:number|numeral|digit) of\b|\b1(?:,| or| to|/|-) ?[2-9]\b", prose, re.I)
     candidates: dict[str, Iterable[str]] = {
         "separator": _SEPARATORS,
@@ -145,33 +134,27 @@ def choices_for(template: str) -> dict[str, list[str]]:
 
 
 def varied(template: str, choices: Mapping[str, str]) -> str:
-    parts, ending = parse(template)
-    chosen = {factor: choice for factor, choice in choices.items() if choice != AS_WRITTEN}
-    gaps = [part.gap for part in parts]
-    if spacing := chosen.get("spacing"):
-        gaps[1:] = [_SPACINGS[spacing]] * (len(gaps) - 1)
-    has_labels = any(part.label for part in parts)
-    parts = [_styled(part, chosen, has_labels) for part in _ordered(parts, chosen.get("order"))]
-    return "".join(str(replace(part, gap=gap)) for part, gap in zip(parts, gaps, strict=True)) + ending
+    parts = parse(template)
+    chosen = defaultdict(str, {factor: choice for factor, choice in choices.items() if choice != AS_WRITTEN})
+    gaps = [parts[0].gap, *(_SPACINGS.get(chosen["spacing"], part.gap) for part in parts[1:])]
+    has_labels, parts = any(part.label for part in parts), _ordered(parts, chosen["order"])
+    for part in parts:
+        if chosen["option_labels"] or chosen["option_separator"]:
+            part.restyle_options(chosen["option_labels"], _OPTION_SEPARATORS.get(chosen["option_separator"]))
+        if part.label and (separator := _SEPARATORS.get(chosen["separator"])):
+            part.separator = separator if part.body else separator.rstrip()
+        if case := _CASES.get(chosen["case"]):
+            part.label = case(part.label)
+            # Prose changes only for want of labels, and only if it has no name, quotation or code in it.
+            sentences = filter(str.strip, re.split(r"[.?!:]+", part.body))
+            is_plain = all(re.fullmatch(r"\s*\w[a-z ,'-]*", each) for each in sentences)
+            if is_plain and not has_labels and chosen["case"] != "capitalised":
+                part.body = case(part.body)
+    ending = template.removeprefix(template.rstrip())
+    return "".join(gap + part.text for gap, part in zip(gaps, parts, strict=True)) + ending
 
 
-def _styled(part: TemplatePart, chosen: Mapping[str, str], has_labels: bool) -> TemplatePart:
-    part = part.with_options(
-        chosen.get("option_labels"), _OPTION_SEPARATORS.get(chosen.get("option_separator", ""))
-    )
-    if part.label and (separator := _SEPARATORS.get(chosen.get("separator", ""))):
-        part = replace(part, separator=separator if part.body else separator.rstrip())
-    if case := _CASES.get(chosen.get("case", "")):
-        # Prose changes only for want of labels, and only if it has no name, quotation or code in it.
-        is_plain = not has_labels and all(
-            re.fullmatch(r"\s*\w[a-z ,'-]*", each) for each in re.split(r"[.?!:]+", part.body) if each.strip()
-        )
-        body = case(part.body) if is_plain and chosen["case"] != "capitalised" else part.body
-        part = replace(part, label=case(part.label), body=body)
-    return part
-
-
-def _ordered(parts: list[TemplatePart], order: str | None) -> list[TemplatePart]:
+def _ordered(parts: list[TemplatePart], order: str) -> list[TemplatePart]:
     """The parts in that order. A closing cue stays last, and nothing moves if a sentence says where it is."""
     movable, cue = (parts, []) if parts[-1].body else (parts[:-1], parts[-1:])
     fields = [at for at, part in enumerate(movable) if not part.is_prose]
@@ -182,9 +165,8 @@ def _ordered(parts: list[TemplatePart], order: str | None) -> list[TemplatePart]
     if order == "instruction moved":
         return [*middle, *before, *after, *cue] if before else [*after, *middle, *cue]
     # Fields without labels are told apart by their order alone.
-    can_reverse = (
-        len(fields) == len(middle) and sum(not (part.label or part.has_options) for part in middle) <= 1
-    )
+    num_unlabelled = sum(not (part.label or part.has_options) for part in middle)
+    can_reverse = len(fields) == len(middle) and num_unlabelled <= 1
     return [*before, *middle[::-1], *after, *cue] if order == "fields reversed" and can_reverse else parts
 
 
@@ -192,13 +174,10 @@ def _spelled(template: str) -> str:
     return template.replace(":A.}", "}")  # Those are the labels that options get anyway.
 
 
-WORDING = "wording"
-
-
 def check_template(template: str) -> None:
     if STATEMENT.search(template):
         raise InputError("a template with {% ... %} cannot be varied; write {choices} in place of a loop")
-    if not template.strip() or all(part.is_prose or not part.body for part in parse(template)[0]):
+    if not template.strip() or all(part.is_prose or not part.body for part in parse(template)):
         raise InputError(
             f"{template[:60]!r} is no file, and no template: it has no placeholder such as {{question}}"
         )
@@ -225,9 +204,7 @@ def make_variants(
     while len(variants.texts) < count and np.isfinite(costs.min()):
         row = rows[at := costs.argmin()]
         costs[at] = np.inf
-        choices = {
-            name: options[choice] for (name, options), choice in zip(factors.items(), row, strict=True)
-        }
+        choices = {name: factors[name][choice] for name, choice in zip(factors, row, strict=True)}
         if (text := varied(wordings[choices.get(WORDING, AS_WRITTEN)], choices)) in variants.texts.values():
             continue
         name = f"v{len(variants.texts):0{len(str(count - 1))}}" if variants.texts else ORIGINAL
