@@ -3,6 +3,7 @@
 import pytest
 
 from modi.data.records import RecordedAnswer
+from modi.providers import replica
 from tests.support.messages import user_message
 from tests.support.service import events_of, pool_of, service
 from tests.support.worker import Say, Worker
@@ -28,7 +29,8 @@ def worker():
 
 
 @pytest.fixture
-def client(worker):
+def client(worker, monkeypatch):
+    monkeypatch.setattr(replica, "FIRST_REST_S", 600)  # so that a failing model is not tried again meanwhile
     with service(pool_of(worker.url, {"large": {"tools": True}})) as running:
         yield running
 

@@ -102,10 +102,11 @@ def test_thinking_that_is_counted_in_the_total_alone_is_billed(client, provider)
 
 
 def test_a_stream_that_is_closed_keeps_its_reservation_for_unseen_reasoning(client, provider):
-    provider.script = Say("word " * 500, pace=0.01)
-    reply = client.post("/generate", json={"prompt": "Hi", "timeout_s": 0.5, "max_tokens": 4000}).json()
-    assert reply["budget"]["used"] < 0.002
-    assert reply["budget"]["spent"] > 4000 * 10 / 1e6
+    provider.script = Say("word " * 100, pace=0.01, end="stall")
+    reply = client.post("/generate", json={"prompt": "Hi", "timeout_s": 1.5, "max_tokens": 4000}).json()
+    bill = reply.get("error", reply)["budget"]
+    assert bill["used"] < 0.002
+    assert bill["spent"] > 4000 * 10 / 1e6
 
 
 def test_a_model_that_thinks_in_silence_has_not_stalled(stack, provider):
@@ -342,9 +343,9 @@ def test_a_quota_counts_what_a_silent_call_may_have_cost(stack, provider, sqlite
         "api_keys": [key("search", quotas=[{"usd": 1, "per": "month"}])],
     }
     client = stack.enter_context(service(pool))
-    for say, used in ((Say(status=500), 0), (Say(wait=60), 0.04)):
+    for say, timeout_s, used in ((Say(status=500), 60, 0), (Say(wait=60), 1.5, 0.04)):
         provider.script = say
-        assert ask(client, max_tokens=4000, timeout_s=0.3).status_code == 502
+        assert ask(client, max_tokens=4000, timeout_s=timeout_s).status_code == 502
         [quota] = client.get("/quotas", headers=bearer("search")).json()["quotas"]
         assert quota["used"] == pytest.approx(used, abs=0.001)
 

@@ -100,7 +100,12 @@ def test_log_probabilities_are_the_models_own_and_wait_for_text_that_is_held_bac
     assert taken == [("The", [0.7]), ("", []), (" of France", [0.8, 0.9])]
 
 
-async def test_calls_join_and_leave_a_running_batch_and_keep_their_own_answers(provider):
+async def test_calls_join_and_leave_a_running_batch_and_keep_their_own_answers(provider, monkeypatch):
+    async def at_once(work, *arguments):
+        """On a thread, reading a prompt would take any number of the batch's steps."""
+        return work(*arguments)
+
+    monkeypatch.setattr(asyncio, "to_thread", at_once)
     call, long = await begun(provider, ESSAY)
     padded = "Here is some filler. " * 30 + "What is the capital of Italy?"
     answers = await asyncio.gather(text(provider, FRANCE, 6), text(provider, padded, 6))

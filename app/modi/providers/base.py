@@ -14,7 +14,7 @@ from modi.providers.transcript import SignedBlock, Transcript
 Health = Literal["healthy", "failing", "loading"]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     """What one model is asked."""
 

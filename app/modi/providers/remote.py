@@ -18,12 +18,16 @@ from modi.providers.base import Call, Provider, ProviderError
 from modi.providers.cache_marks import CacheMarks
 from modi.providers.counting import ChatTokenizer
 from modi.providers.dialects import GENERIC, OPENAI, keeps_its_cap
-from modi.providers.protocols import PROTOCOLS
+from modi.providers.protocols.anthropic import Anthropic
 from modi.providers.protocols.base import MAX_OVERRUN_TOKENS, Protocol
 from modi.providers.protocols.chat import Chat
+from modi.providers.protocols.gemini import Gemini
+from modi.providers.protocols.responses import Responses
 from modi.providers.replica import Reader, Replica, Result
 from modi.providers.transcript import Transcript
 
+PROTOCOLS: dict[str, type[Protocol]]
+PROTOCOLS = {"chat": Chat, "responses": Responses, "anthropic": Anthropic, "gemini": Gemini}
 # The replica that holds a conversation's cache keeps it until it has this many calls more than another.
 STICKY_CALLS = 8
 MAX_NAMED_FIELDS = 20
@@ -57,6 +61,7 @@ class RemoteProvider(Provider):
         self.health = "healthy" if any(each.breaker.healthy for each in replicas) else "failing"
         # Strikes do not count here, since an idle service cannot clear them.
         self.ready = any(each.seen and each.breaker.reachable for each in replicas)
+        self._is_untroubled = all(each.breaker.healthy and not each.pause_s for each in replicas)
         self.context = min([each.context for each in replicas if each.context], default=None)
         self.max_output_tokens = self._stated_limit or replicas[0].max_output_tokens
         can_count = not self.dialect.hosted and all(each.can_count for each in replicas)
@@ -71,16 +76,15 @@ class RemoteProvider(Provider):
 
     @property
     def is_paused(self) -> bool:
-        return all(replica.pause_s for replica in self.replicas)
+        return not self._is_untroubled and all(replica.pause_s for replica in self.replicas)
 
     def admits(self, key_name: str | None, avoid: Collection[str | None] = ()) -> bool:
-        for replica in self.replicas:  # noqa: SIM110 (a generator takes twice as long)
-            if replica.admits(key_name) and replica.url not in avoid:
-                return True
-        return False
+        if self._is_untroubled and not avoid:
+            return True
+        return any(replica.admits(key_name) and replica.url not in avoid for replica in self.replicas)
 
     def expect(self, call: Call) -> None:
-        if not all(replica.breaker.healthy for replica in self.replicas):
+        if not self._is_untroubled and not all(replica.breaker.healthy for replica in self.replicas):
             self._by_preference(call)[0].expect(call)
 
     def note_stall(self, call: Call, transcript: Transcript) -> None:
@@ -191,11 +195,12 @@ class RemoteProvider(Provider):
             try:
                 return await replica.post(call, transcript, path, data, read)
             except ProviderError as error:
+                self._is_untroubled = False
                 # Only a call that cost nothing may be repeated on the same reservation.
                 if transcript.sent or not error.retryable or not waiting:
                     raise
             finally:
-                if replica.breaker.problem or self.health != "healthy" or not self.ready:
+                if not (self._is_untroubled and self.ready):
                     self._refresh()
 
     def _by_preference(self, call: Call) -> list[Replica]:

@@ -153,7 +153,7 @@ class Transcript:
         # Before the end, a count that stands still while text arrives is a placeholder.
         counted = self.usage.completion_tokens if self.usage and not self.finish_reason else 0
         if usage.completion_tokens > counted:
-            if not self.uncounted:  # it wrote something that it does not show
+            if not self.uncounted:  # tokens that it does not show are a sign of life too
                 self._note_output("")
             self.min_tokens_seen, self.uncounted = usage.completion_tokens, []
         self.usage = usage

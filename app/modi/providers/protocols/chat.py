@@ -158,7 +158,7 @@ class Chat(OpenAiProtocol):
 
     def _message(self, turn: Turn) -> Json:
         if len(turn.parts) == 1 and type(text := turn.parts[0]) is Text and not (text.extra or turn.extra):
-            return {"role": turn.role, "content": text.text}  # the usual case, in a fifth of the time
+            return {"role": turn.role, "content": text.text}  # nearly every turn
         result = next(turn.parts_of(ToolResult), None)
         said = (list(turn.parts_of(Text)) or [Text("")]) if result else turn.parts
         content = [self._content(part) for part in said if isinstance(part, Text | Image)]
@@ -259,7 +259,7 @@ def _usage(report: Json, earlier: Usage) -> Usage | None:
         return None
     # Running usage comes with every token, and seldom has more than these two counts and their sum.
     if len(report) == 2 + (report.get("total_tokens") == prompt + completion):
-        return Usage._make((prompt, completion, *earlier[2:]))
+        return Usage(prompt, completion, *earlier[2:])
     total, details = count_in(report, "total_tokens"), report.get("prompt_tokens_details")
     thinking = count_in(report.get("completion_tokens_details"), "reasoning_tokens")
     # Anthropic's cache counts lie beside the prompt's, and some gateways leave them so.
