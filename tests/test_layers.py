@@ -14,7 +14,7 @@ LAYERS = [
     {"store"},
     {"discover"},
     {"check", "starter"},
-    {"bench", "studies", "live_pool"},
+    {"bench", "studies", "tuning", "live_pool"},
     {"training"},
     {"data"},
     {"ensemble"},

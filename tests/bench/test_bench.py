@@ -99,6 +99,16 @@ async def test_where_nothing_saves_the_closing_sentences_say_so_and_nothing_else
     assert "saves nothing" in others[-1]
 
 
+async def test_by_pairwise_scores_a_loss_is_a_whole_one_and_a_win_makes_up_for_it(tmp_path, worker):
+    scores = {"small": [0, 1, 1, 1], "medium": [0, 2, 2, 1], "large": [1, 1, 1, 1]}
+    records = [{**each, "metric": "pairwise:large"} for each in make_records(4)]
+    for index, record in enumerate(records):
+        for answer in record["candidates"]:
+            answer["score"] = scores[answer["model"]][index]
+    table = (await bench(tmp_path, records, worker.url, baseline_model="large")).overall
+    assert [table.row_of(model).baseline_gain.value for model in scores] == [-0.25, 0.25, 0]
+
+
 async def test_live_fusion_scores_the_text_that_is_written(tmp_path, worker):
     records = [{**each, "reference": "1234", "metric": "final-answer"} for each in make_records(6)]
     worker.script = lambda seen: "The answer is 1234."

@@ -1,6 +1,7 @@
 import copy
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,6 +128,22 @@ def test_a_write_that_fails_leaves_the_old_router(router, tmp_path, monkeypatch)
         write_router(tmp_path / "router", trained)
     assert [path.name for path in tmp_path.iterdir()] == ["router"]
     assert read_router(tmp_path / "router").manifest == trained.manifest
+
+
+def test_a_move_that_fails_puts_the_old_files_back(router, tmp_path, monkeypatch):
+    trained, rename = read_router(router), Path.rename
+    write_router(tmp_path, trained)
+    before = {path: path.stat().st_ino for path in tmp_path.iterdir()}
+
+    def fail_on_the_new_manifest(source, target):
+        if target == tmp_path / "manifest.json" and source.stat().st_ino != before[target]:
+            raise OSError("read-only")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", fail_on_the_new_manifest)
+    with pytest.raises(OSError, match="read-only"):
+        write_router(tmp_path, trained)
+    assert {path: path.stat().st_ino for path in tmp_path.iterdir()} == before
 
 
 def test_a_held_out_prediction_is_that_of_a_fit_without_the_row():

@@ -95,10 +95,8 @@ class Replayer:
         recorded, alone = {answer.model: answer for answer in record.candidates}, {}
         for name in self.models:
             cost = self.picking.pool.members[name].cost.of_usage(playing.get().answers[name].usage)
-            seconds = recorded[name].seconds
-            alone[Setting(policy="model", model=name)] = ReplayOutcome(
-                recorded[name].score, *cost, seconds=seconds
-            )
+            outcome = ReplayOutcome(recorded[name].score, *cost, seconds=recorded[name].seconds)
+            alone[Setting(policy="model", model=name)] = outcome
         best = max(alone.values(), key=lambda each: (each.score, -getattr(each, self.unit)))
         return alone | {Setting(policy="oracle"): best}
 
@@ -118,11 +116,9 @@ class Replayer:
         calls = [each for each in reply.candidates if each.purpose == "answer"]
         num_tokens = next(each.completion_tokens for each in calls if each.model == reply.model)
         is_cut = num_tokens < playing.get().answers[reply.model].num_tokens
-        score = (
-            None if is_cut else next(each.score for each in record.candidates if each.model == reply.model)
-        )
+        score = next(each.score for each in record.candidates if each.model == reply.model)
         seconds = None if setting.fuser else _seconds(calls, record)
-        return ReplayOutcome(score, *bill.cost, num_stages, seconds=seconds)
+        return ReplayOutcome(None if is_cut else score, *bill.cost, num_stages, seconds=seconds)
 
 
 @asynccontextmanager
@@ -147,9 +143,8 @@ async def open_replayer(
         if scorer:
             writing = await stack.enter_async_context(_open_writing(config, picking, cases.models))
         is_priced = all(picking.members[name].config.usd_per_million for name in cases.models)
-        yield Replayer(
-            Ensemble(picking), Ensemble(writing), cases.models, "usd" if is_priced else "flops", scorer
-        )
+        unit: Unit = "usd" if is_priced else "flops"
+        yield Replayer(Ensemble(picking), Ensemble(writing), cases.models, unit, scorer)
 
 
 @asynccontextmanager

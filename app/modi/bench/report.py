@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from modi.bench.replay import Outcomes
 from modi.bench.settings import DEFAULT, EVERYONE, Setting
 from modi.budget.cost import Unit
+from modi.data.pairwise import pairwise_baseline
 from modi.routing.folder import Scale
 from modi.routing.targets import Single, best_mix
 
@@ -24,6 +25,10 @@ class Basis(NamedTuple):
     baseline: str
     scale: Scale
 
+    def quality(self, scores: np.ndarray) -> np.ndarray:
+        """Pairwise scores stand as they are, so that a win makes up for a loss, as in training."""
+        return scores if pairwise_baseline(self.scale.metric) else self.scale.quality(scores)
+
 
 class BootstrapInterval(BaseModel):
     value: float
@@ -34,7 +39,7 @@ class BootstrapInterval(BaseModel):
 class BenchRow(BaseModel):
     label: str
     setting: Setting
-    quality: BootstrapInterval  # from 0 to 1; no answer, or a cut one, counts as 0
+    quality: BootstrapInterval  # from 0 to 1, or to 2 by `pairwise`; no answer, or a cut one, counts as 0
     gain: BootstrapInterval  # over the best model, record by record
     baseline_gain: BootstrapInterval  # the same, over the baseline
     over_mix: float  # over the best random mix of single models that costs the same
@@ -66,7 +71,7 @@ class BenchTable(BaseModel):
 
 
 def make_table(outcomes: Outcomes, basis: Basis) -> BenchTable:
-    quality = {each: np.nan_to_num(basis.scale.quality(outcomes[each]["score"])) for each in outcomes}
+    quality = {each: np.nan_to_num(basis.quality(outcomes[each]["score"])) for each in outcomes}
     cost = {each: outcomes[each][basis.unit] for each in outcomes}
     singles = {each.model: Single(cost[each].mean(), quality[each].mean()) for each in outcomes if each.model}
     mix = best_mix(singles)

@@ -57,13 +57,12 @@ async def run_bench(
             notes.append(f"No fraction budget is tried, since `params` is unknown for {', '.join(unsized)}.")
             fractions = []
         curves = [policy for table in trained.tables.values() for policy in table.curves] if trained else []
-        settings = settings_for(fractions, costs, curves) + (
-            live_settings(config, bool(fractions)) if live else []
-        )
+        settings = settings_for(fractions, costs, curves)
+        settings += live_settings(config, bool(fractions)) if live else []
         outcomes = await replayer.replay(cases.records, settings, reporter)
     basis = Basis(replayer.unit, pool.baseline.name, scale)
     if trained and (encoder := trained.predictor.encoder):
-        quality = scale.quality(neighbours_scores(read_records(path), cases, encoder, reporter))
+        quality = basis.quality(neighbours_scores(read_records(path), cases, encoder, reporter))
         alone = np.column_stack([outcomes[Setting(policy="model", model=name)] for name in cases.models])
         for cost in sorted(set(costs)):
             picks = picks_within(cost, quality, alone[basis.unit], cases.models.index(basis.baseline))

@@ -11,7 +11,6 @@ from modi.cli.eval_options import Answers, Header, QuestionColumns
 
 if TYPE_CHECKING:
     from modi.data.collect import Collector
-    from modi.data.estimate import CostEstimate
 
 PromptsArgument = Annotated[
     Path, typer.Argument(help="A CSV, xlsx or JSON Lines file with a `prompt` column.")
@@ -58,8 +57,8 @@ def collect(
     settings = AskSettings(max_tokens, concurrency, timeout, options, confidence=True)
     with open_store(out) as store:
         collector = Collector(pool, store, given, settings)
-        collector.plan(models, lambda name: self_check)
-        print_estimates(collector.estimates(warn), collector.lengths.typical)
+        collector.plan(models, [each.name for each in models if self_check])
+        print_estimates(collector)
         if not (has_work := any(job.records for job in collector.jobs)):
             echo(f"{out} already has every answer to these {len(given)} prompts.")
         if not dry_run:
@@ -68,13 +67,13 @@ def collect(
                 echo(f"Wrote {out}. Next: modi score {out} --scorer NAME")
 
 
-def print_estimates(estimates: dict[str, "CostEstimate"], typical_tokens: int) -> None:
+def print_estimates(collector: "Collector") -> None:
     from modi.data.estimate import summed
 
-    if rows := [(name, each) for name, each in estimates.items() if each.num_calls]:
+    if rows := [(name, each) for name, each in collector.estimates(warn).items() if each.num_calls]:
         rows.append(("total", summed(each for _, each in rows)))
         print_rows(
-            ("model", "calls", f"at {typical_tokens} tokens an answer", "at most"),
+            ("model", "calls", f"at {collector.lengths.typical} tokens an answer", "at most"),
             [(name, each.num_calls, cost_text(each.typical), cost_text(each.most)) for name, each in rows],
         )
 
@@ -82,17 +81,10 @@ def print_estimates(estimates: dict[str, "CostEstimate"], typical_tokens: int) -
 def run_collector(collector: "Collector") -> None:
     with show_progress() as reporter:
         jobs = asyncio.run(collector.collect(reporter))
-    rows = [
-        (
-            job.model.name,
-            job.num_answered,
-            job.num_cut,
-            job.num_too_long,
-            job.num_failed,
-            cost_text(job.spent),
-        )
-        for job in jobs
-    ]
+    rows = []
+    for job in jobs:
+        counts = job.num_answered, job.num_cut, job.num_too_long, job.num_failed
+        rows.append((job.model.name, *counts, cost_text(job.spent)))
     if rows:
         print_rows(("model", "answered", "cut short", "prompt too long", "failed", "spent"), rows)
     collector.check_gaps(warn)

@@ -60,9 +60,7 @@ def run_scoring(scoring: "Scoring", store: "RecordStore", copies: list["Record"]
         echo(f"The judge cost {cost_text(judge.spent)}.{failure}")
     rows = []
     for model, answers in answers_by_model(store.records.values()).items():
-        num_unscored, mean = sum(answer.score is None for answer in answers), mean_score(answers)
-        rows.append(
-            (model, len(answers) - num_unscored, num_unscored, "-" if mean is None else f"{mean:.3f}")
-        )
+        num_scored, mean = sum(answer.score is not None for answer in answers), mean_score(answers)
+        rows.append((model, num_scored, len(answers) - num_scored, "-" if mean is None else f"{mean:.3f}"))
     print_rows(("model", "scored", "no score", "mean"), rows)
     warn(*score_warnings(store.records.values(), scoring.pool.answer_pattern))

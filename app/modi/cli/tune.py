@@ -43,12 +43,11 @@ def tune(
     import yaml
 
     from modi.data.client import AskSettings
-    from modi.data.collect import Collector
     from modi.data.prompts import read_prompts
     from modi.data.store import open_store
-    from modi.data.tuning import Tuning, scores_by_workload
     from modi.pool_file import load_config
     from modi.routing.folder import check_destination
+    from modi.tuning import Tuning, scores_by_workload
 
     pool = load_config(config)
     check_destination(out)
@@ -56,13 +55,13 @@ def tune(
     options = {} if temperature is None else {"temperature": temperature}
     settings = AskSettings(max_tokens, concurrency, timeout, options, confidence=True)
     with open_store(records) as store:
-        collector = Collector(pool, store, given, settings)
-        tuning = Tuning(collector, scorer, judge, self_check)
+        tuning = Tuning(pool, store, given, settings)
+        tuning.prepare(scorer, judge, self_check)
         echo(f"Tuning on {len(given):,} prompts.")
-        collect.print_estimates(tuning.estimates(warn), collector.lengths.typical)
+        collect.print_estimates(tuning)
         if dry_run:
             return
-        collect.run_collector(collector)
+        collect.run_collector(tuning)
         tuning.reconsider()
         if tuning.reason:
             echo(f"Scoring by {tuning.scoring.name}: {tuning.reason}.")

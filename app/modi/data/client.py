@@ -60,10 +60,12 @@ class NoRoomError(ProviderError):
 
 
 class BatchClient:
+    """Calls one model, with retries, a shared rate limit and a count of what it spent."""
+
     def __init__(
         self, member: PoolModel, settings: AskSettings, pattern: re.Pattern[str] | None = None
     ) -> None:
-        self.member, self._settings, self._pattern = member, settings, pattern
+        self.member, self.settings, self._pattern = member, settings, pattern
         self.spent = FREE  # as far as the worker reported it
         self.last_error: str | None = None
         self._num_failures_in_a_row = 0
@@ -76,8 +78,8 @@ class BatchClient:
 
     async def ask(self, conversation: Conversation) -> RecordedAnswer:
         """The model's answer. It tries again after a passing fault, and then raises ProviderError."""
-        confidence = logprobs.OPTIONS if self._settings.confidence and self.member.gives_logprobs else {}
-        call = Call(conversation, self._settings.max_tokens, {**self._settings.options, **confidence})
+        confidence = logprobs.OPTIONS if self.settings.confidence and self.member.gives_logprobs else {}
+        call = Call(conversation, self.settings.max_tokens, {**self.settings.options, **confidence})
         transcript, seconds = await self.complete(call)
         answer = answer_of(self.member.config, call, transcript)
         return RecordedAnswer.of(read_answer(answer, self._pattern) if answer.logprobs else answer, seconds)
@@ -117,10 +119,10 @@ class BatchClient:
     async def _once(self, call: Call) -> Transcript:
         transcript = Transcript()
         try:
-            async with asyncio.timeout(self._settings.timeout_s):
+            async with asyncio.timeout(self.settings.timeout_s):
                 await self.member.provider.complete(call, transcript)
         except TimeoutError as error:
-            raise ProviderError(f"no answer in {self._settings.timeout_s:g} s", retryable=False) from error
+            raise ProviderError(f"no answer in {self.settings.timeout_s:g} s", retryable=False) from error
         finally:
             if transcript.usage:
                 self.spent = total([self.spent, self.member.cost.of_usage(transcript.usage)])
@@ -133,7 +135,7 @@ class BatchClient:
         if context is None or num_prompt_tokens + wanted <= context:
             return wanted
         with suppress(ProviderError, TimeoutError):
-            async with asyncio.timeout(self._settings.timeout_s):
+            async with asyncio.timeout(self.settings.timeout_s):
                 counted = await self.member.provider.count_tokens(call.conversation, call.options)
             num_prompt_tokens = counted or num_prompt_tokens
         if num_prompt_tokens >= context:

@@ -1,6 +1,6 @@
 """Has every pool model answer every prompt, and never asks for an answer that the records already hold."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from modi.budget.cost import FREE, Cost
@@ -60,9 +60,7 @@ class ModelJob:
     def num_failed(self) -> int:
         return len(self.unanswered) - self.num_answered - self.num_too_long
 
-    async def run(
-        self, client: BatchClient, store: RecordStore, concurrency: int, reporter: Reporter
-    ) -> None:
+    async def run(self, client: BatchClient, store: RecordStore, reporter: Reporter) -> None:
         queue, advance = iter(self.records), reporter.task(self.model.name, len(self.records))
 
         async def work() -> None:
@@ -73,7 +71,7 @@ class ModelJob:
                     self.num_too_long += isinstance(error, NoRoomError)
                 advance(1)
 
-        await run_all(work() for _ in range(concurrency))
+        await run_all(work() for _ in range(client.settings.concurrency))
         self.spent, self.last_error = client.spent, client.last_error
 
     async def _complete(self, record: Record, client: BatchClient, store: RecordStore) -> None:
@@ -82,44 +80,38 @@ class ModelJob:
             store.update(record.model_copy(update={"candidates": [answer]}))
             self.num_answered += 1
             self.num_cut += answer.finish_reason == "length"
-        if not (self.self_check and _lacks_check(answer)):
-            return
-        chance = None
-        if client.member.gives_logprobs and self._num_misses_in_a_row < MAX_MISSES_IN_A_ROW:
-            chance = await self._chance_right(record, answer, client)
-            self._num_misses_in_a_row = self._num_misses_in_a_row + 1 if chance is None else 0
-        if chance is None:
-            self.num_unchecked += 1
-        else:
-            checked = answer.model_copy(update={"self_check": chance})
-            store.update(record.model_copy(update={"candidates": [checked]}))
+        if self.self_check and _lacks_check(answer):
+            if (chance := await self._check(record, answer.text, client)) is None:
+                self.num_unchecked += 1
+            else:
+                checked = answer.model_copy(update={"self_check": chance})
+                store.update(record.model_copy(update={"candidates": [checked]}))
 
-    async def _chance_right(
-        self, record: Record, answer: RecordedAnswer, client: BatchClient
-    ) -> float | None:
-        prompt = SELF_CHECK.prompt(record.conversation, answer.text.encode(errors="replace").decode())
-        call = Call(prompt, SELF_CHECK.max_tokens, SELF_CHECK.options, needs_logprobs=True)
+    async def _check(self, record: Record, answer: str, client: BatchClient) -> float | None:
+        """The model's own chance that its answer is right. One that keeps giving none is no longer asked."""
+        if not client.member.gives_logprobs or self._num_misses_in_a_row >= MAX_MISSES_IN_A_ROW:
+            return None
+        prompt = SELF_CHECK.prompt(record.conversation, answer.encode(errors="replace").decode())
+        call, chance = Call(prompt, SELF_CHECK.max_tokens, SELF_CHECK.options, needs_logprobs=True), None
         try:
-            transcript, _ = await client.complete(call)
+            logprobs = (await client.complete(call))[0].first_token_logprobs
+            if (chance := SELF_CHECK.read(logprobs)) is None and logprobs:
+                self.why_unchecked = "it began with neither Yes nor No"
         except ProviderError as error:
             self.why_unchecked = str(error)
-            return None
-        chance = SELF_CHECK.read(transcript.first_token_logprobs)
-        if chance is None and transcript.first_token_logprobs:
-            self.why_unchecked = "it began with neither Yes nor No"
+        self._num_misses_in_a_row = self._num_misses_in_a_row + 1 if chance is None else 0
         return chance
 
 
 def _lacks_check(answer: RecordedAnswer) -> bool:
-    return (
-        bool(answer.text.strip()) and not answer.tool_calls and answer.is_whole and answer.self_check is None
-    )
+    is_whole_text = bool(answer.text.strip()) and not answer.tool_calls and answer.is_whole
+    return is_whole_text and answer.self_check is None
 
 
 class Collector:
     """Adds the answers that some records lack to their store."""
 
-    max_failures = 0  # prompts that a model may fail without failing the run
+    max_failed_share = 0.0  # of the prompts, which a model may fail without failing the run
 
     def __init__(
         self, pool: PoolConfig, store: RecordStore, prompts: Sequence[Record], settings: AskSettings
@@ -128,7 +120,7 @@ class Collector:
         self.records, self.jobs = merged(prompts, store.records), list[ModelJob]()
         self.lengths = Lengths(min(pool.nominal_answer_tokens, settings.max_tokens), settings.max_tokens)
 
-    def plan(self, models: Sequence[ModelConfig], self_checks: Callable[[str], bool]) -> None:
+    def plan(self, models: Sequence[ModelConfig], self_checking: Collection[str]) -> None:
         """Find each model's work. As in serving, tools and formats go only to models that declare them."""
         able: dict[str, list[Record]] = {model.name: [] for model in models}
         for record in self.records:
@@ -140,7 +132,7 @@ class Collector:
             for model in takers:
                 able[model.name].append(record)
         for model in models:
-            checks = self_checks(model.name)
+            checks = model.name in self_checking
             answers = [(record, record.answer_of(model.name)) for record in able[model.name]]
             left = [record for record, each in answers if each is None or (checks and _lacks_check(each))]
             self.jobs.append(ModelJob(model, checks, left, len(self.records) - len(answers)))
@@ -165,10 +157,7 @@ class Collector:
         self.store.replace(self.records)
         if jobs := {job.model.name: job for job in self.jobs if job.records}:
             async with open_clients(self.pool, jobs, self.settings) as clients:
-                size = self.settings.concurrency
-                await run_all(
-                    jobs[each.member.name].run(each, self.store, size, reporter) for each in clients
-                )
+                await run_all(jobs[each.member.name].run(each, self.store, reporter) for each in clients)
         return list(jobs.values())
 
     def check_gaps(self, warn: Callable[[str], None]) -> None:
@@ -176,7 +165,7 @@ class Collector:
         for job in (job for job in self.jobs if job.num_unchecked):
             warn(f"{job.num_unchecked:,} answers of {job.model.name} have no self-check: {job.why_unchecked}")
         causes = "; ".join(f"{job.model.name}: {job.last_error}" for job in self.jobs if job.num_failed)
-        if any(job.num_failed > self.max_failures for job in self.jobs):
+        if any(job.num_failed > self.max_failed_share * len(self.records) for job in self.jobs):
             raise ModiError(f"calls failed ({causes}). The answers are saved; run this again for the rest.")
         if causes:
             warn(f"a few calls failed ({causes}); going on without them")

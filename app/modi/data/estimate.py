@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from modi.budget.cost import Cost, total
-from modi.config import ModelConfig
+from modi.config import ModelConfig, PoolConfig
 from modi.core.conversation import Conversation
 from modi.data import pairwise
 from modi.data.records import Record
@@ -43,15 +43,11 @@ def self_checks_estimate(model: ModelConfig, records: Sequence[Record], answer: 
 
 
 def judging_estimate(
-    judge: ModelConfig,
-    records: Sequence[Record],
-    models: Sequence[str],
-    baseline: str | None,
-    answer: Lengths,
+    pool: PoolConfig, judge: str, records: Sequence[Record], baseline: str | None, answer: Lengths
 ) -> CostEstimate:
     """The cost of scorer `judge` or, with a `baseline`, of `pairwise` if no answer agreed with its own."""
     calls: list[_Call] = []
-    for record, model in product(records, models):
+    for record, model in product(records, [each.name for each in pool.models]):
         known, text = record.answer_of(model), _text(record, model)
         if not baseline and (known is None or known.score is None):
             sample = AnswerToScore(record.conversation, text or "", record.reference)
@@ -59,9 +55,8 @@ def judging_estimate(
         elif baseline and model != baseline and not (known and known.settled_by):
             other = _text(record, baseline)
             calls.append((pairwise.judge_prompt(record, text or "", other or ""), [text, other].count(None)))
-    once = _estimate(
-        judge, calls, answer, Lengths(1 if baseline else _TYPICAL_VERDICT_TOKENS, JUDGE_MAX_TOKENS)
-    )
+    verdict = Lengths(1 if baseline else _TYPICAL_VERDICT_TOKENS, JUDGE_MAX_TOKENS)
+    once = _estimate(next(each for each in pool.models if each.name == judge), calls, answer, verdict)
     return once._replace(most=total([once.most] * pairwise.MAX_CALLS_A_VERDICT)) if baseline else once
 
 

@@ -112,10 +112,8 @@ class Scoring:
             if baseline := agreement_baseline(scorer.metric):
                 _refuse_prose(records, baseline, self.pool.answer_pattern)
             store.replace(copies)
-            queue, advance = (
-                iter(ready),
-                reporter.task(scorer.metric, sum(map(len, map(scorer.unscored, ready)))),
-            )
+            advance = reporter.task(scorer.metric, sum(len(scorer.unscored(each)) for each in ready))
+            queue = iter(ready)
 
             async def work() -> None:
                 for record in queue:

@@ -221,6 +221,7 @@ def write_router(folder: Path, router: TrainedRouter) -> None:
     with tempfile.TemporaryDirectory(prefix=".training.", dir=folder) as scratch, ExitStack() as undo:
         new, old = Path(scratch), Path(tempfile.mkdtemp(dir=scratch))
         _write_files(new, router)
+        # The old files move out and the new ones in, and a failure moves them all back.
         for (source, target), name in product([(folder, old), (new, folder)], _PARTS):
             if (source / name).exists():
                 (source / name).rename(target / name)

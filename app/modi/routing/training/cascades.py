@@ -58,6 +58,7 @@ class States:
         return state_features(summary[0, rows], summary[1, rows], self._deviations[rows]), returned[rows]
 
     def _state(self, done: frozenset[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The best score so far and that expected of the first model not asked; and the model returned."""
         size, rows = len(self.columns), np.arange(len(self.rows))
         if not done:
             return np.zeros((2, len(rows)), np.float32), 0 * rows
@@ -66,13 +67,13 @@ class States:
         seen = np.arange(len(shown)) < len(asked)
         scores = self.known.scores(self.rows, self.columns[shown], seen, np.isin(shown + size, list(done)))
         usable = self.usable[:, shown] & seen
-        held, clusters = scores * usable, self.own(self.known.answers.cluster)[:, shown]
+        current, clusters = scores * usable, self.own(self.known.answers.cluster)[:, shown]
         # Of the answers that agree with the top one, that of the model forecast to be best is returned.
-        leader = held.argmax(1)
+        leader = current.argmax(1)
         agrees = (clusters == clusters[rows, leader, None]) & (clusters >= 0) & usable
         agrees[rows, leader] = True
         returned = shown[(self.forecasts[:, shown] * agrees).argmax(1)]
-        return np.array([held.max(1), scores[:, -1] * (~seen[-1] & usable.any(1))]), returned
+        return np.array([current.max(1), scores[:, -1] * (~seen[-1] & usable.any(1))]), returned
 
 
 class _Regression(NamedTuple):

@@ -98,9 +98,8 @@ def build_dataset(
     models, scale = list(compress(pool_models, has_labels)), scale_of(scores, metrics)
     quality, log_length = scale.quality(scores[:, has_labels]), log_length[:, has_labels]
     hashes, read = np.array(fingerprints, dtype=np.uint64), _read_answers(sample, models, pattern)
-    return Dataset(
-        models, prompts, hashes, quality, log_length, read, scale, sorted(recorded - set(pool_models))
-    )
+    strangers = sorted(recorded - set(pool_models))
+    return Dataset(models, prompts, hashes, quality, log_length, read, scale, strangers)
 
 
 def _read_answers(
@@ -125,10 +124,9 @@ def _read_answers(
             if recorded is None or recorded.score is None:
                 continue
             answer = recorded.answer(conversation)
-            # Serving allows longer answers than collecting does, so a cut one counts as it stands.
-            answer = read_answer(
-                replace(answer, status="ok") if answer.status == "truncated" else answer, pattern
-            )
+            if answer.status == "truncated":  # serving allows longer answers, so it counts as it stands
+                answer.status = "ok"
+            answer = read_answer(answer, pattern)
             read.tokens[row, column] = *answer.usage[:3], conversation.typical_tokens
             read.wins[row, column] = max(recorded.score - 1, 0) if pairwise_baseline(record.metric) else 0
             if not answer.whole:
@@ -148,9 +146,9 @@ def _read_answers(
 
 
 def scale_of(scores: np.ndarray, metrics: set[str]) -> Scale:
-    """Scores within [0, 1] stay as they are; others are stretched to it, leaving out the extremes."""
+    """Pairwise scores and those in [0, 1] stay as they are; others are stretched to it, but for extremes."""
     metric = ", ".join(sorted(metrics)) or None
-    if 0 <= np.nanmin(scores) <= np.nanmax(scores) <= 1:
+    if 0 <= np.nanmin(scores) <= np.nanmax(scores) <= 1 or (len(metrics) == 1 and pairwise_baseline(metric)):
         return Scale(metric=metric)
     if len(metrics) > 1:
         raise InputError(

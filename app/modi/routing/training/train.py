@@ -110,13 +110,12 @@ def train_router(
     models, metric, tables = dataset.models, dataset.scale.metric, {}
     baseline = config.baseline_model or compared_with(metric)
     states = fullest_states(known, models.index(baseline) if baseline in models else None)
-    is_named = any(each.policy and POLICIES[each.policy].needs_curve for each in config.all_presets.values())
+    is_agreement, presets = bool(agreement_baseline(metric)), config.all_presets.values()
+    fits_baselines = recipe.fits_baselines or any(POLICIES[p.policy].needs_curve for p in presets if p.policy)
     for unit, by_model in costs.items():
         if states:
             replay = Replay(states, {models[each]: by_model[models[each]] for each in states.columns}, unit)
-            tables[unit] = replay.fit_table(
-                bool(agreement_baseline(metric)), recipe.fits_baselines or is_named
-            )
+            tables[unit] = replay.fit_table(is_agreement, fits_baselines)
         advance(1)
     manifest = Manifest(
         modi_version=__version__,

@@ -1,7 +1,7 @@
 import pytest
 
 from modi.data.records import Record
-from modi.data.tuning import choose_scorer
+from modi.tuning import choose_scorer
 
 PROSE = "Rivers shape the land over many thousands of years, and people settle beside them."
 

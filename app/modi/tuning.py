@@ -26,17 +26,19 @@ from modi.routing.training.dataset import MIN_RECORDS
 from modi.routing.training.train import fit_router
 from modi.runtime.progress import Reporter
 
-MAX_FAILED_SHARE = 0.05
 MAX_REPORTED_WORKLOADS = 12
 _MOST = 0.8
 
 
-class Tuning:
-    """Plans a collector's work, chooses the scorer, and trains on the result."""
+class Tuning(Collector):
+    """A collector that goes on to score the answers, and to train on them."""
 
-    def __init__(self, collector: Collector, scorer: str | None, judge: str | None, self_check: bool) -> None:
-        self._collector, pool, records = collector, collector.pool, collector.records
-        everything = (collector.store.records | {record.id: record for record in records}).values()
+    max_failed_share = 0.05
+
+    def prepare(self, scorer: str | None, judge: str | None, self_check: bool) -> None:
+        """Choose the baseline and the scorer, and plan the calls."""
+        pool, pattern = self.pool, self.pool.answer_pattern
+        everything = (self.store.records | {record.id: record for record in self.records}).values()
         if len(everything) < MIN_RECORDS:
             raise InputError(f"training needs {MIN_RECORDS} prompts or more, and a few hundred to save much")
         if len(pool.models) < 2:
@@ -49,50 +51,44 @@ class Tuning:
             )
         self.baseline = pool.baseline_model or compared_with(given) or baseline_name(pool)
         # Why the scorer was chosen, unless it was given.
-        name, self.reason = (
-            (given, "") if given else choose_scorer(records, self.baseline, pool.answer_pattern)
-        )
+        name, self.reason = (given, "") if given else choose_scorer(self.records, self.baseline, pattern)
         if compared_with(name) not in (None, self.baseline):
             raise InputError(f"scorer {name} does not suit the pool file's baseline_model")
         judge, metric = judge or pairwise_baseline(name), name
         chosen_models(pool, [self.baseline, judge or self.baseline])
         if not judge:
-            loaded = load_scorer(name, None, pool.answer_pattern)
+            loaded = load_scorer(name, None, pattern)
             loaded.check_reference(next((each.reference for each in everything if each.reference), None))
             metric = loaded.metric
         refuse_other_metrics(everything, metric)
-        self.scoring = Scoring(pool, name, judge, JUDGE_MAX_TOKENS, collector.settings.concurrency)
+        self.scoring = Scoring(pool, name, judge, JUDGE_MAX_TOKENS, self.settings.concurrency)
         # The service must compare with the model that the labels compare with.
-        self.pool = pool.model_copy(update={"baseline_model": pool.baseline_model or compared_with(name)})
+        self.new_baseline = None if pool.baseline_model else compared_with(name)
+        self.pool = pool.model_copy(update={"baseline_model": pool.baseline_model or self.new_baseline})
         # The baseline gets no self-check, since doubting it would save nothing.
-        collector.plan(pool.models, lambda model: self_check and model != self.baseline)
-        collector.max_failures = int(MAX_FAILED_SHARE * len(records))
+        self.plan(pool.models, {each.name for each in pool.models if self_check} - {self.baseline})
 
     def estimates(self, warn: Callable[[str], None]) -> dict[str, CostEstimate]:
-        """The cost of collecting, and of any judging."""
-        collector, found = self._collector, self._collector.estimates(warn)
-        if name := self.scoring.judge:
-            [judge], models = chosen_models(self.pool, [name]), [each.name for each in self.pool.models]
-            baseline = pairwise_baseline(self.scoring.name)
-            label = f"{name}, as judge, if no answers agree" if baseline else f"{name}, as judge"
-            found[label] = judging_estimate(judge, collector.records, models, baseline, collector.lengths)
+        found, baseline = super().estimates(warn), pairwise_baseline(self.scoring.name)
+        if judge := self.scoring.judge:
+            label = f"{judge}, as judge, if no answers agree" if baseline else f"{judge}, as judge"
+            found[label] = judging_estimate(self.pool, judge, self.records, baseline, self.lengths)
         return found
 
     def reconsider(self) -> None:
         """Choose the scorer again, unless it was given, now that the baseline's answers are known."""
         if self.reason:
-            answered = [self._collector.store.records[record.id] for record in self._collector.records]
+            answered = [self.store.records[record.id] for record in self.records]
             self.scoring.name, self.reason = choose_scorer(answered, self.baseline, self.pool.answer_pattern)
 
     def train(self, encoder: str | None, out: Path, reporter: Reporter) -> TrainedRouter:
-        records = self._collector.store.records.values()
-        return fit_router(records, self.pool, out, Recipe(encoder, freeze_encoder=True), reporter)
+        recipe = Recipe(encoder, freeze_encoder=True)
+        return fit_router(self.store.records.values(), self.pool, out, recipe, reporter)
 
     def pool_file_changes(self, path: Path | None, out: Path) -> dict[str, str]:
         """The settings that the pool file at `path` must gain to serve the router in `out`."""
-        pool = self._collector.pool
-        changes = {"baseline_model": self.baseline} if self.pool.baseline_model != pool.baseline_model else {}
-        if pool.router is None or pool.router.resolve() != out.resolve():
+        changes = {"baseline_model": self.new_baseline} if self.new_baseline else {}
+        if self.pool.router is None or self.pool.router.resolve() != out.resolve():
             # A pool file's paths start at its own folder.
             changes["router"] = os.path.relpath(out, path.parent) if path else str(out.resolve())
         return changes
