@@ -5,7 +5,7 @@ import pyarrow.parquet
 import pytest
 
 from modi.errors import InputError
-from modi.tables import Layout, as_number, guarded, read_table, unguarded
+from modi.tables import Layout, checked_number, guarded, read_table, unguarded
 
 SPELLINGS = {
     "clean.csv": "prompt,score\na,0.5\nb,\n",
@@ -36,7 +36,7 @@ def workbook(path, **sheets):
 
 
 def pairs(table):
-    return [(row.text("prompt"), row.number("score")) for row in table.rows]
+    return [(row.text("prompt"), checked_number(row.get("score"), row.place)) for row in table.rows]
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
@@ -64,7 +64,7 @@ def test_sheets_with_the_same_columns_are_ambiguous_until_one_is_named(tmp_path)
 def test_a_header_with_an_empty_corner_is_found_under_a_title(tmp_path):
     table = read_table(write(tmp_path, "a.csv", "Scores;;\n;q1;q2\na;0,5;0,25\n"))
     assert table.columns == ["column 1", "q1", "q2"]
-    assert table.rows[0].number("q2") == 0.25
+    assert checked_number(table.rows[0].get("q2"), "") == 0.25
 
 
 def test_text_is_kept_exactly_however_long(tmp_path):
@@ -100,11 +100,11 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, name, text, message):
 @pytest.mark.parametrize("cell", ["1,234", "inf", "#DIV/0!", "about 1", [1]])
 def test_a_doubtful_number_is_never_guessed(cell):
     with pytest.raises(InputError, match="line 2"):
-        as_number(cell, "line 2")
+        checked_number(cell, "line 2")
 
 
 def test_a_comma_marks_decimals_where_a_thousand_is_out_of_range():
-    assert [as_number(cell, "", at_most=10) for cell in ("1,000", "7,500")] == [1, 7.5]
+    assert [checked_number(cell, "", at_most=10) for cell in ("1,000", "7,500")] == [1, 7.5]
 
 
 def test_parquet_and_rows_wrapped_in_an_object_read_as_any_table(tmp_path):
@@ -150,3 +150,17 @@ def test_a_small_workbook_that_declares_a_vast_sheet_is_refused(tmp_path, rows, 
 @pytest.mark.parametrize("text", ["=1+1", "  =1+1", "＠SUM(A1)", "\tx", "-x"])
 def test_what_a_spreadsheet_would_run_is_written_as_text_and_read_back(text):
     assert (guarded(text), unguarded(guarded(text))) == (f"'{text}", text)
+
+
+@pytest.mark.parametrize(
+    ("text", "written"),
+    [
+        ("a;=1+1", "a;'=1+1"),
+        ('a\r\n "@x\t+y', "a\r\n' \"@x\t'+y"),
+        ("Reply\n'+' or '-'", "Reply\n''+' or '-'"),
+        ("'=x", "''=x"),
+        ("a - b; c=d\n'e'", "a - b; c=d\n'e'"),
+    ],
+)
+def test_a_formula_is_guarded_wherever_a_spreadsheet_may_split_the_text(text, written):
+    assert (guarded(text), unguarded(written)) == (written, text)

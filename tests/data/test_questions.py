@@ -60,6 +60,11 @@ def test_the_whole_file_shows_where_its_numbers_start_or_else_the_user_says(writ
         answers("ABE")
 
 
+def test_a_cell_of_options_may_be_json(write):
+    [record] = read_prompts(write('question,choices\nRed?,"[true, false, ""n\\/a""]"\n'))
+    assert record.prompt == "Red?\nA. true\nB. false\nC. n/a"
+
+
 def test_columns_a_and_b_may_be_the_terms_of_a_sum(write):
     [question] = read_questions(write("question,a,b,answer\nAdd.,1,0,1\n")).questions
     assert (question.options, question.reference) == (None, "1")

@@ -308,6 +308,12 @@ def test_a_log_without_templates_is_one_prompt(write, estimate, name):
     assert (scores(result), result["num_questions"]) == ({name: 0.75}, 4)
 
 
+def test_a_statistic_of_helms_with_no_name_is_one_more_metric(write, estimate):
+    stats = [{"name": {"name": name}, "mean": 1} for name in ("em", None)]
+    write("helm.json", [[{"instance_id": "a", "stats": stats}]])
+    assert scores(estimate("helm.json --metric em")) == {"helm": 1}
+
+
 def test_a_judges_minus_one_is_no_verdict(write, estimate):
     lines = [{"question_id": n, "model": "x", "turn": 1, "score": mark} for n, mark in enumerate([10, -1, 1])]
     [prompt] = estimate(f"{write('j.jsonl', lines).name} --scale 1 10")["prompts"]

@@ -233,3 +233,21 @@ def test_two_runs_of_a_named_model_are_compared_unless_merged(read):
     for name, mark in (("x.csv", 1), ("y.csv", 0)):
         save(name, ["model", *HEADER], ["m", "a", 1, mark])
     assert list(read("x.csv y.csv").values()) == [(1, 1), (1, 0)]
+
+
+@pytest.mark.parametrize(("many", "one"), [("model", "provider"), ("provider", "model")])
+def test_files_that_name_only_a_model_or_only_a_provider_are_merged_if_there_is_no_choice(read, many, one):
+    for at, (name, column) in enumerate([("x", many), ("y", many), ("z", one)]):
+        save(f"{name}.csv", [column, *HEADER], [name, "a", at, at % 2])
+    for files in ("y.csv z.csv", "z.csv y.csv"):
+        assert read(f"{files} --merge") == {"": (2, 0.5)}
+    for files in ("x.csv y.csv z.csv", "z.csv y.csv x.csv"):
+        with pytest.raises(InputError, match=r"z.csv does not say which of"):
+            read(f"{files} --merge")
+
+
+def test_a_providers_file_that_a_plan_continues_is_not_merged_with_another_model(read):
+    save("x.csv", ["provider", *HEADER], ["p", "a", 1, 1])
+    save("next.csv", ["model", *HEADER], ["x", "a", 2, 1])
+    save("y.csv", ["model", *HEADER], ["m", "a", 3, 0])
+    assert read("x.csv next.csv y.csv --merge") == {"x": (2, 1), "m": (1, 0)}

@@ -208,5 +208,5 @@ def _read(
         choices["questions"] = list(subtasks)
         choices["subtasks"] = {name: each for name, each in subtasks.items() if each}
     choices["by_file"] = parse_file_choices(options.by_file or [], [*files, *earlier])
-    reading = Reading(layout=layout.only(*ROLES), **choices)
+    reading = Reading(**vars(layout.only(*ROLES)), **choices)
     return read_scores(files, reading), given(earlier=read_earlier(earlier, reading))

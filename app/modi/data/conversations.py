@@ -4,7 +4,8 @@ import ast
 import json
 import re
 from contextlib import suppress
-from typing import Any
+from itertools import chain, count, cycle
+from typing import Any, TypeGuard
 
 from modi.core.chat_format import Message, text_of
 from modi.errors import InputError
@@ -27,17 +28,29 @@ _OTHER_CONTENT_KEYS = ("text", "parts", "message", "result", "response")
 _TAGGED_CALL = re.compile(r"<(?:tool_call|functioncall)>(.*?)(?:</tool_call>|</functioncall>|$)", re.DOTALL)
 
 
-def are_objects(value: Any) -> bool:
+def are_objects(value: Any) -> TypeGuard[list[Values]]:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def are_text_parts(value: Any) -> TypeGuard[list[Values]]:
+    return are_objects(value) and all(isinstance(part.get("text"), str) for part in value)
+
+
+def _are_turns(value: Any) -> bool:
+    return are_objects(value) and any(turn.keys() & {"role", "from"} for turn in value)
+
+
+def _listed(cell: Any) -> list[Any]:
+    """The items of a cell that holds a list, or else the cell as the only one."""
+    cell = decoded(cell)
+    return list(map(decoded, cell if isinstance(cell, list) else [cell]))
 
 
 def read_tools(values: Values, place: str) -> None:
     """Rewrites a row's `tools` or `functions`, its choice among them, and a reference that calls them."""
     for key in ("functions", "tools"):
-        tools = _decoded(values.get(key))
-        tools = list(map(_decoded, tools if isinstance(tools, list) else [tools]))
-        if are_objects(tools):
-            if key == "functions" and _decoded(values.get("tools")):
+        if are_objects(tools := _listed(values.get(key))):
+            if key == "functions" and decoded(values.get("tools")):
                 raise InputError(f"{place}: it has both tools and functions; list them all under tools")
             del values[key]
             values["tools"] = [_tool(tool, place) for tool in tools]
@@ -45,24 +58,21 @@ def read_tools(values: Values, place: str) -> None:
             raise InputError(f"{place}: {key} is not valid JSON of functions; mend or rename it")
     if not are_objects(values.get("tools")):
         return
-    if choice := _decoded(values.pop("function_call", None) or values.get("tool_choice")):
-        is_bare = isinstance(choice, dict) and "name" in choice
-        values["tool_choice"] = (
-            {"type": "function", "function": {"name": choice["name"]}} if is_bare else choice
-        )
-    calls = _decoded(values.get("reference"))
+    if choice := decoded(values.pop("function_call", None) or values.get("tool_choice")):
+        if isinstance(choice, dict) and "name" in choice:
+            choice = {"type": "function", "function": {"name": choice["name"]}}
+        values["tool_choice"] = choice
+    calls = decoded(values.get("reference"))
     calls = [calls] if isinstance(calls, dict) else calls
-    if are_objects(calls) and all(
-        "function" in call or {"name", "arguments"} <= call.keys() for call in calls
-    ):
+    if are_objects(calls) and all("function" in c or {"name", "arguments"} <= c.keys() for c in calls):
         values["reference"] = _as_reference(_calls(calls, place), place)
 
 
 def read_conversation(values: Values, place: str) -> None:
     """Moves a row's turns to `messages`. A closing turn of the assistant's is the reference."""
     for key in ("messages", "conversations", "conversation", "prompt", "input"):
-        turns: Any = values.get(key) if key in ("prompt", "input") else _decoded(values.get(key))
-        if are_objects(turns) and any(turn.keys() & {"role", "from"} for turn in turns):
+        turns: Any = values.get(key) if key in ("prompt", "input") else decoded(values.get(key))
+        if _are_turns(turns):
             break
     else:
         return
@@ -75,11 +85,11 @@ def read_conversation(values: Values, place: str) -> None:
             values[key] = turns[0].pop(key)
     for key in ("preferred_output", "chosen", "completion"):  # The answer, in preference files and TRL's.
         closing = [values[key]] if isinstance(values.get(key), dict) else values.get(key)
-        if are_objects(closing) and isinstance(closing, list):
+        if are_objects(closing):
             turns = turns + closing[len(turns) if closing[: len(turns)] == turns else 0 :]
             del values[key]
             break
-    has_tools = bool(_decoded(values.get("tools")) or _decoded(values.get("functions")))
+    has_tools = bool(decoded(values.get("tools")) or decoded(values.get("functions")))
     values["messages"] = messages = _messages(turns, place, has_tools)
     if messages[-1]["role"] == "assistant":
         last = messages.pop()
@@ -97,40 +107,32 @@ def read_conversation(values: Values, place: str) -> None:
 
 def read_history(cell: Any, place: str) -> list[Message]:
     """Alpaca's earlier turns: pairs of a question and its answer, or messages. Plain text holds none."""
-    if not isinstance(history := _decoded(cell), list):
-        return []
-    if are_objects(history) and any(turn.keys() & {"role", "from"} for turn in history):
+    if _are_turns(history := decoded(cell)):
         return _messages(history, place, has_tools=False)
-    if not any(isinstance(pair, list | tuple) for pair in history):
+    if not isinstance(history, list) or not any(isinstance(pair, list | tuple) for pair in history):
         return []
     if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in history):
         raise InputError(f"{place}: history must be a list of [question, answer] pairs")
-    return [
-        {"role": role, "content": as_text(text)}
-        for pair in history
-        for role, text in zip(("user", "assistant"), pair, strict=True)
-    ]
+    turns = zip(cycle(("user", "assistant")), chain(*history))
+    return [{"role": role, "content": as_text(text)} for role, text in turns]
 
 
 def _messages(turns: list[Values], place: str, has_tools: bool) -> list[Message]:
     messages: list[Message] = []
     unanswered: list[Values] = []
-    num_calls = 0
+    ids = (f"call{number:05}" for number in count(1))  # Mistral's templates take nine characters.
     for number, turn in enumerate(turns, 1):
         message = _message(turn, where := f"{place}, turn {number}", has_tools)
         if calls := message.get("tool_calls"):
-            for call in calls:
-                num_calls += 1
-                call["id"] = call["id"] or f"call{num_calls:05}"  # Mistral's templates take nine characters.
+            for call, new_id in zip(calls, ids, strict=False):
+                call["id"] = call["id"] or new_id
             if messages and messages[-1]["role"] == "assistant" and not message.get("content"):
                 messages[-1]["tool_calls"] = [*(messages[-1].get("tool_calls") or []), *calls]
                 unanswered += calls
                 continue
             unanswered = list(calls)
-        if message["role"] == "tool":
-            messages += _results(message, unanswered, where, turns[number:])
-        else:
-            messages.append(message)
+        is_result = message["role"] == "tool"
+        messages += _results(message, unanswered, where, turns[number:]) if is_result else [message]
     return messages
 
 
@@ -148,9 +150,7 @@ def _message(turn: Values, place: str, has_tools: bool) -> Message:
         message["content"] = content
     if "call_id" in turn:
         message["tool_call_id"] = turn["call_id"]
-    if isinstance(content, list) and all(
-        isinstance(p, dict) and isinstance(p.get("text"), str) for p in content
-    ):
+    if content == [] or are_text_parts(content):
         message["content"] = [part | {"type": "text"} for part in content]
     elif role == "tool":
         message["content"] = as_text(content)
@@ -172,38 +172,31 @@ def _results(message: Message, unanswered: list[Values], place: str, later: list
     if not unanswered:
         raise InputError(f"{place}: a tool's result follows no call")
     if len(unanswered) > 1 and not (later and _message(later[0], place, False)["role"] == "tool"):
-        results = _decoded(message["content"])
+        results = decoded(message["content"])
         if not isinstance(results, list) or len(results) != len(unanswered):
-            raise InputError(
-                f"{place}: {len(unanswered)} calls need a turn each, or a list of as many results"
-            )
-        return [
-            message | {"content": as_text(each), "tool_call_id": unanswered.pop(0)["id"]} for each in results
-        ]
-    call = next(
-        (each for each in unanswered if each["function"]["name"] == message.get("name")), unanswered[0]
-    )
-    unanswered.remove(call)
+            problem = f"{len(unanswered)} calls need a turn each, or a list of as many results"
+            raise InputError(f"{place}: {problem}")
+        return [message | {"content": as_text(r), "tool_call_id": unanswered.pop(0)["id"]} for r in results]
+    named = [call for call in unanswered if call["function"]["name"] == message.get("name")]
+    unanswered.remove(call := (named or unanswered)[0])
     return [message | {"tool_call_id": call["id"]}]
 
 
 def _calls(written: Any, place: str) -> list[Values]:
-    written, calls = _decoded(written), []
-    for call in map(_decoded, written if isinstance(written, list) else [written]):
+    calls = []
+    for call in _listed(written):
         function = call.get("function", call) if isinstance(call, dict) else None
         if not isinstance(function, dict) or not isinstance(function.get("name"), str):
             raise InputError(f"{place}: a tool call must be JSON with a name and arguments")
-        arguments = as_text(
-            next(filter(None, map(function.get, ("arguments", "parameters", "args", "input"))), {})
-        )
-        function = {"name": function["name"], "arguments": arguments}
+        arguments = next(filter(None, map(function.get, ("arguments", "parameters", "args", "input"))), "{}")
+        function = {"name": function["name"], "arguments": as_text(arguments)}
         calls.append({"id": call.get("call_id") or call.get("id"), "type": "function", "function": function})
     return calls
 
 
 def _as_reference(calls: list[Values], place: str) -> list[Any]:
     """The form in which a model's calls are scored."""
-    pairs = [[call["function"]["name"], _decoded(call["function"]["arguments"])] for call in calls]
+    pairs = [[call["function"]["name"], decoded(call["function"]["arguments"])] for call in calls]
     for name, arguments in pairs:
         if not isinstance(arguments, dict):
             raise InputError(f"{place}: the arguments of {name} are not a JSON object")
@@ -219,7 +212,7 @@ def _tool(tool: Values, place: str) -> Values:
     return {"type": "function", "function": {names.get(key, key): tool[key] for key in tool if key != "type"}}
 
 
-def _decoded(cell: Any) -> Any:
+def decoded(cell: Any) -> Any:
     """The list or object that a cell holds as text, in JSON or as a data frame saves it; or else the cell."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         for decode in (json.loads, ast.literal_eval):

@@ -1,24 +1,20 @@
 """Finds the options of multiple-choice questions, and which of them each reference means."""
 
-import ast
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from itertools import takewhile
 from string import ascii_lowercase
 from typing import Any
 
+from modi.data.conversations import decoded
 from modi.data.questions import MAX_OPTIONS, Question, QuestionFile, QuestionOptions, label
 from modi.errors import InputError
 from modi.tables import Table, as_text, column_key
 
+ANSWER_FORMS = ("letter", "text", "index", "number")
 LIST_COLUMNS = ("choices", "options", "endings", "answer_choices")
 MIN_ROWS_TO_SHOW_ENDS = 30  # So many answers by index would include the first option or the last.
 
 _PREFIXES = ("", "option_", "option", "choice_", "choice", "op", "answer_", "answer", "ending", "sol")
-
-
-def _number(text: str, first: int) -> int | None:
-    return int(text) - first if re.fullmatch(r"[0-9]{1,2}", text) else None
 
 
 def _letter(text: str, options: QuestionOptions) -> int | None:
@@ -34,79 +30,63 @@ def _text(text: str, options: QuestionOptions) -> int | None:
     return None
 
 
-ANSWER_FORMS: dict[str, Callable[[str, QuestionOptions], int | None]] = {
-    "letter": _letter,
-    "text": _text,
-    "index": lambda text, _: _number(text, 0),
-    "number": lambda text, _: _number(text, 1),
-}
+def _position(form: str, reference: str, options: QuestionOptions) -> int | None:
+    """The option that a reference of this form names, if it names one."""
+    if form in ("letter", "text"):
+        at = _letter(reference, options) if form == "letter" else _text(reference, options)
+    else:
+        at = int(reference) - int(form == "number") if re.fullmatch(r"[0-9]{1,2}", reference) else None
+    return at if at in range(len(options)) else None
 
 
 def add_options(file: QuestionFile, form: str | None) -> None:
+    """Give each question its options, and make its reference the right one's label."""
     columns, is_certain = _option_columns(file.table)
-    found = [(each, options) for each in file.questions if (options := _options(each, columns))]
+    found = {each: options for each in file.questions if columns and (options := _options(each, columns))}
     if not found:
         if columns and is_certain:
             raise file.table.ask("choices", f"has no list of options under {columns[0]}", ", or choices=none")
         return
-    answered = [(each, options) for each, options in found if each.reference is not None]
-    readings = {name: _read(name, answered) for name in ([form] if form else ANSWER_FORMS)}
-    best = max(readings, key=lambda name: sum(at is not None for at in readings[name]))
-    misfits = [each for (each, _), at in zip(answered, readings[best], strict=True) if at is None]
+    answered = {each: each.reference for each in found if each.reference is not None}
+    readings = {
+        name: [_position(name, reference, found[each]) for each, reference in answered.items()]
+        for name in ([form] if form else ANSWER_FORMS)
+    }
+    best = min(readings, key=lambda name: readings[name].count(None))
+    misfits = [each for each, at in zip(answered, readings[best], strict=True) if at is None]
     is_mostly_unfit = 2 * len(misfits) > len(answered) and not form
     # Columns `a` and `b` may be the terms of a sum.
-    may_be_terms = (
-        len(columns[0]) == 1
-        and not (best == "letter" and answered)
-        and (len(columns) < 3 or all(option.lstrip("-")[:1].isdigit() for option in found[0][1]))
-    )
+    are_numbers = all(option.lstrip("-")[:1].isdigit() for option in next(iter(found.values())))
+    is_by_letter = best == "letter" and answered
+    may_be_terms = len(columns[0]) == 1 and not is_by_letter and (len(columns) < 3 or are_numbers)
     if len(columns) > 1 and not (is_certain or form) and (is_mostly_unfit or may_be_terms):
         return
-    for question, options in found:
-        question.options = options
-        question.fields |= dict.fromkeys(columns if len(columns) == 1 else (), options)
     for question in file.questions:
+        question.options = found.get(question)
+        if question.options and len(columns) == 1:
+            question.fields[columns[0]] = question.options
         question.fields.setdefault("choices", question.options)
-    if is_mostly_unfit:
-        file.warnings.append(
-            f"{misfits[0].place}: the reference names no option, so it is compared as it is."
-        )
-    elif misfits:
-        raise InputError(
-            f"{misfits[0].place}: the reference {misfits[0].reference!r} names none of the options"
-        )
-    elif answered:
-        form = _settled(file, readings, answered)
-        for (question, options), at in zip(answered, readings[form], strict=True):
-            question.is_answered_by_text = form == "text"
-            question.answer, question.reference = at, label(options.style, at or 0).strip("().:")
-
-
-def _read(form: str, answered: list[tuple[Question, QuestionOptions]]) -> list[int | None]:
-    places = [(ANSWER_FORMS[form](each.reference or "", options), options) for each, options in answered]
-    return [at if at is not None and 0 <= at < len(options) else None for at, options in places]
-
-
-def _settled(
-    file: QuestionFile,
-    readings: dict[str, list[int | None]],
-    answered: list[tuple[Question, QuestionOptions]],
-) -> str:
-    """The form that fits every reference. Where several do and they disagree, the user must say."""
-    forms = [name for name, places in readings.items() if None not in places]
-    if all(readings[name] == readings[forms[0]] for name in forms):
-        return forms[0]
-    first = answered[0][0]
-    if forms == ["index", "number"] and len(answered) < MIN_ROWS_TO_SHOW_ENDS:
-        file.warnings.append(
-            f"{first.place}: answers were read as indexes from 0, so that 1 is B; "
-            "if 1 is A, add --answers number."
-        )
-        return "index"
-    raise InputError(
-        f"{first.place}: the reference {first.reference!r} may be an option's {' or its '.join(forms)} "
-        "(an index counts from 0, a number from 1); say which with --answers"
-    )
+    if misfits:
+        place, reference = misfits[0].place, misfits[0].reference
+        if not is_mostly_unfit:
+            raise InputError(f"{place}: the reference {reference!r} names none of the options")
+        file.warnings.append(f"{place}: the reference names no option, so it is compared as it is.")
+        return
+    # Several forms may fit every reference. If they disagree, the user must say.
+    forms = [name for name in readings if None not in readings[name]]
+    if any(readings[name] != readings[best] for name in forms):
+        first = next(iter(answered))
+        if forms != ["index", "number"] or len(answered) >= MIN_ROWS_TO_SHOW_ENDS:
+            raise InputError(
+                f"{first.place}: the reference {first.reference!r} may be an option's "
+                + " or its ".join(forms)
+                + " (an index counts from 0, a number from 1); say which with --answers"
+            )
+        advice = "if 1 is A, add --answers number"
+        file.warnings.append(f"{first.place}: answers were read as indexes from 0, so that 1 is B; {advice}.")
+    for question, at in zip(answered, readings[best], strict=True):
+        question.is_answered_by_text = best == "text"
+        question.answer, question.reference = at, label(found[question].style, at or 0).strip("().:")
 
 
 def _option_columns(table: Table) -> tuple[list[str], bool]:
@@ -121,32 +101,23 @@ def _option_columns(table: Table) -> tuple[list[str], bool]:
     keys = set(map(column_key, table.columns))
     for prefix in _PREFIXES:
         for marks in (ascii_lowercase, *([range(MAX_OPTIONS), range(1, MAX_OPTIONS)] if prefix else [])):
-            names = [f"{prefix}{mark}" for mark in marks]
-            run = names[: next((at for at, name in enumerate(names) if name not in keys), len(names))]
+            run = list(takewhile(lambda name: name in keys, (f"{prefix}{mark}" for mark in marks)))
             if len(run) > 1 and (not prefix.startswith("answer") or table.find("answer", "label", "correct")):
                 return run, False
     return [], False
 
 
 def _options(question: Question, columns: list[str]) -> QuestionOptions | None:
-    if not columns:
-        return None
-    cells: Any = [question.fields.get(column) for column in columns]
-    own = columns if len(columns) > 1 else []
-    if not own:
-        cells = _as_list(cells[0])
+    cells = [question.fields.get(column) for column in columns]
+    cells, own = (cells, columns) if len(columns) > 1 else (_as_list(decoded(cells[0])), [])
     while cells and cells[-1] is None:
-        cells = cells[:-1]
+        cells.pop()
     return QuestionOptions([as_text(cell) for cell in cells], own) if 1 < len(cells) <= MAX_OPTIONS else None
 
 
 def _as_list(cell: Any) -> list[Any]:
-    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):  # As a data frame saves it.
-        with suppress(ValueError, SyntaxError, RecursionError, TypeError):
-            cell = ast.literal_eval(cell.strip())
     if isinstance(cell, dict):
         is_lettered = [str(key).lower() for key in cell] == list(ascii_lowercase[: len(cell)])
         cell = list(cell.values()) if is_lettered else cell.get("text")
-    if not isinstance(cell, list):
-        return []
-    return [item.get("text", item) if isinstance(item, dict) else item for item in cell]
+    items = cell if isinstance(cell, list) else []
+    return [item.get("text", item) if isinstance(item, dict) else item for item in items]

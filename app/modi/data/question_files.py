@@ -1,15 +1,15 @@
 """The one reader of questions, for collecting and prompt studies: which column is what, in which format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
-from modi.data.conversations import Values, are_objects, read_conversation, read_history
+from modi.data.conversations import Values, are_objects, are_text_parts, read_conversation, read_history
 from modi.data.multiple_choice import add_options
 from modi.data.questions import Question, QuestionFile
 from modi.errors import InputError
-from modi.tables import Layout, Row, Spellings, Table, as_text, column_key, read_table
+from modi.tables import Layout, Row, Table, as_text, column_key, first_spellings, read_table
 
 _PLAIN_REFERENCES = ("reference", "answer", "target", "expected", "gold", "label")
 _OTHER_REFERENCES = ("answerkey", "answer_key", "correct_answer", "ideal", "output", "completion")
@@ -23,8 +23,7 @@ _COLUMNS = {
     "subtask": ("subtask", "subject", "category", "subset", "task"),
 }
 ROLES = (*_COLUMNS, "choices")
-NESTING_COLUMNS = ("messages", "conversations", "conversation", "turns", "instances", "body", "target_scores")
-
+_NESTED = ("messages", "conversations", "conversation", "turns", "instances", "body", "target_scores")
 _REQUEST_FIELDS = (
     *("messages", "prompt", "response_format"),
     *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
@@ -33,8 +32,7 @@ _REQUEST_FIELDS = (
 
 def read_questions(path: Path, layout: Layout | None = None, answers: str | None = None) -> QuestionFile:
     """The file's questions. `answers` is how references name options, where the file leaves that open."""
-    file = _read(path, layout)
-    add_options(file, answers)
+    add_options(file := _read(path, layout), answers)
     return file
 
 
@@ -43,69 +41,58 @@ def read_question_ids(path: Path, layout: Layout) -> dict[int | str, str]:
     return {name: question.subtask for name, question in _read(path, layout).by_id().items()}
 
 
+def read_plain_questions(path: Path, layout: Layout) -> QuestionFile:
+    """Each row as it stands, without options or conversations: as version 1 of a run's log knows them."""
+    table = read_table(path, ("id", "question", *_PLAIN_REFERENCES), layout)
+    return _file(table, {"id": _COLUMNS["id"], "reference": _PLAIN_REFERENCES})
+
+
 def _read(path: Path, layout: Layout | None) -> QuestionFile:
-    expected = [*NESTING_COLUMNS, *(name for names in _COLUMNS.values() for name in names)]
-    table = read_table(path, expected, layout)
-    table = flattened(table, warnings := list(table.warnings))
-    found = {role: table.column_for(role, *names) for role, names in _COLUMNS.items()}
-    columns = {role: column_key(column) for role, column in found.items() if column}
-    if columns.get("question") == "instruction":  # Alpaca's layout.
-        columns["input"] = "input"
-        if (
-            columns.get("reference") == "label"
-            and table.find("output")
-            and "reference" not in table.layout.columns
-        ):
-            columns["reference"] = "output"
-    file, spelled = _file(table, columns, warnings), Spellings()
+    table = _flattened(read_table(path, [*_NESTED, *chain(*_COLUMNS.values())], layout))
+    file = _file(table, _COLUMNS)
+    columns = file.columns
+    spelled = first_spellings(row.text(columns.get("subtask")) for row in table.rows)
     for question, row in zip(file.questions, table.rows, strict=True):
         texts = [row.text(columns.get(role)) for role in ("context", "question", "input")]
         question.text, question.messages = "\n".join(filter(None, texts)), row.get("messages")
         question.earlier_turns = read_history(row.get("history"), row.place)
-        question.subtask = spelled(row.text(columns.get("subtask")))
+        question.subtask = spelled[row.text(columns.get("subtask"))]
         question.system = row.text(columns.get("system") if "system" in table.layout.columns else None)
         if "question" in columns and not question.text and question.messages is None:
             file.blank.append(question)
     return file
 
 
-def read_plain_questions(path: Path, layout: Layout) -> QuestionFile:
-    """Each row as it stands, without options or conversations: as version 1 of a run's log knows them."""
-    table = read_table(path, ("id", "question", *_PLAIN_REFERENCES), layout)
-    found = {
-        "id": table.column_for("id", *_COLUMNS["id"]),
-        "reference": table.column_for("reference", *_PLAIN_REFERENCES),
-    }
-    return _file(
-        table, {role: column_key(column) for role, column in found.items() if column}, list(table.warnings)
-    )
-
-
-def _file(table: Table, columns: dict[str, str], warnings: list[str]) -> QuestionFile:
+def _file(table: Table, roles: Mapping[str, Sequence[str]]) -> QuestionFile:
+    found = {role: table.column_for(role, *names) for role, names in roles.items()}
+    columns = {role: column_key(column) for role, column in found.items() if column}
+    if columns.get("question") == "instruction":  # Alpaca's layout.
+        columns["input"] = "input"
+        if columns.get("reference") == "label" and "reference" not in table.layout.columns:
+            columns["reference"] = "output" if table.find("output") else "label"
     reference = columns.get("reference")
     keys = [key for key in map(column_key, table.columns) if key != reference]
+    questions = [
+        Question(row.place, {key: row.values.get(key) for key in keys}, row.text(reference) or None)
+        for row in table.rows
+    ]
+    return QuestionFile(table, columns, questions, list(table.warnings))
 
-    def question(row: Row) -> Question:
-        return Question(row.place, {key: row.values.get(key) for key in keys}, row.text(reference) or None)
 
-    return QuestionFile(table, columns, list(map(question, table.rows)), warnings=warnings)
-
-
-def flattened(table: Table, warnings: list[str]) -> Table:
+def _flattened(table: Table) -> Table:
+    """The table with a row for each question, and with what other formats nest in columns of its own."""
+    warnings = list(table.warnings)
     rows = [Row(row.place, values) for row in table.rows for values in _flat(row, warnings)]
     old = {column_key(column): column for column in table.columns}
-    keys = dict.fromkeys(key for row in rows for key in row.values)
+    keys = {key: key for row in rows for key in row.values}
     gone = {key for row in table.rows for key in row.values} - keys.keys()
-    columns = [column for key, column in old.items() if key not in gone] + [
-        key for key in keys if key not in old
-    ]
-    return replace(table, columns=columns, rows=rows)
+    columns = [old.get(key, key) for key in old | keys if key not in gone]
+    return replace(table, columns=columns, rows=rows, warnings=warnings)
 
 
 def _flat(row: Row, warnings: list[str]) -> Iterator[Values]:
-    values = dict(row.values)
-    if isinstance(values.get("body"), dict) and "custom_id" in values:
-        values = _batch_request(row)
+    is_batch = isinstance(row.get("body"), dict) and "custom_id" in row.values
+    values = _batch_request(row) if is_batch else dict(row.values)
     if isinstance(turns := values.get("turns"), list) and turns and isinstance(turns[0], str):
         values["question"] = values.pop("turns")[0]
         if isinstance(values.get("reference"), list):
@@ -113,17 +100,17 @@ def _flat(row: Row, warnings: list[str]) -> Iterator[Values]:
         if len(turns) > 1 and not any("first turn" in warning for warning in warnings):
             warnings.append(f"{row.place}: only the first turn is asked; later ones need the model's reply.")
     if isinstance(scores := values.get("target_scores"), dict) and scores:
-        values.pop("target", None)
-        values |= {"choices": list(scores), "reference": _best_letter(values.pop("target_scores"), row)}
+        if len(right := [at for at, score in enumerate(scores.values()) if score == 1]) != 1:
+            raise InputError(f"{row.place}: target_scores must give 1 to exactly one option")
+        values = {key: cell for key, cell in values.items() if key not in ("target", "target_scores")}
+        values |= {"choices": list(scores), "reference": chr(ord("A") + right[0])}
     if isinstance(values.get("input"), dict) and "messages" in values["input"]:  # OpenAI's preference files
         values |= values.pop("input")
-    if are_objects(values.get("system")) and all(isinstance(p.get("text"), str) for p in values["system"]):
+    if are_text_parts(values.get("system")):
         values["system"] = "\n".join(part["text"] for part in values["system"])
     read_conversation(values, row.place)
-    if not are_objects(values.get("instances")):
-        yield values
-        return
-    for number, instance in enumerate(instances := values.pop("instances"), 1):
+    instances = values.pop("instances") if are_objects(values.get("instances")) else [{}]
+    for number, instance in enumerate(instances, 1):
         one = values | {column_key(key): value for key, value in instance.items() if value != ""}
         if len(instances) > 1 and "id" in values and "id" not in instance:
             one["id"] = f"{as_text(values['id'])}-{number}"
@@ -139,13 +126,5 @@ def _batch_request(row: Row) -> Values:
     if isinstance(text := body.get("text"), dict) and isinstance(form := text.get("format"), dict):
         kind, schema = form.get("type"), {key: form[key] for key in form if key != "type"}
         values["response_format"] = {"type": kind} | ({"json_schema": schema} if schema else {})
-    return values | {
-        new: body[old] for old, new in (("input", "prompt"), ("instructions", "system")) if old in body
-    }
-
-
-def _best_letter(scores: dict[str, Any], row: Row) -> str:
-    right = [at for at, score in enumerate(scores.values()) if score == 1]
-    if len(right) != 1:
-        raise InputError(f"{row.place}: target_scores must give 1 to exactly one option")
-    return chr(ord("A") + right[0])
+    renamed = {"input": "prompt", "instructions": "system"}
+    return values | {renamed[key]: body[key] for key in renamed if key in body}

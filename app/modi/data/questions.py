@@ -38,15 +38,13 @@ class QuestionOptions(list[str]):
         marks = [match[1] for match in matches]
         has_labels = any(marks == [label(first, at) for at in range(len(texts))] for first in "Aa1")
         self.style = matches[0][0].strip() if has_labels else "A."
-        super().__init__(
-            [text[match.end() :] for text, match in zip(texts, matches, strict=True)] if has_labels else texts
-        )
+        super().__init__([match.string[match.end() :] for match in matches] if has_labels else texts)
 
     def __str__(self) -> str:
         return labelled(self, self.style)
 
 
-@dataclass
+@dataclass(eq=False)
 class Question:
     place: str
     fields: dict[str, Any]  # Every column but the reference, which no template may show to the model.
@@ -71,19 +69,17 @@ class QuestionFile:
     table: Table
     columns: dict[str, str]  # By role, the key of each column that has one.
     questions: list[Question]
+    warnings: list[str]
     blank: list[Question] = field(default_factory=list)  # Rows that ask nothing.
-    warnings: list[str] = field(default_factory=list)
 
     def by_id(self) -> dict[int | str, Question]:
         """The questions by id, or else by position. Ids that restart in each subtask get it in front."""
-        blank = {id(question) for question in self.blank}
-        if (column := self.columns.get("id")) is None:
-            return {at: each for at, each in enumerate(self.questions) if id(each) not in blank}
-        questions = [each for each in self.questions if id(each) not in blank]
-        names = [to_id(each.fields[column]) for each in questions]
-        do_restart = len(set(names)) < len(set(zip(names, (each.subtask for each in questions), strict=True)))
+        blank, column = set(self.blank), self.columns.get("id")
+        kept = [(at, each) for at, each in enumerate(self.questions) if each not in blank]
+        names = {each: to_id(each.fields[column]) if column else at for at, each in kept}
+        do_restart = len(set(names.values())) < len({(name, each.subtask) for each, name in names.items()})
         found: dict[int | str, Question] = {}
-        for name, question in zip(names, questions, strict=True):
+        for question, name in names.items():
             if name == "":
                 raise InputError(f"{question.place}: the cell under {column} is empty")
             name = f"{question.subtask}{SUBTASK_MARK}{name}" if do_restart else name

@@ -10,20 +10,12 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from modi.core.answer import WHOLE, Answer, Usage, canonical_calls, make_answer, standard_reason
 from modi.core.chat_format import FIELDS, Message, chat_tool_call, read_chat, read_tool_call
 from modi.core.conversation import Conversation, ToolCall, typical_tokens
-from modi.errors import InputError, explain
+from modi.errors import InputError, explain, validating
 from modi.request import Messages, Sendable
 from modi.signals import logprobs
 from modi.signals.self_check import SELF_CHECK
@@ -41,14 +33,13 @@ class _ChatFields(BaseModel):
     parallel_tool_calls: bool | None = None
     response_format: JsonObject | None = None
 
-    @field_validator("*", mode="before")
-    @classmethod
-    def _from_a_cell(cls, value: Any) -> Any:
-        """Parse JSON that a spreadsheet holds as text."""
-        if isinstance(value, str):
-            with suppress(ValueError, RecursionError):
-                return json.loads(value.strip() or "null")
-        return value
+
+def _from_a_cell(value: Any) -> Any:
+    """Parse JSON that a spreadsheet holds as text."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value.strip() or "null")
+    return value
 
 
 class _Open(BaseModel):
@@ -88,21 +79,12 @@ class RecordedAnswer(_Open):
 
     def answer(self, conversation: Conversation) -> Answer:
         """The `Answer` that serving would have had, before signals are read. It estimates missing counts."""
-        num_tokens = (
-            typical_tokens(self.content) if self.completion_tokens is None else self.completion_tokens
-        )
-        prompt_tokens = self.prompt_tokens or conversation.typical_tokens
+        prompt_tokens, num_tokens = self.prompt_tokens or conversation.typical_tokens, self.completion_tokens
+        num_tokens = typical_tokens(self.content) if num_tokens is None else num_tokens
         usage = Usage(prompt_tokens, num_tokens, min(self.cached_tokens, prompt_tokens))
         signals = {name: value for name in _SIGNALS if (value := getattr(self, name)) is not None}
-        return make_answer(
-            self.model,
-            conversation,
-            self.text,
-            self.finish_reason or "stop",
-            usage,
-            self.calls,
-            signals=signals,
-        )
+        reason = self.finish_reason or "stop"
+        return make_answer(self.model, conversation, self.text, reason, usage, self.calls, signals=signals)
 
     @property
     def is_whole(self) -> bool:
@@ -136,16 +118,11 @@ class Record(_Open):
     response_format: Any = None
     candidates: list[RecordedAnswer] = []
 
-    @field_validator("candidates")
-    @classmethod
-    def _one_answer_a_model(cls, candidates: list[RecordedAnswer]) -> list[RecordedAnswer]:
-        if len({answer.model for answer in candidates}) < len(candidates):
-            model = Counter(answer.model for answer in candidates).most_common(1)[0][0]
-            raise ValueError(f"{model!r} answers twice; put each sample in a record of its own")
-        return candidates
-
     @model_validator(mode="after")
-    def _has_a_prompt(self) -> Self:
+    def _check(self) -> Self:
+        if len({answer.model for answer in self.candidates}) < len(self.candidates):
+            model = Counter(answer.model for answer in self.candidates).most_common(1)[0][0]
+            raise ValueError(f"candidates: {model!r} answers twice; put each sample in a record of its own")
         if (self.prompt is None) == (self.messages is None):
             raise ValueError("give exactly one of prompt and messages")
         return self
@@ -155,11 +132,9 @@ class Record(_Open):
 
     @property
     def chat_messages(self) -> list[Message]:
-        return (
-            [{"role": "user", "content": self.prompt}]
-            if self.messages is None
-            else list(map(dict, self.messages))
-        )
+        if self.messages is None:
+            return [{"role": "user", "content": self.prompt}]
+        return list(map(dict, self.messages))
 
     @property
     def conversation(self) -> Conversation:
@@ -170,16 +145,13 @@ class Record(_Open):
             return read_chat(self.chat_messages)
 
     def conversation_to_send(self) -> Conversation:
-        given = {name: value for name in FIELDS if (value := getattr(self, name)) is not None}
+        given = {name: _from_a_cell(value) for name in FIELDS if (value := getattr(self, name)) is not None}
         try:
-            return read_chat(
-                self.chat_messages, _ChatFields.model_validate(given).model_dump() if given else {}
-            )
+            fields = _ChatFields.model_validate(given).model_dump() if given else {}
+            return read_chat(self.chat_messages, fields)
         except (InputError, ValidationError) as error:
-            problem = error.message if isinstance(error, InputError) else explain(error)
-            raise InputError(
-                f"prompt {self.id!r}: {problem}; give it in OpenAI's form, or rename it"
-            ) from None
+            cause = error.message if isinstance(error, InputError) else explain(error)
+            raise InputError(f"prompt {self.id!r}: {cause}; give it in OpenAI's form, or rename it") from None
 
 
 class _MixInstructCandidate(BaseModel):
@@ -264,9 +236,7 @@ def _parse(line: bytes, place: str) -> Record:
         raise InputError(f"{place}: not valid JSON ({cause}); a record is one object on one line") from None
     if not isinstance(fields, dict):
         raise InputError(f"{place}: a record is one JSON object on one line")
-    try:
+    with validating(place):
         if "instruction" in fields and not fields.keys() & {"prompt", "messages"}:
             return _MixInstructRecord.model_validate(fields).as_record()
         return Record.model_validate(fields)
-    except ValidationError as error:
-        raise InputError(f"{place}: {explain(error)}") from None

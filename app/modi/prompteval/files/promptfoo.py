@@ -5,12 +5,12 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
 
-from modi.errors import InputError, explain
+from modi.errors import InputError, validating
 from modi.prompteval.files.reading import Entry, Source, is_cut
 from modi.prompteval.requests import Status
-from modi.tables import Row, Table, as_text, to_id
+from modi.tables import Items, Row, Table, as_text, sole_object, to_id
 
 _ERROR = 2  # A `failureReason`: the call failed, which is not a wrong answer.
 
@@ -42,6 +42,11 @@ class _Result(BaseModel):
     error: Any = None
 
     @property
+    def provider_name(self) -> str:
+        provider = self.provider
+        return provider if isinstance(provider, str) else provider.label or provider.id or ""
+
+    @property
     def status(self) -> Status | None:
         response = self.response or {}
         # Before there was a `failureReason`, a failed assertion set `error` too.
@@ -51,46 +56,40 @@ class _Result(BaseModel):
         return "cut" if is_cut(as_text(response.get("finishReason"))) else None
 
 
-def read_promptfoo(name: str, values: list[Any]) -> Source | None:
-    """The scores in promptfoo's JSON; None if the values are something else."""
-    summary: Any = values[0] if len(values) == 1 and not _is_result(values[0]) else {"results": values}
-    if isinstance(summary, dict) and isinstance(summary.get("results"), dict):
-        summary = summary["results"]
-    rows = summary.get("results") if isinstance(summary, dict) else summary
-    if not (isinstance(rows, list) and rows and _is_result(rows[0])):
-        return None
-    try:
-        results = TypeAdapter(list[_Result]).validate_python(rows)
-        listed = summary.get("prompts") if isinstance(summary, dict) else None
-        templates = dict(enumerate(TypeAdapter(list[_Labelled]).validate_python(listed or [])))
-    except ValidationError as error:
-        raise InputError(f"{name}: not valid promptfoo results: {explain(error)}") from None
+class _Summary(BaseModel):
+    results: list[_Result]
+    prompts: list[_Labelled] | None = None
 
-    named = sorted({metric for result in results for metric in result.namedScores or ()})
-    source = Source(name, [], extra_metrics=("success", *(named if len(named) == 1 else ())))
-    cells = zip(results, _prompt_names(name, results), _question_numbers(results), strict=True)
+
+def read_promptfoo(source: Source, items: Items) -> bool:
+    """Read the scores in promptfoo's JSON. False if the items are something else."""
+    whole = sole_object(items)
+    whole = whole["results"] if isinstance(whole.get("results"), dict) else whole
+    whole = whole if "results" in whole else {"results": [value for _, value in items]}
+    if not (isinstance(rows := whole["results"], list) and rows and _is_result(rows[0])):
+        return False
+    with validating(f"{source.name}: not valid promptfoo results"):
+        summary = _Summary.model_validate(whole)
+    results, templates = summary.results, dict(enumerate(each.raw for each in summary.prompts or ()))
+    named = {metric for result in results for metric in result.namedScores or ()}
+    source.extra_metrics = {"success", *(named if len(named) == 1 else ())}
+    cells = zip(results, _prompt_names(source.name, results), _question_numbers(results), strict=True)
     for number, (result, prompt, question) in enumerate(cells, 1):
         score = result.success if result.score is None else result.score
         metrics = {"score": score, "success": result.success, **(result.namedScores or {})}
-        entry = Entry(f"{name}, result {number}", to_id(prompt), question, metrics, status=result.status)
-        entry.provider = _provider(result)
+        entry = Entry(f"{source.name}, result {number}", to_id(prompt), question, metrics, result.status)
+        entry.provider = result.provider_name
         source.entries.append(entry)
         # A result's own `prompt.raw` has the question filled in.
-        if result.promptIdx is not None and (text := templates.get(result.promptIdx, _Labelled()).raw):
+        if result.promptIdx is not None and (text := templates.get(result.promptIdx)):
             source.texts[entry.prompt] = text
-    return source
+    return True
 
 
 def _is_result(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    is_older = isinstance(value.get("prompt"), dict) and {"vars", "success"} <= value.keys()
-    return is_older or {"promptIdx", "testIdx"} <= value.keys()
-
-
-def _provider(result: _Result) -> str:
-    provider = result.provider
-    return provider if isinstance(provider, str) else provider.label or provider.id or ""
+    keys = value.keys() if isinstance(value, dict) else set()
+    is_older = {"vars", "success"} <= keys and isinstance(value.get("prompt"), dict)
+    return is_older or {"promptIdx", "testIdx"} <= keys
 
 
 def _prompt_names(name: str, results: list[_Result]) -> list[str]:
@@ -100,10 +99,11 @@ def _prompt_names(name: str, results: list[_Result]) -> list[str]:
         if not all(labels):
             raise InputError(f"{name}: these promptfoo results do not say which prompt each is of")
         return labels
-    columns = [(_provider(result), result.promptIdx) for result in results]
+    columns = [(result.provider_name, result.promptIdx) for result in results]
     for names in (labels, [result.promptId or "" for result in results]):
-        labelled = {(provider, name) for (provider, _), name in zip(columns, names, strict=True)}
-        if all(names) and len(labelled) == len(set(columns)) == len(set(zip(columns, names, strict=True))):
+        pairs = set(zip(columns, names, strict=True))
+        labelled = {(provider, name) for (provider, _), name in pairs}
+        if all(names) and len(labelled) == len(set(columns)) == len(pairs):
             return names
     return [str(result.promptIdx) for result in results]
 
@@ -122,46 +122,42 @@ def _question_numbers(results: list[_Result]) -> list[int]:
     return indices if len(numbers) == len(tests) else [numbers[tests[index]] for index in indices]
 
 
-def read_promptfoo_csv(table: Table) -> Source | None:
-    """The scores in promptfoo's CSV, or None. Older ones have the verdict in the answer's cell."""
+def read_promptfoo_csv(source: Source, table: Table) -> bool:
+    """Read the scores in promptfoo's CSV. False if the table is something else."""
     outputs: dict[str, dict[str, str]] = {}  # For each column of answers, the columns that detail it.
     for column, following in pairwise([*table.columns, ""]):
+        verdicts = (_VERDICT.match(row.text(column)) for row in table.rows[:100])
         if outputs and (detail := _DETAIL.fullmatch(column)):
             next(reversed(outputs.values()))[detail[1]] = column
-        elif _has_verdicts(table, column) or (column[:1] == "[" and following.startswith("Status")):
+        elif column.startswith("[") and (following.startswith("Status") or any(verdicts)):
             outputs[column] = {}
-    if not any(column.startswith("[") for column in outputs):
-        return None
+    if not outputs:
+        return False
     variables = table.columns[: table.columns.index(next(iter(outputs)))]
-    source = Source(table.name, [])
     tests: dict[object, int] = {}
     for number, row in enumerate(table.rows):
-        question = tests.setdefault(tuple(row.text(column) for column in variables) or number, len(tests))
+        question = tests.setdefault(tuple(map(row.text, variables)) or number, len(tests))
         for column, details in outputs.items():
-            heading = _HEADING.fullmatch(column)
-            assert heading
-            if verdict := _verdict(row, column, details):
-                entry = Entry(f"{row.place}, column {column}", to_id(heading[2]), question, verdict[1])
-                entry.provider, entry.status = heading[1] or "", "failed" if verdict[0] == "ERROR" else None
-                source.entries.append(entry)
-    source.extra_metrics = tuple({name for entry in source.entries for name in entry.metrics} - {"score"})
-    return source
+            verdict, metrics = _verdict(row, column, details)
+            if verdict:
+                provider, prompt = _HEADING.findall(column)[0]
+                place = f"{row.place}, column {column}"
+                source.entries.append(entry := Entry(place, to_id(prompt), question, metrics))
+                entry.provider, entry.status = provider, "failed" if verdict == "ERROR" else None
+                source.extra_metrics |= metrics.keys() - {"score"}
+    return True
 
 
-def _has_verdicts(table: Table, column: str) -> bool:
-    return column[:1] == "[" and any(_VERDICT.match(row.text(column)) for row in table.rows[:100])
-
-
-def _verdict(row: Row, column: str, details: dict[str, str]) -> tuple[str, dict[str, Any]] | None:
+def _verdict(row: Row, column: str, details: dict[str, str]) -> tuple[str, dict[str, Any]]:
+    """An answer's verdict, if it has one, and its metrics. Older files have them in the answer's cell."""
     if "Status" in details:
-        status, score = row.text(details["Status"]).upper(), row.get(details.get("Score"))
+        verdict, score = row.text(details["Status"]).upper(), row.get(details.get("Score"))
         named = {name[8:]: row.get(each) for name, each in details.items() if name.startswith("Metric: ")}
     elif match := _VERDICT.match(row.text(column)):
-        status, score, named = match[1], match[2], dict(re.findall(r", ([^:]+): (-?[\d.]+)", match[3] or ""))
+        verdict, score, named = match[1], match[2], dict(re.findall(r", ([^:]+): (-?[\d.]+)", match[3] or ""))
     elif row.get(column) is None:
-        return None
+        return "", {}
     else:
         raise InputError(f"{row.place}, column {column}: promptfoo's [PASS], [FAIL] or [ERROR] is missing")
-    is_passed = status == "PASS"
-    metrics = {"score": is_passed if score is None else score, "success": is_passed, **named}
-    return (status, metrics) if status else None
+    is_passed = verdict == "PASS"
+    return verdict, {"score": is_passed if score is None else score, "success": is_passed, **named}

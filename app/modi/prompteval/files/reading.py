@@ -1,10 +1,10 @@
-"""What every reader of score files takes (the user's choices) and returns (a source with its entries)."""
+"""What every reader of score files takes (the user's choices) and fills (a source, with its entries)."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from shlex import quote
 from typing import Any, Literal, get_args
@@ -12,12 +12,11 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field
 
 from modi.core.answer import WHOLE, standard_reason
-from modi.errors import InputError
-from modi.prompteval.requests import MAX_QUESTIONS, Id, Status, validated
+from modi.errors import InputError, validating
+from modi.prompteval.requests import MAX_QUESTIONS, Id, Status
 from modi.tables import SUBTASK_MARK, Layout
 
 Orientation = Literal["prompts", "questions"]
-
 Scale = tuple[float, float]  # The lowest mark and the highest.
 Role = Literal["prompt", "question", "score", "model", "subtask", "ignore"]
 
@@ -69,10 +68,8 @@ def parse_file_choices(given: Iterable[str], paths: Collection[Path]) -> dict[st
         else:
             own[option] = value.split(",") if option in ("scale", "header") else value
     check_file_names("--for", fields, list(map(str, paths)))
-    try:
-        return {name: validated(FileChoices, own) for name, own in fields.items()}
-    except InputError as error:
-        raise InputError(f"--for: {error.message}") from None
+    with validating("--for"):
+        return {name: FileChoices.model_validate(own) for name, own in fields.items()}
 
 
 def check_file_names(option: str, given: Iterable[str], files: Collection[str]) -> None:
@@ -82,7 +79,7 @@ def check_file_names(option: str, given: Iterable[str], files: Collection[str]) 
 
 
 @dataclass(frozen=True)
-class Reading:
+class Reading(Layout):
     """How to read score files where they leave it open."""
 
     metric: str | None = None
@@ -90,9 +87,8 @@ class Reading:
     providers: Sequence[str] = ()
     all_providers: bool = False
     models: Sequence[str] = ()
-    scale: Scale = UNIT
+    scale: Scale | None = None  # None is 0 to 1.
     rows: Orientation | None = None
-    layout: Layout = field(default_factory=Layout)
     tasks: str | None = None  # How a harness's task names are made, such as `quiz_{prompt}_{subtask}`.
     merge: bool = False  # The files are parts of one evaluation, not a model each.
     repeats: bool = False  # Several scores for a cell are of one model, to be averaged.
@@ -102,39 +98,40 @@ class Reading:
     texts: dict[Id, str] = field(default_factory=dict)
     factors: dict[Id, dict[str, str]] = field(default_factory=dict)
     subtasks: dict[Id, str] = field(default_factory=dict)
+    shown: Callable[[str], str] = str  # From a path to the name by which the user knows the file.
+    # The rest is set by `for_file`.
+    file: str = ""  # As the user knows it.
     is_shared: bool = False  # These choices are for several files, and hold for each only where they fit.
-    own: FileChoices = field(default_factory=FileChoices)  # Those of them that were made for this file alone.
+    own: tuple[str, ...] = ()  # The options that were set for this file alone: `scale`, `columns.prompt`.
+    model: str | None = None
+    skip: bool = False
 
-    def for_file(self, name: str) -> "Reading":
+    def for_file(self, name: object, has_others: bool) -> "Reading":
         """With the choices that were made for this file. A sheet also has those of its workbook."""
-        choices = self.by_file.get(name, FileChoices())
-        own = self.own.model_dump(exclude_defaults=True) | choices.model_dump(exclude_defaults=True)
-        own["columns"] = self.own.columns | choices.columns
-        layout = Layout(
-            {**self.layout.columns, **own["columns"]},
-            own.get("header", self.layout.header),
-            own.get("sheet", self.layout.sheet),
-        )
-        plain = {key: own[key] for key in own.keys() & {"metric", "filter", "scale", "rows"}}
-        return replace(self, layout=layout, own=FileChoices(**own), **plain)
+        file = self.shown(str(name))
+        given = self.by_file.get(file, FileChoices()).model_dump(exclude_defaults=True)
+        columns = given.pop("columns", {})
+        own = (*self.own, *given, *(f"columns.{role}" for role in columns))
+        given |= {"columns": {**self.columns, **columns}, "is_shared": self.is_shared or has_others}
+        return replace(self, file=file, own=own, **given)
 
     def must_fit(self, option: str) -> bool:
         """Whether the choice was made for this file in particular."""
-        return not self.is_shared or bool(getattr(self.own, option))
+        return not self.is_shared or option in self.own
 
     @contextmanager
-    def asking_about(self, file: str) -> Iterator[None]:
+    def naming_file(self) -> Iterator[None]:
         """Where there are several files, an error says which one it is about, and how to answer for it."""
         try:
             yield
         except InputError as error:
-            if not self.is_shared or "file" in error.details:
-                raise
-            option = error.details.get("option", "")
-            if option.partition(".")[0] in FileChoices.model_fields:
-                value = "LOW,HIGH" if option == "scale" else "..."
-                error.message += f" (for this file alone, --for {quote(f'{file}:{option}={value}')})"
-            raise InputError(error.message, **error.details, file=file) from None
+            if self.is_shared and "file" not in error.details:
+                option = error.details.get("option", "")
+                if option.partition(".")[0] in FileChoices.model_fields:
+                    value = "LOW,HIGH" if option == "scale" else "..."
+                    error.message += f" (for this file alone, --for {quote(f'{self.file}:{option}={value}')})"
+                raise InputError(error.message, **error.details, file=self.file) from None
+            raise
 
 
 @dataclass(slots=True)
@@ -145,36 +142,40 @@ class Entry:
     prompt: Id
     question: Id
     metrics: dict[str, Any]  # Cells as the file has them, by the name of what they measure.
+    status: Status | None = None
     model: str = ""
     provider: str = ""
     filter: str = ""
     subtask: str = ""
-    status: Status | None = None
+    _: KW_ONLY
     mark: Any = None  # The cell of the chosen metric.
     score: float | None = None  # From 0 to 1, once the scale is known.
-    part_of: Id | None = None  # The question, where this is one of several verdicts on it.
 
 
-@dataclass
+@dataclass(eq=False)
 class Source:
-    """The scores in one file or sheet, or in one set of a harness's logs."""
+    """The scores in one file or sheet, or in one set of a harness's logs; later, one model's part of them."""
 
     name: str
-    entries: list[Entry]
+    reading: Reading  # With the choices made for this file.
+    stems: tuple[str, ...] = ()  # What its model may be called: a sheet's title, then the file's bare name.
+    entries: list[Entry] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     model: str = ""  # Where the file says whose scores it has, apart from its entries.
     texts: dict[Id, str] = field(default_factory=dict)
     factors: dict[Id, dict[str, str]] = field(default_factory=dict)
     subtasks: dict[Id, str] = field(default_factory=dict)  # By question.
     tasks: dict[tuple[Id, str], str] = field(default_factory=dict)  # A harness's, by prompt and subtask.
-    # All the prompts and questions, where the file lists them whether or not they are evaluated.
-    prompts: list[Id] | None = None
-    questions: list[Id] | None = None
+    prompts: Sequence[Id] = ()  # All of them, where the file lists them whether or not they are evaluated.
+    questions: Sequence[Id] = ()
     options: dict[str, Any] = field(default_factory=dict)  # Further fields of a request.
-    extra_metrics: tuple[str, ...] = ()  # Read only when asked for.
-    warnings: list[str] = field(default_factory=list)
-    reading: Reading = field(default_factory=Reading)  # With the choices made for this file.
-    stems: tuple[str, ...] = ()  # What its model may be called: a sheet's title, then the file's bare name.
+    extra_metrics: set[str] = field(default_factory=set)  # Read only when asked for.
     columns: Sequence[str] = ()  # If it is a table.
+    label: str = ""  # What tells a part from the file's other parts, or a `model` column's value.
+    facts: dict[str, str] = field(default_factory=dict)  # A part's model, provider, filter and metric.
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(f"{self.name}: {text}.")
 
 
 def natural_order(name: Id) -> tuple[list[int | str], str]:

@@ -61,11 +61,7 @@ _LINE: TypeAdapter[LoggedAnswer | Failure] = TypeAdapter(LoggedAnswer | Failure)
 class RunLog:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.descriptions: list[Description] = []
-        self.answers: dict[tuple[Id, Id], LoggedAnswer] = {}
-        self.failures: dict[tuple[Id, Id], Failure] = {}  # Until the cell has an answer.
         self._file: BinaryIO | None = None
-        self._torn_line = b""  # The last one, if it was cut off while it was written.
         self._read()
 
     @property
@@ -78,7 +74,10 @@ class RunLog:
         return str(self.descriptions[-1].settings.get("model", "")) if self.descriptions else ""
 
     def _read(self) -> None:
-        self.descriptions, self.answers, self.failures, self._torn_line = [], {}, {}, b""
+        self.descriptions: list[Description] = []
+        self.answers: dict[tuple[Id, Id], LoggedAnswer] = {}
+        self.failures: dict[tuple[Id, Id], Failure] = {}  # Until the cell has an answer.
+        self._torn_line = b""  # The last one, if it was cut off while it was written.
         if not self.path.exists() or not self.path.stat().st_size:
             return
         if not is_run_log(self.path):
@@ -131,10 +130,10 @@ class RunLog:
 
     def observations(self, prompts: Container[Id], questions: Container[Id]) -> list[Observation]:
         lines = [(cell, answer.score, answer.status) for cell, answer in self.answers.items()]
+        lines += [(cell, None, "failed") for cell in self.failures]
         return [
             Observation(prompt=prompt, question=question, score=score, status=status)
             for (prompt, question), score, status in lines
-            + [(cell, None, "failed") for cell in self.failures]
             if prompt in prompts and question in questions
         ]
 
@@ -159,27 +158,19 @@ def is_run_log(path: Path) -> bool:
         return file.read(len(_OPENING)) == _OPENING
 
 
-def read_run_log(path: Path) -> Source:
-    log = RunLog(path)
-    if not log.descriptions:
+def read_run_log(source: Source, path: Path) -> None:
+    if not (log := RunLog(path)).descriptions:
         raise InputError(f"{path} has no rows of data")
     description = log.descriptions[-1]
-    texts, questions = dict(description.templates), dict(description.questions)
-    entries = [
-        Entry(str(path), seen["prompt"], seen["question"], {"score": seen["score"]}, status=seen["status"])
-        for seen in log.observations(texts, questions)
+    source.texts, questions = dict(description.templates), dict(description.questions)
+    source.prompts, source.questions = list(source.texts), list(questions)
+    source.factors = dict(zip(source.texts, description.factors, strict=False))
+    source.subtasks = dict(zip(questions, description.subtasks, strict=False))
+    source.model, source.options = log.model, {"settings": description.settings}
+    source.entries = [
+        Entry(str(path), seen["prompt"], seen["question"], {"score": seen["score"]}, seen["status"])
+        for seen in log.observations(source.texts, questions)
     ]
-    return Source(
-        str(path),
-        entries,
-        log.model,
-        texts,
-        factors=dict(zip(texts, description.factors, strict=False)),
-        subtasks=dict(zip(questions, description.subtasks, strict=False)),
-        prompts=list(texts),
-        questions=list(questions),
-        options={"settings": description.settings},
-    )
 
 
 def _lock(file: BinaryIO, path: Path) -> None:

@@ -23,7 +23,6 @@ from modi.prompteval.files.scores import read_scores
 from modi.prompteval.requests import MAX_MODELS, MAX_PROMPTS, MAX_QUESTIONS, CompareRequest, validated
 from modi.request import Strict
 from modi.studies.embedding import embed_templates
-from modi.tables import Layout
 
 NICENESS = 5
 
@@ -134,25 +133,19 @@ class ReadReply(ModelReply):
 
 def run_read(temporary: Path, body: bytes) -> bytes:
     request = validated(ReadRequest, body)
+    # A job whose worker was killed runs again, and must not meet its own files.
+    folder = Path(mkdtemp(dir=temporary)).resolve() / _UPLOAD
     reading = Reading(
         providers=[request.provider] if request.provider else [],
         all_providers=request.compare,
         models=[request.model] if request.model else [],
-        layout=Layout(
-            {str(role): name for role, name in request.columns.items()}, request.header, request.sheet
-        ),
-        scale=request.scale or (0, 1),
-        by_file=request.by_file,
-        **request.model_dump(
-            include={"metric", "filter", "rows", "tasks", "merge", "repeats", "prompts", "questions"}
-        ),
+        shown=partial(_without, folder),
+        **{name: value for name, value in request if name not in ("files", "provider", "model", "compare")},
     )
-    # A job whose worker was killed runs again, and must not meet its own files.
-    folder = Path(mkdtemp(dir=temporary)).resolve() / _UPLOAD
     paths = _save(request.files, folder)
     check_file_names("by_file", request.by_file, [_without(folder, str(path)) for path in (folder, *paths)])
     try:
-        models = read_scores(paths, reading, partial(_without, folder))
+        models = read_scores(paths, reading)
     except InputError as error:
         raise InputError(_reworded(error.message, folder), **error.details) from None
     if len(models) > (MAX_MODELS if request.compare else 1):

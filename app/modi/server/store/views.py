@@ -16,13 +16,12 @@ from modi.errors import InputError
 from modi.reply import Documented, Spend
 from modi.request import Strict
 from modi.server.store.cost_reason import cost_reason
+from modi.tables import guarded
 
 Dimension = Literal["day", "key", "model", "user", "workload"]
 State = Literal["learning", "baseline", "shadow", "routing", "fallen_back"]
 Name = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 MAX_USER_LENGTH = 256
-# Where a spreadsheet could begin a cell and take it for a formula; in many countries it splits at `;`.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
 # What a spreadsheet would turn into another number or a date: 007, a 19-digit id, 12e3, 1.10, 3/4, MAR1.
 _NUMBER_OR_DATE = re.compile(
     r"0\d+|\d{12,}|\d+e\d+|\d+([-/.:]\d+){1,2}|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\W?\d+", re.I
@@ -160,7 +159,7 @@ def _cell(name: str, value: str | float | None) -> str | float | None:
         return f"{Decimal(f'{rounded:.12g}'):f}"
     if not isinstance(value, str) or name == "day":
         return value
-    return f"'{value}" if _NUMBER_OR_DATE.fullmatch(value) else _FORMULA.sub(r"\1'", value)
+    return f"'{value}" if _NUMBER_OR_DATE.fullmatch(value) else guarded(value)
 
 
 class QuotaStatus(Documented):
