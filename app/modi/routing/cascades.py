@@ -65,7 +65,7 @@ class Continuations:
         outlook = np.empty((len(features), self.weights.shape[2]), np.float32)
         for level in set(levels.tolist()):
             rows = levels == level
-            outlook[rows] = features[rows] @ self.weights[level]
+            outlook[rows] = features[rows].astype(np.float32) @ self.weights[level]
         gain, reach = outlook.reshape(len(features), 2, *self.steps.shape).swapaxes(0, 1)
         # Padding repeats the first step's price, with no chance of being reached.
         step_prices = (prices + MIN_STEP_GAIN).astype(np.float32)[:, self._priced_steps]
@@ -121,6 +121,6 @@ class Cascades:
         is_taken, weights = places < ends[:, None], self.weights[:, cascades, : len(places)]
         # The steps taken now are reached for certain, and the first feature is the constant.
         weights[:, places < num_now[:, None], 1] = np.eye(weights.shape[-1])[0]
-        weights = (weights * is_taken[..., None, None]).transpose(0, 4, 3, 1, 2).astype(float)
+        weights = (weights * is_taken[..., None, None]).transpose(0, 4, 3, 1, 2)
         steps = np.where(is_taken, self.steps[cascades, : len(places)], NO_STEP)
         return Continuations(steps, num_now, weights.reshape(*weights.shape[:2], -1), self.prices)
