@@ -16,7 +16,6 @@ from modi.engine.resolve import ResolvedRequest
 from modi.engine.state import RequestState
 from modi.errors import ModiError
 from modi.reply import Bill, Reply
-from modi.runtime.background import wait_at_most
 from modi.runtime.threads import off_loop_if_large
 from modi.server.context import Exchange
 from modi.server.errors import error_body
@@ -76,7 +75,7 @@ class ReplyWriter(Listener, ABC):
         work = asyncio.create_task(exchange.ensemble.answer(self.request, self))
         work.add_done_callback(lambda _: self._wakeup.set())
         try:
-            await wait_at_most(KEEP_ALIVE_S, self._wakeup)
+            await self._wait()
             error = work.exception() if work.done() and not self._unsent else None
             if error is None or isinstance(error, self.streamed_errors):
                 exchange.error_events = self._end_with
@@ -84,11 +83,17 @@ class ReplyWriter(Listener, ABC):
             while not work.done():
                 self._wakeup.clear()
                 await exchange.write(self._take() or KEEPALIVE_COMMENT)
-                await wait_at_most(KEEP_ALIVE_S, self._wakeup)
+                await self._wait()
             return work.result()
         finally:
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
+
+    async def _wait(self) -> None:
+        """Wait for an event, the end of the work, or the time for a ping. `asyncio.timeout` costs more."""
+        ping = asyncio.get_running_loop().call_later(KEEP_ALIVE_S, self._wakeup.set)
+        await self._wakeup.wait()
+        ping.cancel()
 
     def _end(self, reply: Reply) -> bytes:
         whole = self.finish(reply)

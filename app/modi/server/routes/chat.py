@@ -36,7 +36,7 @@ class ChatRequest(ClientRequest):
     messages: Messages
     max_completion_tokens: MaxTokens | None = None
     stream_options: StreamOptions | None = None
-    tools: Annotated[list[JsonObject], Field(fail_fast=True)] = []
+    tools: Annotated[list[JsonObject], Field(fail_fast=True, default_factory=list)]
     tool_choice: Literal["none", "auto", "required"] | JsonObject | None = None
     response_format: JsonObject | None = None
 
