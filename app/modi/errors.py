@@ -23,8 +23,7 @@ class ModiError(Exception):
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message)
-        self.message = message
-        self.details = details
+        self.message, self.details = message, details
 
     def body(self) -> dict[str, Any]:
         return {"error": {"code": self.code, "message": self.message, **self.details}}
@@ -175,9 +174,8 @@ def validating(place: object) -> Iterator[None]:
 def _keys_at(location: tuple[int | str, ...], root: dict[str, Any]) -> list[str]:
     schema = root
     for part in location:
-        schema = (
-            schema.get("properties", {}).get(part) or schema.get("items") or schema["additionalProperties"]
-        )
+        named = schema.get("properties", {}).get(part)
+        schema = named or schema.get("items") or schema["additionalProperties"]
         schema = schema.get("anyOf", [schema])[0]
         if "$ref" in schema:
             schema = root["$defs"][schema["$ref"].rpartition("/")[2]]

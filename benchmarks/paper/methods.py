@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from modi.bench.cases import recording_of
-from modi.cli.common import progress_bars
+from modi.cli.common import show_progress
 from modi.config import PoolConfig
 from modi.core.conversation import typical_tokens
 from modi.data.records import Record, RecordedAnswer, read_records, write_records
@@ -109,12 +109,12 @@ async def run_methods(config: PoolConfig, train: Path, test: Path, cost_share: f
         open_pool(config.model_copy(update={"router": None}), **shared) as unrouted,
     ):
         methods = _Methods(Ensemble(routed), Ensemble(unrouted), cost_share)
-        with progress_bars() as bars:
-            bar = bars.add_task("Ranking and fusing", total=len(records))
+        with show_progress() as reporter:
+            advance = reporter.task("Ranking and fusing", len(records))
             for start, path in parts.items():
                 part = records[start : start + RECORDS_PER_PART]
                 if not path.exists():
                     await asyncio.gather(*map(methods.add_answers, part, range(start, start + len(part))))
                     write_records(path, part)
-                bars.advance(bar, len(part))
+                advance(len(part))
     write_records(out, (record for path in parts.values() for record in read_records(path)))

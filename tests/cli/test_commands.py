@@ -14,7 +14,7 @@ from modi.cli.ask import parse_budget
 from modi.cli.main import app
 from modi.pool_file import load_config
 from tests.support.loop import eventually
-from tests.support.service import AMPLE, free_port, pool_of
+from tests.support.service import AMPLE, pool_of
 from tests.support.worker import Say, Worker
 
 MODI = [sys.executable, "-m", "modi"]
@@ -94,16 +94,16 @@ def test_serving_beyond_loopback_needs_a_key_or_a_flag(pool_file):
 
 @pytest.mark.slow
 def test_sigterm_lets_a_request_in_progress_finish_and_logs_are_json(pool_file, worker):
-    worker.script, port = Say(wait=1), free_port()
-    command = [*MODI, "serve", "-c", pool_file, "--port", str(port)]
+    worker.script = Say(wait=1)
+    command = [*MODI, "serve", "-c", pool_file, "--port", "0"]
     with (
         subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process,
         ThreadPoolExecutor(1) as thread,
     ):
         try:
-            assert "serving on" in process.stderr.readline()
+            url = json.loads(process.stderr.readline())["message"].removeprefix("serving on ")
             body = {"prompt": "2 + 2?", "budget": AMPLE, "policy": "single"}
-            pending = thread.submit(httpx2.post, f"http://127.0.0.1:{port}/generate", json=body, timeout=30)
+            pending = thread.submit(httpx2.post, f"{url}/generate", json=body, timeout=30)
             eventually(lambda: worker.calls)
             process.send_signal(signal.SIGTERM)
             assert pending.result().json()["text"] == "The answer is 4."

@@ -14,6 +14,8 @@ from modi.ensemble import Ensemble
 from modi.server import middleware
 from tests.support.bills import codes
 from tests.support.images import PNG, PNG_URL
+from tests.support.loop import eventually
+from tests.support.metrics import counted
 from tests.support.service import MODELS, events_of
 from tests.support.worker import Say
 
@@ -119,8 +121,9 @@ def test_a_large_image_passes_up_to_the_limit(client):
         assert post(client, CHAT, [image_message(CHAT, url)]).status_code == status
 
 
-def test_a_body_of_small_values_is_refused_before_it_is_parsed(client):
-    assert post(client, CHAT, [{}] * 600_000).json()["error"]["code"] == "body_too_large"
+@pytest.mark.parametrize("path", [CHAT, "/route"])
+def test_a_body_of_small_values_is_refused_before_it_is_parsed(client, path):
+    assert post(client, path, [{}] * 600_000).json()["error"]["code"] == "body_too_large"
 
 
 def test_a_tools_image_is_left_out_where_no_model_reads_it(serve, worker):
@@ -369,14 +372,10 @@ def test_large_bodies_in_progress_are_bounded_and_small_ones_still_pass(serve, m
     monkeypatch.setattr(middleware, "LARGE_BODY_BYTES", 500)
     client, long = serve(server={"max_body_bytes": 1000}), [{"role": "user", "content": "x" * 900}]
     head = b"POST /generate HTTP/1.1\r\nhost: localhost\r\ncontent-length: 1000\r\n\r\n"
-
-    def soon_gives(status):
-        return any(post(client, CHAT, long).status_code == status for _ in range(200))
-
     with ExitStack() as unfinished:
-        for _ in range(2 * middleware.MAX_LARGEST_A_KEY):
+        for _ in range(middleware.MAX_LARGEST_A_KEY + 1):
             connection = socket.create_connection(("127.0.0.1", client.base_url.port))
             unfinished.enter_context(connection).sendall(head + b" " * 999)
-        assert soon_gives(503)
-        assert post(client, CHAT).status_code == 200
-    assert soon_gives(200)
+        eventually(lambda: counted(client, "modi_refusals_total", code="overloaded"))
+        assert (post(client, CHAT, long).status_code, post(client, CHAT).status_code) == (503, 200)
+    eventually(lambda: post(client, CHAT, long).status_code == 200)

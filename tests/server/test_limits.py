@@ -1,5 +1,6 @@
 """What a client can hold of the service before, and after, its request's work."""
 
+import gc
 import json
 import select
 import socket
@@ -7,11 +8,13 @@ import tracemalloc
 
 import pytest
 
-from modi.server import connection
+from modi.server import connection, middleware
+from modi.server.context import Exchange
+from modi.server.routes.generation import GenerateWriter
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
 from tests.support.metrics import counted
-from tests.support.service import pool_of, service
+from tests.support.service import events_of, pool_of, service
 from tests.support.worker import Say
 
 MAX_WAIT_S = 20
@@ -86,12 +89,53 @@ def test_too_many_or_too_long_headers_get_an_error_in_json(client):
     "said", [b"", b"GET /health HTT", b"GET /health HTTP/1.1\r\n\r\n", head("/generate", 2**30)]
 )
 def test_a_silent_or_slow_connection_is_closed(client, connect, monkeypatch, said):
-    monkeypatch.setattr(connection, "HEAD_TIMEOUT_S", 0.2)
+    has_head = b"\r\n\r\n" in said
+    monkeypatch.setattr(connection, "HEAD_TIMEOUT_S", 600 if has_head else 0.2)
     opened = connect(client, said)
-    if said.count(b"\r\n\r\n"):
+    if has_head:
         assert opened.recv(4096).startswith(b"HTTP/1.1")
+        monkeypatch.setattr(connection, "HEAD_TIMEOUT_S", 0.2)
         opened.sendall(b"GET /he")
     assert is_closed(opened)
+
+
+def test_a_slow_body_gets_a_408(client, connect, monkeypatch):
+    monkeypatch.setattr(middleware, "BODY_TIMEOUT_S", 0.05)
+    assert connect(client, head("/generate", 100) + b"{").recv(12) == b"HTTP/1.1 408"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("padding", [0, 100_000], ids=["small", "large"])
+def test_a_hang_up_closes_the_call(client, worker, connect, stream, padding):
+    worker.script = Say(wait=600)
+    body = json.dumps({"prompt": "Hi", "stream": stream, "models": ["small"]}).encode() + b" " * padding
+    opened = connect(client, head("/generate", len(body)) + body)
+    eventually(lambda: worker.calls)
+    opened.close()
+    eventually(lambda: counted(client, "modi_http_requests_total", status="499") == 1)
+    eventually(lambda: not worker.calls[0].open)
+    assert in_flight(client) == 0
+
+
+def test_an_idle_connection_does_not_keep_its_last_request(client):
+    client.post("/generate", json={"prompt": "Hi"}, headers={"x-request-id": "last"}).raise_for_status()
+
+    def is_kept():
+        gc.collect()
+        return any(type(each) is Exchange and each.request_id == "last" for each in gc.get_objects())
+
+    eventually(lambda: not is_kept())
+
+
+def test_an_unforeseen_error_shows_nothing_of_itself(client, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("private")
+
+    monkeypatch.setattr(GenerateWriter, "finish", fail)
+    whole, streamed = (client.post("/generate", json={"prompt": "Hi", "stream": s}) for s in (False, True))
+    assert (whole.status_code, whole.json()["error"]["code"]) == (500, "internal_error")
+    assert events_of(streamed)[-1][1]["error"]["code"] == "internal_error"
+    assert "private" not in whole.text + streamed.text
 
 
 def test_silent_connections_make_way_for_new_ones(client, connect, monkeypatch):

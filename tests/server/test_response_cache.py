@@ -133,7 +133,7 @@ def test_a_key_that_fills_the_cache_crowds_out_only_its_own(serve):
 
 def test_repeats_whose_answer_is_not_kept_do_not_take_turns(serve, worker):
     client, num_open = serve(cache={}), []
-    worker.script = lambda _: num_open.append(sum(call.open for call in worker.calls)) or Say(wait=0.5)
+    worker.script = lambda _: num_open.append(sum(call.open for call in worker.calls)) or Say(wait=3)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: ask(client, max_tokens=2, models=["large"]), range(4)))
     assert max(num_open) > 1

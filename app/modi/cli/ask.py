@@ -3,11 +3,11 @@
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import ConfigOption, echo, flops_text, printable
+from modi.cli.common import ConfigOption, echo, flops_text
 
 if TYPE_CHECKING:
     from modi.reply import Reply
@@ -92,11 +92,7 @@ def bill_text(reply: "Reply") -> str:
         for c in reply.candidates
         if c.purpose != "fusion"
     ]
-    rows += [
-        (name, "", cost)
-        for name, cost in (("predictor", reply.cost.predictor), ("fuser", reply.cost.fuser))
-        if cost.flops
-    ]
+    rows += [(step, "", cost) for step, cost in reply.cost if step != "models" and cost.flops]
     name_width, detail_width = max(len(row[0]) for row in rows), max(len(row[1]) for row in rows)
     lines = [
         f"  {name:{name_width}}  {detail:{detail_width}}  {amount(getattr(cost, budget.unit))}"
@@ -117,9 +113,8 @@ async def _ask_here(request: "GenerateRequest", path: Path | None) -> "Reply":
 
     config = load_config(path)
     unwanted = [m.name for m in config.models if request.models and m.name not in request.models]
-    absent = [
-        m.name for m in config.models if not request.models and m.background and not is_downloaded(m.model_id)
-    ]
+    optional = [] if request.models else [m for m in config.models if m.background]
+    absent = [m.name for m in optional if not is_downloaded(m.model_id)]
     async with open_pool(config, unloaded=unwanted + absent) as pool:
         reply = await Ensemble(pool).generate(request)
     advice = "{0} is not downloaded yet; `modi serve` or `--model {0}` fetches it."
@@ -135,16 +130,15 @@ async def _ask_service(request: "GenerateRequest", url: str, api_key: str | None
     from modi.reply import Reply
 
     address = url.rstrip("/").removesuffix("/v1") + "/generate"
-    body: dict[str, Any] = request.model_dump(exclude_none=True)
+    body = request.model_dump(exclude_none=True)
     try:
         async with transport.open_session() as session:
             status, reply = await transport.fetch_json(session, address, transport.headers_for(api_key), body)
     except transport.TRANSPORT_ERRORS as error:
-        raise ModiError(
-            f"Cannot reach {url}. Give the address of a running `modi serve`, with http://."
-        ) from error
+        advice = "Give the address of a running `modi serve`, with http://."
+        raise ModiError(f"Cannot reach {url}. {advice}") from error
     if status == 200 and "budget" in reply:
         return Reply.model_validate(reply)
     problem = reply.get("error")
     message = problem.get("message") if isinstance(problem, dict) else None
-    raise ModiError(printable(str(message or f"{url} answered HTTP {status}, and not as modi does.")))
+    raise ModiError(str(message or f"{url} answered HTTP {status}, and not as modi does."))

@@ -14,11 +14,13 @@ import typer
 
 from modi.runtime.progress import Reporter
 
-ConfigOption = Annotated[
-    Path | None,
-    typer.Option("--config", "-c", envvar="MODI_CONFIG", help="The pool file. Default: the starter pool."),
-]
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
+    from modi.budget.cost import Cost
+
+_CONFIG_HELP = "The pool file. Default: the starter pool."
+ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", envvar="MODI_CONFIG", help=_CONFIG_HELP)]
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -43,22 +45,7 @@ def flops_text(flops: float) -> str:
     return f"{flops / 1e6:.3g} MFLOPs" if flops else "0"
 
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-    from modi.budget.cost import Cost
-
-
-def progress_bars() -> "Progress":
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-    label = TextColumn("{task.description}", markup=False)
-    remaining = TimeRemainingColumn(elapsed_when_finished=True)
-    return Progress(label, BarColumn(), MofNCompleteColumn(), remaining, console=Console(stderr=True))
-
-
-class BarReporter(Reporter):
+class _BarReporter(Reporter):
     def __init__(self, bars: "Progress") -> None:
         self._bars = bars
 
@@ -66,15 +53,19 @@ class BarReporter(Reporter):
         return partial(self._bars.advance, self._bars.add_task(printable(label), total=total))
 
     def note(self, message: str) -> None:
-        self._bars.console.print(
-            printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
+        self._bars.console.print(printable(message), soft_wrap=True)
 
 
 @contextmanager
 def show_progress() -> Iterator[Reporter]:
-    with progress_bars() as bars:
-        yield BarReporter(bars)
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    label = TextColumn("{task.description}", markup=False)
+    remaining = TimeRemainingColumn(elapsed_when_finished=True)
+    with Progress(label, BarColumn(), MofNCompleteColumn(), remaining, console=console) as bars:
+        yield _BarReporter(bars)
 
 
 def print_rows(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 from modi.budget.cost import Cost
-from modi.cli.common import cost_text, echo, printable, progress_bars, warn
+from modi.cli.common import cost_text, echo, show_progress, warn
 from modi.cli.eval_options import EstimateOptions, OutputOptions, RunOptions, given
 from modi.cli.eval_report import check_outputs, forecast_text, show
 from modi.data.client import AskSettings
@@ -115,11 +115,11 @@ def _preview(runner: Runner, may_stop_early: bool) -> None:
 async def _run(runner: Runner) -> Comparison:
     study, total, tasks = runner.study, runner.study.max_cells, {}
     async with runner.started():
-        with progress_bars() as bars:
+        with show_progress() as reporter:
             for model in study.logs:
-                num_done = min(len(study.scored(model)), total)
-                tasks[model] = bars.add_task(printable(model), total=total, completed=num_done)
-            result = await runner.run(lambda model: bars.advance(tasks[model]))
+                tasks[model] = reporter.task(model, total)
+                tasks[model](min(len(study.scored(model)), total))
+            result = await runner.run(lambda model: tasks[model](1))
     clients = filter(None, (*runner.clients.values(), runner.marker.judge_client))
     spent = "; ".join(f"{client.member.name} {cost_text(client.spent)}" for client in clients)
     paths = ", ".join(str(log.path) for log in study.logs.values())

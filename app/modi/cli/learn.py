@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modi.cli.common import BarReporter, ConfigOption, echo, print_rows, progress_bars
+from modi.cli.common import ConfigOption, echo, print_rows, show_progress
 from modi.cli.train import FrozenEncoderOption
 from modi.errors import InputError
 from modi.routing.recipe import Recipe
@@ -62,12 +62,12 @@ def learn(
         if judge:
             named = None if judge == NO_JUDGE else chosen_models(pool, [judge])[0].name
             database.call(workloads.remember_judge, named)
-        with progress_bars() as bars:
+        with show_progress() as reporter:
             if export:
-                records = asyncio.run(all_samples(pool, database, BarReporter(bars)))
+                records = asyncio.run(all_samples(pool, database, reporter))
             else:
                 recipe = Recipe(encoder, True, validation_share=0)
-                results = asyncio.run(learn_all(pool, database, BarReporter(bars), recipe, dry_run))
+                results = asyncio.run(learn_all(pool, database, reporter, recipe, dry_run))
     if export:
         write_records(export, records, mode=0o600)  # it holds prompts, like the database
         echo(f"Wrote {len(records):,} records to {export}.")

@@ -18,19 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    serve.serve,
-    ask.ask,
-    workers.init,
-    workers.check,
-    tune.tune,
-    collect.collect,
-    score.score,
-    train.train,
-    bench.bench,
-    usage.usage,
-    learn.learn,
-):
+_SERVING = serve.serve, ask.ask, workers.init, workers.check
+_TRAINING = tune.tune, collect.collect, score.score, train.train, bench.bench
+for command in (*_SERVING, *_TRAINING, usage.usage, learn.learn):
     app.command()(command)
 app.add_typer(eval_app, name="eval")
 

@@ -37,10 +37,9 @@ def serve(
 
     from modi.pool_file import load_config
     from modi.server import run
-    from modi.server.run import log_as_json
 
     pool_config = load_config(config)
     with run.bind(host, port, beyond_loopback=allow_no_key or bool(pool_config.api_keys)) as listener:
-        log_as_json(log_level)
+        run.log_as_json(log_level)
         with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
             runner.run(run.serve(pool_config, listener, not allow_no_key, metrics_port))

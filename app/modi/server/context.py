@@ -70,6 +70,7 @@ class Exchange(RequestRecord):
     error_events: Callable[[ModiError], bytes] | None = None  # ends a stream that has begun
 
     def __init__(self, app: FastAPI, scope: Scope, send: Send) -> None:
+        scope["app"], scope[SCOPE_KEY] = app, self
         self.app, self.scope, self._send = app, scope, send
         self.path: str = scope["path"]
         self.is_lookup = scope["method"] != "POST" or self.path in ("/route", "/feedback")  # it asks no model

@@ -67,9 +67,7 @@ class RequestMiddleware(ABC):
         exchange.hold(self.in_flight)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, is_open = time.perf_counter(), False
-        scope["app"] = self.app
-        scope[SCOPE_KEY] = exchange = Exchange(self.app, scope, send)
+        started, exchange, is_open = time.perf_counter(), Exchange(self.app, scope, send), False
         try:
             if is_open := self.is_open(exchange):
                 await self._routes(scope, receive, exchange.send)

@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import orjson
 from fastapi import APIRouter
@@ -28,8 +28,7 @@ _IGNORED |= {"user_profile_id", "workspace_id"}
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 # The client runs these, but only Anthropic's models know their schemas.
 _SCHEMALESS_TOOLS = ("bash_", "text_editor_", "computer_", "memory_")
-_MODES: dict[str, Literal["auto", "none", "required"]] = {"auto": "auto", "none": "none"}
-_MODES |= {"any": "required", "tool": "required"}
+_MODES: Json = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 
 
