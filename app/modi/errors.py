@@ -4,9 +4,10 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+if TYPE_CHECKING:  # so that a command may import this file and still show its help at once
+    from pydantic import BaseModel, ValidationError
 
 MAX_PROBLEMS = 5
 _MAX_FIELD_LENGTH = 120
@@ -131,7 +132,7 @@ class Problem(NamedTuple):
         return f"{self.field}: {self.fault}" if self.field else self.fault
 
 
-def describe(problem: Mapping[str, Any], model: type[BaseModel] | None = None) -> Problem:
+def describe(problem: Mapping[str, Any], model: "type[BaseModel] | None" = None) -> Problem:
     """Put one of pydantic's errors in the user's words, without echoing the value.
 
     Given the `model` that was validated, it also suggests what a misspelt key should be.
@@ -148,7 +149,7 @@ def describe(problem: Mapping[str, Any], model: type[BaseModel] | None = None) -
     return Problem(field_path(location)[:_MAX_FIELD_LENGTH], fault)
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """One line that names each bad field and its fault."""
     return "; ".join(str(describe(problem)) for problem in error.errors()[:MAX_PROBLEMS])
 
@@ -165,6 +166,8 @@ def prefixed(prefix: str) -> Iterator[None]:
 @contextmanager
 def validating(place: object) -> Iterator[None]:
     """Turn pydantic's error into an `InputError` that begins with the place."""
+    from pydantic import ValidationError
+
     try:
         yield
     except ValidationError as error:

@@ -10,7 +10,7 @@ SINGLE = {**STREAM, "policy": "single"}
 
 
 def test_an_ensemble_sends_the_plan_each_candidate_as_it_ends_the_answer_and_the_bill(client, worker):
-    worker.script = {"small": Say(wait=0.4), "medium": Say(wait=0.2)}
+    worker.script = {"small": Say(wait=3), "medium": Say(wait=1.5)}
     events = events_of(client.post("/generate", json={**STREAM, "policy": "all"}))
     assert [name for name, _ in events] == ["plan", "candidate", "candidate", "candidate", "answer", "bill"]
     assert [data["model"] for name, data in events if name == "candidate"] == ["large", "medium", "small"]

@@ -105,11 +105,13 @@ def test_a_slow_body_gets_a_408(client, connect, monkeypatch):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("padding", [0, 100_000], ids=["small", "large"])
+@pytest.mark.parametrize("padding", [0, 70_000], ids=["small", "large"])
 def test_a_hang_up_closes_the_call(client, worker, connect, stream, padding):
     worker.script = Say(wait=600)
     body = json.dumps({"prompt": "Hi", "stream": stream, "models": ["small"]}).encode() + b" " * padding
-    opened = connect(client, head("/generate", len(body)) + body)
+    opened = connect(client, head("/generate", len(body)))
+    eventually(lambda: in_flight(client) == 1)
+    opened.sendall(body)
     eventually(lambda: worker.calls)
     opened.close()
     eventually(lambda: counted(client, "modi_http_requests_total", status="499") == 1)

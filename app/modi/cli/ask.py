@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from modi.cli.common import ConfigOption, echo, flops_text
+from modi.errors import InputError, ModiError, explain
 
 if TYPE_CHECKING:
     from modi.reply import Reply
@@ -48,7 +49,6 @@ def ask(
 
     from pydantic import ValidationError
 
-    from modi.errors import InputError, explain
     from modi.request import GenerateRequest
 
     fields = {
@@ -125,7 +125,6 @@ async def _ask_here(request: "GenerateRequest", path: Path | None) -> "Reply":
 
 
 async def _ask_service(request: "GenerateRequest", url: str, api_key: str | None) -> "Reply":
-    from modi.errors import ModiError
     from modi.providers import transport
     from modi.reply import Reply
 

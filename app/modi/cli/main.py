@@ -9,6 +9,7 @@ from modi import __version__
 from modi.cli import ask, bench, collect, learn, score, serve, train, tune, usage, workers
 from modi.cli.common import echo
 from modi.cli.eval import app as eval_app
+from modi.errors import ModiError
 
 app = typer.Typer(
     name="modi",
@@ -43,16 +44,10 @@ def _options(
 def main(command: typer.Typer = app) -> None:
     try:
         command()
+        return
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except Exception as error:
-        from modi.errors import ModiError  # it loads pydantic, which help does not need
-
-        if not isinstance(error, ModiError):
-            raise
-        _fail(error.message)
-
-
-def _fail(message: str) -> None:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except ModiError as error:
+        message = error.message
     echo(f"error: {message}", err=True)
     sys.exit(1)
