@@ -56,6 +56,14 @@ def test_a_key_is_added_and_another_withdrawn_while_a_request_runs(write, worker
     assert 'key="ads"' in scrape(client)
 
 
+def test_a_key_that_is_withdrawn_while_the_service_starts_is_refused(write, stack):
+    config = load_config(write(api_keys=[key("search"), key("ads")]))
+    write(api_keys=[key("ads")])
+    client = stack.enter_context(service(config))
+    eventually(lambda: ask(client).status_code == 401)
+    assert ask(client, "ads").is_success
+
+
 def test_no_request_is_lost_and_a_quota_keeps_its_count(write, stack):
     def write_quota(amount, quality):
         keys = [key("search", quotas=[{"requests": amount, "per": "month"}])]

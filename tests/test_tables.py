@@ -163,4 +163,9 @@ def test_what_a_spreadsheet_would_run_is_written_as_text_and_read_back(text):
     ],
 )
 def test_a_formula_is_guarded_wherever_a_spreadsheet_may_split_the_text(text, written):
-    assert (guarded(text), unguarded(written)) == (written, text)
+    assert guarded(text, throughout=True) == written
+
+
+@pytest.mark.parametrize("prompt", ["Rules:\n- be brief\n+ be kind", "Reply\n'+' or '-'"])
+def test_a_prompts_own_lines_are_written_and_read_as_they_are(prompt):
+    assert guarded(prompt) == unguarded(prompt) == prompt

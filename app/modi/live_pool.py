@@ -38,8 +38,8 @@ class LivePool:
         self._tried = self._seen = self._on_disk()
         self._asked, self._due = asyncio.Event(), asyncio.Event()
         self._text = self._read_file(None)  # as it was when it could last be read
-        self._listed: Mapping[bytes, KeyConfig | None] | None = None  # once anything on disk has changed
-        self._listed_at = self._seen[:2]
+        self._listed: Mapping[bytes, KeyConfig | None] | None = None  # by the file on disk
+        self._listed_at: object = None  # the file may have changed since `config` was read
 
     @property
     def config(self) -> PoolConfig:

@@ -38,9 +38,10 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _PASSES = {"true", "yes", "y", "pass", "passed", "correct", "right", "✓", "✔", "✅"}
 _FAILS = {"false", "no", "n", "fail", "failed", "incorrect", "wrong", "✗", "✘", "❌"}
 _VISIBLE = re.compile(r"\S")
-# Where a spreadsheet could begin a formula: at the start, or where it splits text, as many do at `;`.
+# Where a spreadsheet could begin a formula: at a cell's start, or where it splits text, as many do at `;`.
 _SIGN = r"[=+\-@＝＋－＠]"
-_FORMULA = rf"""^(?='*[\t\r]|[\s"']*{_SIGN})|(?<=[;\t\r\n])(?=(?:[^\S\t\r\n]|["'])*{_SIGN})"""
+_FORMULA = rf"""^(?='*[\t\r]|[\s"']*{_SIGN})"""
+_INNER_FORMULA = rf"""(?<=[;\t\r\n])(?=(?:[^\S\t\r\n]|["'])*{_SIGN})"""
 
 
 @lru_cache(maxsize=65_536)
@@ -114,13 +115,16 @@ def first_spellings(labels: Iterable[str]) -> dict[str, str]:
     }
 
 
-def guarded(text: str) -> str:
-    """The text with a `'` wherever a spreadsheet could take what follows for a formula."""
-    return re.sub(_FORMULA, "'", text)
+def guarded(text: str, throughout: bool = False) -> str:
+    """The text with a `'` where a spreadsheet could take what follows for a formula.
+
+    `throughout` is for a stranger's text. It would spoil a prompt's bullets for any other reader.
+    """
+    return re.sub(f"{_FORMULA}|{_INNER_FORMULA}" if throughout else _FORMULA, "'", text)
 
 
 def unguarded(text: str) -> str:
-    return re.sub(f"(?:{_FORMULA})'", "", text) if "'" in text else text
+    return re.sub(f"{_FORMULA}'", "", text) if text.startswith("'") else text
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

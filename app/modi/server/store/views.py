@@ -159,7 +159,7 @@ def _cell(name: str, value: str | float | None) -> str | float | None:
         return f"{Decimal(f'{rounded:.12g}'):f}"
     if not isinstance(value, str) or name == "day":
         return value
-    return f"'{value}" if _NUMBER_OR_DATE.fullmatch(value) else guarded(value)
+    return f"'{value}" if _NUMBER_OR_DATE.fullmatch(value) else guarded(value, throughout=True)
 
 
 class QuotaStatus(Documented):
