@@ -42,8 +42,8 @@ def test_the_others_are_asked_after_the_reply_and_not_at_the_callers_cost(serve,
     assert spent["search"] == quota_of(client)["used"] == reply["used"]["usd"]
     assert 0 < spent["(capture)"] == pytest.approx(counted(client, "modi_usd_total", key="(capture)"))
     with closing(Database(database)) as opened:
-        captured = opened.call(captures.find, reply["record_id"])
-    assert '"mean_logprob": -0.5' in captured.record
+        [captured] = opened.call(captures.read)
+    assert (captured.record.id, captured.record.answer_of("small").mean_logprob) == (reply["record_id"], -0.5)
 
 
 def test_captures_own_quota_ends_capture_and_no_request(serve, worker, sqlite):
@@ -52,7 +52,7 @@ def test_captures_own_quota_ends_capture_and_no_request(serve, worker, sqlite):
     for _ in range(15):
         assert ask(client, policy="single").is_success
         eventually(lambda: not any(call.open for call in worker.calls))
-    eventually(lambda: quota_of(client, "ops")["held"] == 0)
+    eventually(lambda: not status(client)["busy"] and quota_of(client, "ops")["held"] == 0)
     others = [call for call in worker.calls if call.model != "large"]
     assert 100 < sum(call.prompt_tokens + call.completion_tokens for call in others) <= 300
 
@@ -89,8 +89,8 @@ def test_keep_days_erases_the_text_from_the_files(serve, worker, sqlite):
         eventually(lambda: quality(client)["samples"] == 1)
         delete_after(29)
         assert is_stored()
-        delete_after(num_days, **settings)
-        assert not is_stored()
+        # While the service reads, the log is not emptied, and the next round tries again.
+        eventually(lambda n=num_days, given=settings: delete_after(n, **given) or not is_stored())
 
 
 def test_the_service_deletes_captures_by_itself(serve, database, monkeypatch):

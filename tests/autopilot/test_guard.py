@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from modi.autopilot.guard import BREACH_EVIDENCE, evidence_of_breach, loss_of
-from modi.autopilot.label import Sample
+from modi.autopilot.learn import with_feedback
 from modi.autopilot.sample import Allowance, wanted_spend
 from modi.data.records import Record, RecordedAnswer
+from modi.server.store.captures import Sample
 from modi.server.store.workloads import Audit, Fit, Workload
 
 
@@ -73,4 +74,6 @@ def test_feedback_reaches_the_answers_that_agree_with_the_served_one(served, fee
         for model, text in (("small", "7"), ("medium", "The answer is 4."), ("large", "4"))
     ]
     sample = Sample(Record(id="", prompt="?", candidates=answers), RecordedAnswer(model="", text=served))
-    assert [each.score for each in sample.with_feedback(feedback, None).candidates] == scores
+    assert [
+        each.score for each in with_feedback(sample._replace(feedback=feedback), None).candidates
+    ] == scores

@@ -2,21 +2,24 @@
 
 import asyncio
 import os
+import re
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-import anyio.to_process
+import anyio
+from anyio import to_process
 from sqlalchemy import Connection
 
-from modi.autopilot.label import Sample
+from modi.answers.final import final_answer
 from modi.config import PoolConfig
-from modi.data.pairwise import PREFIX
+from modi.data.pairwise import AS_GOOD, PREFIX
 from modi.data.records import Record
 from modi.errors import DatabaseUnavailableError, ModiError
 from modi.pool import Pool
@@ -25,7 +28,8 @@ from modi.routing.folder import TrainedRouter, read_router
 from modi.routing.recipe import Recipe
 from modi.routing.table import ONE_MODEL
 from modi.runtime.background import repeat, running
-from modi.server.store import captures, routers, workloads
+from modi.server.store import captures, routers, schema, workloads
+from modi.server.store.captures import Sample
 from modi.server.store.database import Database
 from modi.server.store.workloads import Fit, Workload
 
@@ -33,8 +37,6 @@ MIN_SAMPLES = 100
 RETRAINING_GROWTH = 0.4
 LEASE_S = 20.0
 MAX_TRAINING_S = 3600
-# Keeps a training process within about a gigabyte, however long the prompts.
-MAX_TRAINING_CHARS = 200_000_000
 
 
 class Trained(NamedTuple):
@@ -63,8 +65,8 @@ async def training_lease(database: Database) -> AsyncIterator[bool]:
         async with running(repeat(renew, 0)):
             yield True
     finally:
-        with suppress(DatabaseUnavailableError, TimeoutError):
-            await asyncio.wait_for(database.run(workloads.lease_training, trainer, 0), 1)
+        with suppress(DatabaseUnavailableError), anyio.move_on_after(1):
+            await database.run(workloads.lease_training, trainer, 0)
 
 
 async def train(
@@ -72,8 +74,8 @@ async def train(
 ) -> Trained:
     """`config` must name its baseline. The other process reads the samples itself, and writes nothing."""
     try:
-        work = anyio.to_process.run_sync(_train, config, workload, has_judge, recipe, cancellable=True)
-        return await asyncio.wait_for(work, MAX_TRAINING_S)
+        with anyio.fail_after(MAX_TRAINING_S):
+            return await to_process.run_sync(_train, config, workload, has_judge, recipe, cancellable=True)
     except DatabaseUnavailableError:
         raise
     except Exception as error:  # it is shown, and tried again when there are more samples
@@ -109,17 +111,35 @@ def labelled_records(
 ) -> list[Record]:
     """The earliest first, without the answers of models that have since been replaced."""
     ids, baseline = {model.name: model.model_id for model in config.models}, config.baseline_model or ""
-    records, num_chars = [], 0
-    for capture in captures.of_workload(connection, workload):
-        if (num_chars := num_chars + len(capture.record)) > MAX_TRAINING_CHARS:
-            break
-        record = Sample.of(capture).with_feedback(capture.feedback, config.answer_pattern)
+    is_current, records = schema.captures.c.expires_at > time.time(), []
+    for sample in reversed(captures.read(connection, captures.is_evidence_of(workload), is_current)):
+        record = with_feedback(sample, config.answer_pattern)
         ids_then = getattr(record, "model_ids", None) or ids
         record.candidates = [a for a in record.candidates if ids_then.get(a.model) == ids.get(a.model)]
         is_comparable = record.metric == PREFIX + baseline and record.answer_of(baseline)
-        if is_comparable and (capture.is_labelled or not has_judge):
+        if is_comparable and (sample.is_labelled or not has_judge):
             records.append(record)
-    return records[::-1]
+    return records
+
+
+def with_feedback(sample: Sample, pattern: re.Pattern[str] | None) -> Record:
+    """Answers that agree with the served one take its feedback; those that contradict it, the rest."""
+    answers, served, feedback = sample.record.candidates, sample.served.content, sample.feedback
+    if feedback is None:
+        return sample.record
+    final = final_answer(served, pattern)
+    same = [
+        a for a in answers if a.content == served or (final and final == final_answer(a.content, pattern))
+    ]
+    is_like_baseline = any((a.score, a.settled_by) == (AS_GOOD, "agreement") for a in same)
+    for answer in answers:
+        if answer in same or (is_like_baseline and answer.score == AS_GOOD):
+            answer.score = feedback
+        elif answer.settled_by == "agreement" and final:
+            answer.score = min(answer.score or 0.0, 1 - feedback)
+        elif is_like_baseline:
+            answer.score = min(answer.score or 0.0, AS_GOOD)
+    return sample.record
 
 
 def _train(config: PoolConfig, workload: Workload, has_judge: bool, recipe: Recipe | None) -> Trained:

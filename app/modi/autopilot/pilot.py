@@ -194,7 +194,8 @@ class Autopilot:
                 logger.exception("sampling failed")
         finally:
             self._allowances[owner].settle(set_aside, sum(getattr(each, self.unit) for each in calls.used))
-            self._sampled.add(owner)
+            # The request's own workload may have left the pooled one meanwhile.
+            self._sampled |= {owner, (calls.key, state.request.workload)}
 
     # The database
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from modi.autopilot.calls import Calls
-from modi.autopilot.label import Sample, label
+from modi.autopilot.label import label
 from modi.budget.quotas import DAY_S
 from modi.config import CAPTURE
 from modi.core.chat_format import chat_fields, chat_messages
@@ -19,6 +19,7 @@ from modi.engine.state import RequestState
 from modi.errors import ModiError, NoAnswerError
 from modi.reply import Reply
 from modi.runtime.threads import off_loop_if_large
+from modi.server.store.captures import Sample
 from modi.server.store.workloads import Workload
 from modi.signals import logprobs, read_answer
 

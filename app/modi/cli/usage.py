@@ -59,9 +59,8 @@ def _print_table(found: "UsageReport") -> None:
         in_money = sums["usd"] or (found.total["usd"] and not sums["flops"])  # a model may have no price
         num_tokens = sums["prompt_tokens"] + sums["completion_tokens"]
         amounts = (sums["usd"], sums["saved_usd"]) if in_money else (sums["flops"], sums["saved_flops"])
-        texts = [
-            ("-" if each < 0 else "") + (_dollars if in_money else flops_text)(abs(each)) for each in amounts
-        ]
+        text_of = _dollars if in_money else flops_text
+        texts = [("-" if each < 0 else "") + text_of(abs(each)) for each in amounts]
         return [f"{sums['requests']:,}", f"{sums['calls']:,}", f"{num_tokens:,}", *texts]
 
     rows = [

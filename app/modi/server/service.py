@@ -62,15 +62,12 @@ async def open_service(
     for routes in (*_FRONT_DOORS, models, evaluation, status, usage, console):
         app.include_router(routes.router)
     async with AsyncExitStack() as stack:
-        database = teams = None
-        if config.database:
-            from modi.server.teams.teams import Teams, open_database  # SQLAlchemy is loaded only here
-
-            database = await stack.enter_async_context(open_database(config))
         live = await stack.enter_async_context(LivePool(config, load_in_background).serving())
-        metrics, unsent = Metrics(live), UnsentBills()
-        if database:
-            teams = Teams(database, live, metrics)
+        metrics, unsent, teams = Metrics(live), UnsentBills(), None
+        if config.database:
+            from modi.server.teams.teams import Teams  # SQLAlchemy is loaded only here
+
+            teams = Teams(live, metrics)
             await stack.enter_async_context(teams.running())
         app.state.live, app.state.ensemble, app.state.metrics = live, live.ensemble, metrics
         app.state.teams, app.state.unsent = teams, unsent

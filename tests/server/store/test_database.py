@@ -16,11 +16,12 @@ from sqlalchemy import MetaData, event, insert
 
 from modi.config import PoolConfig
 from modi.errors import ConfigError, InputError
-from modi.server.store import captures, quota_shares, records, retention, routers
+from modi.server.store import captures, records, retention, routers
 from modi.server.store.database import Database, within
 from modi.server.store.schema import FORMATS, SUMS, metadata, usage_tables
 from modi.server.store.views import RequestFilter, UsageFilter
 from modi.server.store.workloads import OTHER, Workload
+from modi.server.teams.quotas import exchange
 from tests.support.service import pool_of
 
 FIRST_FORMAT = Path(__file__).parent / "format-1.sql"
@@ -73,10 +74,10 @@ def test_the_first_format_opens_whole(database, tmp_path):
         assert (stored.score, stored.bill["candidates"][0]["model"]) == (0.75, "large")
         query = UsageFilter(by=["user", "model"], since="2020-01-01", until="2100-01-01", key="search")
         assert opened.call(records.usage_report, query).total["usd"] == stored.usd > 0
-        assert [each.used for each in opened.call(quota_shares.exchange, [], ["search"], then).values()] == [
-            stored.usd
-        ]
-        assert "2 + 2" in opened.call(captures.find, summary.record_id).record
+        assert [each.used for each in opened.call(exchange, [], ["search"], then).values()] == [stored.usd]
+        [sample] = opened.call(captures.read)
+        assert (sample.record.id, sample.feedback) == (summary.record_id, 0.75)
+        assert "2 + 2" in sample.record.conversation.full_text
         assert [
             each.agrees
             for each in opened.call(captures.outcomes, captures.is_evidence_of(Workload("search", OTHER)))

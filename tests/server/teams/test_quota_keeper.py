@@ -12,9 +12,8 @@ from modi.config import Quota
 from modi.errors import DatabaseUnavailableError, QuotaBusyError, QuotaExceededError
 from modi.runtime.background import running
 from modi.server.store.database import Database
-from modi.server.store.quota_shares import exchange
 from modi.server.teams import quotas
-from modi.server.teams.quotas import QuotaKeeper
+from modi.server.teams.quotas import QuotaKeeper, exchange
 
 QUOTAS = [Quota(usd=100, per="month")]
 
@@ -77,9 +76,10 @@ async def test_a_long_request_keeps_its_hold(store):
     keeper = QuotaKeeper(store, hold_expiry_s=0.3)
     async with running(keeper.run()):
         await keeper.acquire("k", QUOTAS, demand(40))
-        await asyncio.sleep(0.5)
-    [found] = store.call(exchange, [], ["k"], time.time() - 0.15).values()
-    assert found.held == 40
+        first_expiry = time.time() + 0.3
+        async with asyncio.timeout(30):
+            while standing(store, later_s=first_expiry + 0.3 - time.time()) != (0, 40):  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
 
 
 async def test_of_two_replicas_that_want_the_same_only_one_gets_it_until_it_settles(store):
@@ -103,7 +103,7 @@ async def test_the_claim_of_a_refused_request_is_taken_back(store):
         await first.flush()
         with pytest.raises(QuotaExceededError):
             await second.acquire("k", QUOTAS, demand(60))
-        assert await first.acquire("k", QUOTAS, demand(30, max_wait_s=5))
+        assert await first.acquire("k", QUOTAS, demand(30))
 
 
 async def test_a_new_period_starts_from_nothing(store, monkeypatch):

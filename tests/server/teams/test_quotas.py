@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from modi.server.store.database import Database
-from modi.server.store.quota_shares import exchange
+from modi.server.teams.quotas import exchange
 from tests.server.teams.common import billed, quota_of
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually

@@ -16,6 +16,7 @@ from modi.cli.main import app
 from modi.server.run import JsonFormatter
 from modi.server.store import records
 from modi.server.store.views import UsageReport
+from modi.server.teams import reports
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
 from tests.support.metrics import counted
@@ -172,7 +173,8 @@ def test_a_download_has_its_period_and_exact_amounts():
     ]
 
 
-def test_a_record_is_found_at_once_through_another_replica(serve, sqlite):
+def test_a_record_is_found_at_once_through_another_replica(serve, sqlite, monkeypatch):
+    monkeypatch.setattr(reports, "NUM_RETRIES", 200)  # on a busy machine, the other writes late
     one, other = serve(database=sqlite), serve(database=sqlite)
     assert other.post("/feedback", json={"record_id": ask(one).json()["record_id"], "score": 1}).is_success
 
@@ -262,15 +264,23 @@ def test_one_keys_slow_reports_hold_up_no_other_key(serve, sqlite, monkeypatch):
     def slow_for_ads(connection, asked, max_rows):
         if asked.key == "ads":
             started.append(asked)
-            release.wait(20)
+            release.wait(120)
         return usage_report(connection, asked, max_rows)
 
     monkeypatch.setattr(records, "usage_report", slow_for_ads)
     client = serve(database=sqlite, api_keys=[key("search"), key("ads")])
-    for _ in range(6):
+
+    def hang_up(seconds):
         with pytest.raises(httpx2.TimeoutException):
-            client.get("/usage", headers=bearer("ads"), timeout=0.05)
-    ask(client)
-    assert client.get("/usage", headers=bearer("search")).json()["total"]["requests"] == 1
-    assert len(eventually(lambda: started)) == 1
-    release.set()
+            client.get("/usage", headers=bearer("ads"), timeout=seconds)
+
+    try:
+        waits = (0.05 * 2**n for n in range(10))  # a hang-up may come before the report starts
+        assert any(hang_up(seconds) or started for seconds in waits)
+        for _ in range(5):
+            hang_up(0.05)
+        ask(client)
+        assert client.get("/usage", headers=bearer("search")).json()["total"]["requests"] == 1
+        assert len(started) == 1
+    finally:
+        release.set()

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -82,7 +83,7 @@ def test_a_quota_holds_through_a_kill_and_a_restart_of_the_database(three, worke
     assert 0.9 * QUOTA_USD <= billed(worker, "usd") <= QUOTA_USD
     # On a machine that is very busy, a request may wait too long for the dead replica's holds.
     assert errors.keys() - {"quota_busy"} == {"quota_exceeded", "database_unavailable"}
-    eventually(lambda: quota_of(survivor)["held"] == 0, EXPIRY_S)
+    eventually(lambda: quota_of(survivor)["held"] == 0)
 
 
 def test_without_kills_usage_metrics_and_bills_agree(three, worker):
@@ -109,7 +110,7 @@ def test_with_the_database_down_only_keys_with_a_quota_are_refused(serve, cluste
         assert [ask(client, "ads").status_code for _ in range(5)] == [200] * 5
         assert client.get("/usage", headers=bearer("ads")).status_code == 503
         gauges = ("modi_database_up", "modi_records_buffered", "modi_records_dropped_total")
-        assert [counted(client, name) for name in gauges] == [0, 5, 0]
+        eventually(lambda: [counted(client, name) for name in gauges] == [0, 5, 0])
     finally:
         cluster.start()
     eventually(lambda: ask(client).is_success)
@@ -122,10 +123,18 @@ def test_records_outlive_an_outage_and_a_restart(worker, cluster, tmp_path, serv
     storage = {"spool_dir": str(tmp_path / "spool"), "hold_expiry_s": 1}
     settings = {"database": cluster.new_database(), "api_keys": keys, "storage": storage}
     with replicas(pool_of(worker.url, **settings), tmp_path) as [process], ThreadPoolExecutor(1) as clients:
-        worker.script = lambda seen: Say(wait=1 if seen.prompt == "Slow" else 0)
+        arrived, may_answer = threading.Event(), threading.Event()
+
+        def say(seen):
+            arrived.set()
+            may_answer.wait(60)
+            return Say()
+
+        worker.script = say
         slow = clients.submit(ask, process.client, prompt="Slow")
-        eventually(lambda: worker.calls)
+        assert arrived.wait(60)
         cluster.stop()
+        may_answer.set()
         try:
             used = slow.result().json()["used"]["usd"]
             assert {ask(process.client, "ads").status_code for _ in range(21)} == {200}

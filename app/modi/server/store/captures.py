@@ -1,25 +1,27 @@
 """Sampled requests, and how their served answers did."""
 
-import time
-from collections.abc import Iterator
+import json
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, select
 
+from modi.data.records import Record, RecordedAnswer
 from modi.server.store.database import upsert
 from modi.server.store.schema import captures, requests, workloads
 from modi.server.store.workloads import OTHER, Workload
 
 MAX_SAMPLES = 5000  # of one workload, that are audited and trained on
+MAX_CHARS = 200_000_000  # keeps a training process within about a gigabyte, however long the prompts
 
 
-class Capture(NamedTuple):
-    record_id: str
-    workload: str
-    record: str
-    served: str
-    is_labelled: bool
-    feedback: float | None
+class Sample(NamedTuple):
+    """A request with every model's answer, and the one that its client got."""
+
+    record: Record  # beside its own fields, it has the request's `models`, `model_ids` and `one_model`
+    served: RecordedAnswer
+    workload: str = ""
+    is_labelled: bool = False
+    feedback: float | None = None
 
 
 class Outcome(NamedTuple):
@@ -40,7 +42,7 @@ class Outcome(NamedTuple):
 
 _LATEST_FIRST = captures.c.record_id.desc()
 _WITH_FEEDBACK = captures.outerjoin(requests, requests.c.record_id == captures.c.record_id)
-_CAPTURES = select(*captures.c[Capture._fields[:-1]], requests.c.score).select_from(_WITH_FEEDBACK)
+_SAMPLES = select(*captures.c[Sample._fields[:-1]], requests.c.score).select_from(_WITH_FEEDBACK)
 
 
 def add(connection: Connection, row: dict[str, Any]) -> None:
@@ -51,16 +53,19 @@ def change(connection: Connection, record_id: str, values: dict[str, Any]) -> No
     connection.execute(captures.update().filter_by(record_id=record_id).values(values))
 
 
-def find(connection: Connection, record_id: str) -> Capture | None:
-    row = connection.execute(_CAPTURES.where(captures.c.record_id == record_id)).first()
-    return Capture._make(row) if row else None
-
-
-def of_workload(connection: Connection, workload: Workload) -> Iterator[Capture]:
+def read(connection: Connection, *where: ColumnElement[bool]) -> list[Sample]:
     """The latest first."""
-    query = _CAPTURES.where(is_evidence_of(workload), captures.c.expires_at > time.time())
-    query = query.order_by(_LATEST_FIRST).limit(MAX_SAMPLES).execution_options(yield_per=100)
-    return map(Capture._make, connection.execute(query))
+    query = _SAMPLES.where(*where).order_by(_LATEST_FIRST).limit(MAX_SAMPLES)
+    samples, num_chars = [], 0
+    for line, served, *rest in connection.execute(query.execution_options(yield_per=100)):
+        if (num_chars := num_chars + len(line)) > MAX_CHARS:
+            break
+        # Python's parser, unlike pydantic's, takes the half surrogate pairs that a model can write.
+        fields, answer = json.loads(line), RecordedAnswer(**json.loads(served))
+        # The messages were checked as a request, whose rules are wider than a file's.
+        fields["candidates"] = [RecordedAnswer(**each) for each in fields["candidates"]]
+        samples.append(Sample(Record.model_construct(**fields), answer, *rest))
+    return samples
 
 
 def outcomes(connection: Connection, where: ColumnElement[bool], count: int = MAX_SAMPLES) -> list[Outcome]:

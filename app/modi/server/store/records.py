@@ -12,19 +12,10 @@ from modi.budget.quotas import DAY_S
 from modi.config import CAPTURE
 from modi.errors import InputError
 from modi.record_ids import first_id_at
+from modi.server.store import views
 from modi.server.store.database import Rows, upsert
 from modi.server.store.schema import AMOUNTS, SUMS, requests, usage_tables
-from modi.server.store.views import (
-    Filter,
-    RecordFilter,
-    RequestFilter,
-    RequestPage,
-    RequestSummary,
-    StoredRequest,
-    UsageFilter,
-    UsageReport,
-    stored_user,
-)
+from modi.server.store.views import stored_user
 
 MAX_REQUEST_ID_AGE_S = 3600
 _SEARCHED = ("key", "user", "workload", "model", "asked_for", "outcome", "route")
@@ -51,19 +42,19 @@ def add(connection: Connection, rows: Rows) -> None:
         upsert(connection, table, changes, summed=SUMS)
 
 
-def find(connection: Connection, record_id: str, key: str | None) -> StoredRequest | None:
+def find(connection: Connection, record_id: str, key: str | None) -> views.StoredRequest | None:
     return _latest(connection, requests.c.record_id == record_id, _of(key))
 
 
-def find_by_request_id(connection: Connection, request_id: str, key: str | None) -> StoredRequest | None:
+def find_recent(connection: Connection, request_id: str, key: str | None) -> views.StoredRequest | None:
     """The latest with that `x-request-id`. It has no index, so only recent ones are searched."""
     is_recent = requests.c.record_id > first_id_at(time.time() - MAX_REQUEST_ID_AGE_S)
     return _latest(connection, is_recent, requests.c.id == request_id, _of(key))
 
 
-def _latest(connection: Connection, *where: ColumnElement[bool]) -> StoredRequest | None:
+def _latest(connection: Connection, *where: ColumnElement[bool]) -> views.StoredRequest | None:
     row = connection.execute(select(requests).where(*where).order_by(desc("record_id")).limit(1)).first()
-    return StoredRequest.model_validate(row._asdict()) if row else None
+    return views.StoredRequest.model_validate(row._asdict()) if row else None
 
 
 def set_score(connection: Connection, record_id: str, key: str | None, score: float) -> bool:
@@ -75,20 +66,20 @@ def _of(key: str | None) -> ColumnElement[bool]:
     return true() if key is None else requests.c.key == key
 
 
-def in_period(table: Table, asked: Filter, start: float = 0) -> ColumnElement[bool]:
+def in_period(table: Table, asked: views.Filter, start: float = 0) -> ColumnElement[bool]:
     """Whether a row's record id is of the days that were asked for; by default, from `start` until now."""
     start = timegm(asked.since.timetuple()) if asked.since else start
     end = timegm(asked.until.timetuple()) + DAY_S if asked.until else time.time() + DAY_S
     return table.c.record_id.between(first_id_at(start), first_id_at(end))
 
 
-def _names_in(asked: RecordFilter) -> dict[str, str]:
+def _names_in(asked: views.RecordFilter) -> dict[str, str]:
     """The names that were given to filter by, as they are stored."""
     given = asked.model_dump(include={"key", "user", "workload"}, exclude_none=True)
     return {column: stored_user(name) for column, name in given.items()}
 
 
-def page(connection: Connection, asked: RequestFilter) -> RequestPage:
+def page(connection: Connection, asked: views.RequestFilter) -> views.RequestPage:
     """One page of clients' requests. Autopilot's own calls are listed only under their key."""
     column = requests.c
     query = select(requests).filter_by(**_names_in(asked))
@@ -108,11 +99,13 @@ def page(connection: Connection, asked: RequestFilter) -> RequestPage:
         amount = connection.scalar(select(order[0]).where(column.record_id == asked.before, _of(asked.key)))
         query = query.where(tuple_(*order) < (amount, asked.before))
     rows = connection.execute(query.order_by(*map(desc, order)).limit(asked.limit + 1)).all()
-    found = [RequestSummary.model_validate(row._asdict()) for row in rows[: asked.limit]]
-    return RequestPage(requests=found, next=found[-1].record_id if len(rows) > asked.limit else None)
+    found = [views.RequestSummary.model_validate(row._asdict()) for row in rows[: asked.limit]]
+    return views.RequestPage(requests=found, next=found[-1].record_id if len(rows) > asked.limit else None)
 
 
-def usage_report(connection: Connection, asked: UsageFilter, max_rows: int | None = None) -> UsageReport:
+def usage_report(
+    connection: Connection, asked: views.UsageFilter, max_rows: int | None = None
+) -> views.UsageReport:
     """Sums of the daily totals. The database groups, sorts and cuts them, so memory stays bounded."""
     (since, until), names = asked.period(), _names_in(asked)
     table = next((each for each in usage_tables if {*asked.by, *names} <= set(each.c.keys())), None)
@@ -127,7 +120,7 @@ def usage_report(connection: Connection, asked: UsageFilter, max_rows: int | Non
     found = connection.execute(query).all()
     rows = [_plain(row) for row in sorted(found[:max_rows], key=tuple)]
     total = _plain(connection.execute(sums).one())
-    return UsageReport.model_construct(
+    return views.UsageReport.model_construct(
         since=since, until=until, by=asked.by, rows=rows, total=total, truncated=len(found) > len(rows)
     )
 

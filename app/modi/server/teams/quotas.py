@@ -2,7 +2,8 @@
 
 A request holds an amount of each of its key's quotas before it spends, and afterwards settles on what it
 used. A replica writes a tentative hold (a claim) to the database, reads the other replicas' totals, and
-grants the claim only if it still fits. One such exchange serves all requests that are waiting.
+grants the claim only if it still fits. No lock is taken: of two that claim the same amount, the later reader
+sees both, and gives way. One such exchange serves all requests that are waiting.
 """
 
 import asyncio
@@ -14,9 +15,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple, Self
+
+from sqlalchemy import Connection, bindparam, case, func, select
 
 from modi.budget.limits import Limit
+from modi.budget.quotas import Period, QuotaUnit, end_of
 from modi.config import Quota
 from modi.engine.quote import Quote
 from modi.engine.resolve import ResolvedRequest
@@ -25,8 +29,8 @@ from modi.ensemble import AccountingHooks
 from modi.errors import DatabaseUnavailableError, ModiError, QuotaBusyError, QuotaExceededError
 from modi.reply import Bill
 from modi.runtime.background import wait_at_most
-from modi.server.store.database import Database
-from modi.server.store.quota_shares import Standing, Window, exchange
+from modi.server.store.database import Database, Rows, upsert
+from modi.server.store.schema import quota_shares
 from modi.server.teams.needs import Amounts, QuotaNeeds, used_by
 
 MAX_EXCHANGE_S = 3.0
@@ -40,7 +44,59 @@ MAX_QUEUE_JUMP_S = 1.0
 CONTENTION_MEMORY_S = 600.0
 # Up to this share of the quota, the calls of a process that died are charged at their worst case.
 WORST_CASE_SHARE = 0.02
+# A process with a request waiting writes many times in this time.
+WAITING_LAPSES_S = 1.0
 NUM_RECENT = 200
+
+
+class Window(NamedTuple):
+    """One period of one quota."""
+
+    key: str
+    unit: QuotaUnit
+    per: Period
+    ends_at: int
+
+    @classmethod
+    def of(cls, key: str, quota: Quota, now: float) -> Self:
+        return cls(key, quota.unit, quota.per, end_of(quota.per, now))
+
+
+class Standing(NamedTuple):
+    """What some processes have used and hold of a window."""
+
+    used: float = 0.0
+    held: float = 0.0
+    waiting_since: float = math.inf  # of their request that has waited longest
+
+
+_share, _now = quota_shares.c, bindparam("now", type_=quota_shares.c.expires_at.type)
+# Nothing has to run for a hold to expire: from then on it is read as its forfeit.
+_STANDINGS = (
+    select(
+        *_share[Window._fields],
+        func.sum(_share.used + case((_share.expires_at <= _now, _share.forfeit), else_=0.0)),
+        func.sum(case((_share.expires_at > _now, _share.held), else_=0.0)),
+        func.min(case((_share.written_at + WAITING_LAPSES_S > _now, _share.waiting_since))),
+    )
+    .where(_share.key.in_(bindparam("keys", expanding=True)))
+    .where(_share.ends_at > bindparam("second"), _share.process != bindparam("process"))
+    .group_by(*_share[Window._fields])
+)
+
+
+def exchange(
+    connection: Connection, shares: Rows, keys: Sequence[str] = (), now: float = 0.0, process: str = ""
+) -> dict[Window, Standing]:
+    """Write one process's shares. Then read what the others have of those keys' current windows."""
+    # A write that was given up for lost may still arrive, so the serial decides.
+    upsert(connection, quota_shares, shares, newest_by="serial")
+    connection.commit()
+    given = {"keys": keys, "now": now, "second": int(now), "process": process}
+    return {
+        Window(*window): Standing(used, held, waiting_since or math.inf)
+        for *window, used, held, waiting_since in (connection.execute(_STANDINGS, given) if keys else ())
+    }
 
 
 @dataclass(slots=True, eq=False)

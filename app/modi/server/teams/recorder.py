@@ -17,9 +17,10 @@ from typing import Any
 from modi.errors import ModiError
 from modi.record_ids import new_record_id
 from modi.server.context import RequestRecord
-from modi.server.store import quota_shares, records
+from modi.server.store import records
 from modi.server.store.database import Database, RejectedError, Rows, upsert
 from modi.server.store.schema import refusals
+from modi.server.teams.quotas import exchange
 
 BATCH_SIZE = 500
 INTERVAL_S = 0.25
@@ -111,7 +112,7 @@ class Recorder:
                 self._spooled.update(await asyncio.to_thread(files_in, self.spool))
             for path in list(islice(self._spooled, MAX_FILES_A_FLUSH)):
                 rows, shares = await asyncio.to_thread(_read_file, path)
-                await self._database.run(quota_shares.exchange, shares)
+                await self._database.run(exchange, shares)
                 await self._write(rows)
                 await asyncio.to_thread(path.unlink, missing_ok=True)
                 del self._spooled[path]

@@ -45,7 +45,7 @@ class Reports:
     async def find(self, either_id: str, key: str | None) -> views.StoredRequest | None:
         if (found := await self._on_record(records.find, either_id, key)) or not either_id.isprintable():
             return found
-        return await self._read(records.find_by_request_id, either_id, key)
+        return await self._read(records.find_recent, either_id, key)
 
     async def set_score(self, record_id: str, key: str | None, score: float) -> bool | None:
         return await self._on_record(records.set_score, record_id, key, score)
@@ -88,7 +88,8 @@ class Reports:
         """A time limit that first writes this replica's waiting records, so a client sees its own."""
         try:
             async with asyncio.timeout(max_s):
-                await asyncio.wait_for(self._flush(), MAX_READ_S)
+                async with asyncio.timeout(MAX_READ_S):
+                    await self._flush()
                 yield
         except TimeoutError:
             raise DatabaseUnavailableError from None

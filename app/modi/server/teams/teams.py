@@ -4,10 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+import anyio
 from platformdirs import user_data_path
 
 from modi.autopilot import report
@@ -39,9 +40,9 @@ logger = logging.getLogger(__name__)
 class Teams:
     """Runs the background jobs that write to the database, and reports their metrics."""
 
-    def __init__(self, database: Database, live: LivePool, metrics: Metrics) -> None:
+    def __init__(self, live: LivePool, metrics: Metrics) -> None:
+        database, storage = Database.of(live.config), live.config.storage
         self._database, self._live, self._metrics = database, live, metrics
-        storage = live.config.storage
         self._keeper = live.ensemble.accounting = QuotaKeeper(database, storage.hold_expiry_s)
         self._recorder = Recorder(database, self._spool_of(live.config), storage.max_buffered_records)
         self._autopilot = Autopilot(live.ensemble, database, self._on_own_call)
@@ -60,9 +61,17 @@ class Teams:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        try:
-            if self._database.is_up:
+        """A bad SQLite file stops the service; a server that is down may come back."""
+        async with AsyncExitStack() as stack:
+            stack.callback(self._database.close)
+            try:
+                await self._database.run(lambda _: None)  # migrates it
                 await self._recorder.flush()  # what an earlier process left in the spool
+            except DatabaseUnavailableError as error:
+                if self._database.is_file:
+                    message = f"database: {error.cause}; name a file that modi wrote, or a new one"
+                    raise ConfigError(message) from None
+            stack.push_async_callback(self._flush_or_spool)
             jobs = running(
                 repeat(self._keeper.run, 0),
                 repeat(self._recorder.flush, INTERVAL_S),
@@ -72,14 +81,15 @@ class Teams:
             )
             async with jobs, self._autopilot.running():
                 yield
-        finally:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._flush(), MAX_LAST_FLUSH_S)
-            await self._recorder.spool_all(self._keeper.unwritten_shares())
-            if count := len(self._recorder.buffer):
-                logger.error("%d records are lost, since neither the database nor the spool took them", count)
-            elif count := self._recorder.num_waiting:
-                logger.warning("%d records wait in %s for the next start", count, self._recorder.spool)
+
+    async def _flush_or_spool(self) -> None:
+        with anyio.move_on_after(MAX_LAST_FLUSH_S):
+            await self._flush()
+        await self._recorder.spool_all(self._keeper.unwritten_shares())
+        if count := len(self._recorder.buffer):
+            logger.error("%d records are lost, since neither the database nor the spool took them", count)
+        elif count := self._recorder.num_waiting:
+            logger.warning("%d records wait in %s for the next start", count, self._recorder.spool)
 
     def _readings(self) -> Iterator[Reading]:
         yield (
@@ -127,17 +137,3 @@ class Teams:
 
     async def _flush(self) -> None:
         await asyncio.gather(self._keeper.flush(), self._recorder.flush())
-
-
-@asynccontextmanager
-async def open_database(config: PoolConfig) -> AsyncIterator[Database]:
-    """The migrated database. A bad SQLite file stops the service; a server that is down may come back."""
-    with closing(Database.of(config)) as database:
-        try:
-            await database.run(lambda _: None)
-        except DatabaseUnavailableError as error:
-            if database.is_file:
-                raise ConfigError(
-                    f"database: {error.cause}; name a file that modi wrote, or a new one"
-                ) from None
-        yield database

@@ -58,14 +58,22 @@ class Traces:
         """Trace a request that reached the engine. A `traceparent` header names the parent span."""
         if record.state is None:
             return
-        root = self._tracer.start_span(
-            f"POST {record.route}",
-            TraceContextTextMapPropagator().extract(Headers(scope=record.scope)),
-            SpanKind.SERVER,
-            start_time=_wall_ns(time.monotonic() - record.seconds),
-        )
+        caller, bill = TraceContextTextMapPropagator().extract(Headers(scope=record.scope)), record.bill
+        started = _wall_ns(time.monotonic() - record.seconds)
+        root = self._tracer.start_span(f"POST {record.route}", caller, SpanKind.SERVER, start_time=started)
         if root.is_recording():
-            _describe(root, _request_attributes(record), record.error_code)
+            attributes = {
+                "http.request.method": "POST",
+                "http.route": record.route,
+                "http.response.status_code": record.status,
+                "modi.key": record.key_name,
+                "modi.record_id": bill and bill.record_id,
+                "modi.policy": bill and bill.policy,
+                "modi.used.usd": bill and bill.used.usd,
+                "modi.used.flops": bill and bill.used.flops,
+                "modi.model": bill.model if isinstance(bill, Reply) else None,
+            }
+            _describe(root, attributes, record.error_code)
             self._add_steps(root, record.state)
         root.end()
 
@@ -91,14 +99,13 @@ class Traces:
         span = self._tracer.start_span(
             f"chat {config.model_id}", set_span_in_context(parent), kind, start_time=_wall_ns(call.started)
         )
-        address = urlsplit(call.transcript.address or "")
+        address, reason = urlsplit(call.transcript.address or ""), call.transcript.finish_reason
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": _provider_name(member, address.hostname),
             "gen_ai.request.model": config.model_id,
             "gen_ai.request.max_tokens": ended.max_tokens,
-            "gen_ai.response.finish_reasons": call.transcript.finish_reason
-            and [call.transcript.finish_reason],
+            "gen_ai.response.finish_reasons": reason and [reason],
             "gen_ai.usage.input_tokens": ended.prompt_tokens,
             "gen_ai.usage.output_tokens": ended.completion_tokens,
             "gen_ai.usage.cache_read.input_tokens": ended.cached_tokens,
@@ -125,21 +132,6 @@ def _provider_name(member: PoolModel, hostname: str | None) -> str:
     if host.startswith(".bedrock-"):
         return "aws.bedrock"
     return next((name for end, name in _NAMES_BY_HOST.items() if host.endswith(end)), _NAMES.get(kind, kind))
-
-
-def _request_attributes(record: Exchange) -> dict[str, Any]:
-    bill = record.bill
-    return {
-        "http.request.method": "POST",
-        "http.route": record.route,
-        "http.response.status_code": record.status,
-        "modi.key": record.key_name,
-        "modi.record_id": bill and bill.record_id,
-        "modi.policy": bill and bill.policy,
-        "modi.used.usd": bill and bill.used.usd,
-        "modi.used.flops": bill and bill.used.flops,
-        "modi.model": bill.model if isinstance(bill, Reply) else None,
-    }
 
 
 def _describe(span: Span, attributes: Mapping[str, Any], error_type: str | None) -> None:
