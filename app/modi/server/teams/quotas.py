@@ -191,7 +191,8 @@ class KeyQueue:
         A cap is often a hundred times what is used, so where requests overlap none takes all that is free.
         """
         needs, unit, waited_s = hold.needs, account.unit, now - hold.since
-        cap, free, fair_share = needs.cap(unit), account.free, account.free / (2 * len(self.waiting))
+        cap, free = needs.cap(unit), account.free
+        fair_share = free / (2 * len(self.waiting))
         if cap <= fair_share:
             return cap
         longest = max((num_tokens for _, num_tokens in self.recent), default=0)
