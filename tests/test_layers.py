@@ -11,6 +11,7 @@ LAYERS = [
     {"cli"},
     {"server"},
     {"autopilot"},
+    {"quotas"},
     {"store"},
     {"discover"},
     {"check", "starter"},

@@ -15,13 +15,13 @@ from modi.engine.caller import new_request_id
 from modi.ensemble import Ensemble
 from modi.errors import ModiError
 from modi.pool import open_pool
+from modi.quotas.keeper import QuotaKeeper
 from modi.routing.recipe import Recipe
 from modi.runtime.background import repeat, running
 from modi.runtime.progress import Reporter
 from modi.server.store import captures, records, schema, workloads
 from modi.server.store.database import Database
 from modi.server.store.workloads import OTHER, Workload
-from modi.server.teams.quotas import QuotaKeeper
 
 # The training is None with too few samples, and the router's number None unless it was promoted.
 Result = tuple[Workload, learn.Trained | None, int | None]

@@ -16,8 +16,7 @@ from modi.ensemble import Ensemble
 from modi.errors import InputError, OutOfTokensError, QuotaExceededError, WorkerRefusedError
 from modi.reply import Bill, Reply, Spend
 from modi.request import GenerateRequest
-from modi.server.context import RequestRecord
-from modi.server.teams.records import row_of
+from modi.server.store.request_record import RequestRecord, row_of
 
 OnBill = Callable[[dict[str, Any], Bill, str], None]  # takes a call's row, its bill, and the sampled key
 

@@ -5,61 +5,20 @@ import random
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Request
 from starlette.types import Message, Scope, Send
 
-from modi.config import ANONYMOUS, KeyConfig
 from modi.engine.caller import Caller
-from modi.engine.listener import Listener
-from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
 from modi.errors import ModiError
-from modi.reply import Bill, Reply
+from modi.server.store.request_record import RequestRecord
 
 SCOPE_KEY = "modi.record"
 BYTES_PER_WRITE = 1 << 20
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
 _ids = random.Random()  # a UUID would cost a system call
-
-
-@dataclass(slots=True)
-class RequestRecord(Listener):
-    """What is known of one request, filled in as it runs, for its log line, metrics and stored record."""
-
-    request_id: str
-    key: KeyConfig | None = None
-    route: str = "other"  # as metrics and records name it
-    status: int = 0  # set when the reply begins
-    seconds: float = 0.0
-    error_code: str | None = None
-    error_details: Mapping[str, Any] = field(default_factory=dict)
-    state: RequestState | None = None
-    bill: Bill | None = None
-    hung_up: bool = False
-
-    def on_start(self, state: RequestState) -> None:
-        self.state = state
-
-    def on_bill(self, bill: Bill) -> None:
-        self.bill = bill
-
-    @property
-    def key_name(self) -> str:
-        return self.key.name if self.key else ANONYMOUS
-
-    @property
-    def outcome(self) -> str:
-        """How a request that has a bill ended, as metrics and records name it."""
-        if isinstance(self.bill, Reply):
-            return "answered"
-        if self.error_code in ("no_answer", "rate_limited"):
-            return self.error_code
-        if self.error_code in ("worker_refused", "prompt_too_long"):
-            return "refused"
-        return "cancelled" if self.hung_up else "error"
 
 
 class Exchange(RequestRecord):

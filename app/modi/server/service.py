@@ -27,7 +27,7 @@ from modi.server.routes import (
     status,
     usage,
 )
-from modi.server.teams.records import UnsentBills
+from modi.server.store.request_record import UnsentBills
 from modi.server.telemetry.metrics import Metrics
 
 _FRONT_DOORS = (generation, chat, responses, messages, embeddings)

@@ -16,12 +16,12 @@ from sqlalchemy import MetaData, event, insert
 
 from modi.config import PoolConfig
 from modi.errors import ConfigError, InputError
+from modi.quotas.keeper import exchange
 from modi.server.store import captures, records, retention, routers
 from modi.server.store.database import Database, within
 from modi.server.store.schema import FORMATS, SUMS, metadata, usage_tables
 from modi.server.store.views import RequestFilter, UsageFilter
 from modi.server.store.workloads import OTHER, Workload
-from modi.server.teams.quotas import exchange
 from tests.support.service import pool_of
 
 FIRST_FORMAT = Path(__file__).parent / "format-1.sql"

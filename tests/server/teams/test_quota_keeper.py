@@ -10,10 +10,9 @@ import pytest
 from modi.budget.quotas import end_of
 from modi.config import Quota
 from modi.errors import DatabaseUnavailableError, QuotaBusyError, QuotaExceededError
+from modi.quotas.keeper import QuotaKeeper, exchange
 from modi.runtime.background import running
 from modi.server.store.database import Database
-from modi.server.teams import quotas
-from modi.server.teams.quotas import QuotaKeeper, exchange
 
 QUOTAS = [Quota(usd=100, per="month")]
 
@@ -118,7 +117,7 @@ async def test_a_new_period_starts_from_nothing(store, monkeypatch):
 
 
 async def test_a_database_that_hangs_refuses_quickly_and_leaks_nothing(store, sqlite, monkeypatch):
-    monkeypatch.setattr(quotas, "MAX_EXCHANGE_S", 0.1)
+    monkeypatch.setattr("modi.quotas.keeper.MAX_EXCHANGE_S", 0.1)
     keeper = QuotaKeeper(store, 60)
     async with running(keeper.run()):
         with closing(sqlite3.connect(sqlite)) as blocker:

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from modi.quotas.keeper import exchange
 from modi.server.store.database import Database
-from modi.server.teams.quotas import exchange
 from tests.server.teams.common import billed, quota_of
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually

@@ -1,1 +1,1 @@
-"""What a service with a database does for its keys: quotas, records, reports and capture."""
+"""What a service with a database does for its keys: records, reports, and running autopilot."""

@@ -7,10 +7,10 @@ from sqlalchemy import Connection, desc, func, select
 
 from modi.budget.quotas import QuotaUnit, end_of
 from modi.pool import Pool
+from modi.quotas.keeper import Standing, Window, exchange
 from modi.record_ids import first_id_at
 from modi.server.store.schema import refusals, requests
 from modi.server.store.views import Filter, KeyStatus, QuotaStatus, Refusals
-from modi.server.teams.quotas import Standing, Window, exchange
 
 SHORT_PROMPT_TOKENS = 10
 # While a quota has holds, a `quota_busy` this recent shows that they leave too little.

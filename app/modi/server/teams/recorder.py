@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from modi.errors import ModiError
+from modi.quotas.keeper import exchange
 from modi.record_ids import new_record_id
-from modi.server.context import RequestRecord
 from modi.server.store import records
 from modi.server.store.database import Database, RejectedError, Rows, upsert
+from modi.server.store.request_record import RequestRecord
 from modi.server.store.schema import refusals
-from modi.server.teams.quotas import exchange
 
 BATCH_SIZE = 500
 INTERVAL_S = 0.25

@@ -11,11 +11,11 @@ from functools import partial
 from sqlalchemy import Connection
 
 from modi import record_ids
-from modi.autopilot import report
 from modi.autopilot.pilot import Autopilot
 from modi.errors import DatabaseUnavailableError
 from modi.server.store import records, views
 from modi.server.store.database import Result, within
+from modi.server.teams import autopilot_report
 from modi.server.teams.keys import key_statuses, quota_statuses
 from modi.server.teams.recorder import INTERVAL_S
 
@@ -54,12 +54,12 @@ class Reports:
         async with self._after_flush():
             await self._pilot.sync()
         usage = await self.usage(views.UsageFilter(by=["key", "workload"], **dict(asked)), caller, None)
-        return report.status(self._pilot, asked.key, usage)
+        return autopilot_report.status(self._pilot, asked.key, usage)
 
     async def quality(self, asked: views.WorkloadFilter) -> views.Quality:
         async with self._after_flush():
             await self._pilot.sync()
-        return await self._read(report.quality, asked)
+        return await self._read(autopilot_report.quality, asked)
 
     async def _read(self, job: Callable[..., Result], *args: object) -> Result:
         async with self._after_flush():

@@ -11,22 +11,22 @@ from typing import Any
 import anyio
 from platformdirs import user_data_path
 
-from modi.autopilot import report
 from modi.autopilot.pilot import Autopilot
 from modi.config import PoolConfig
 from modi.errors import ConfigError, DatabaseUnavailableError
 from modi.live_pool import LivePool
 from modi.pool import Pool
+from modi.quotas.keeper import QuotaKeeper
 from modi.reply import Bill
 from modi.runtime.background import repeat, running
 from modi.server.context import Exchange
 from modi.server.store import retention
 from modi.server.store.database import Database
+from modi.server.store.request_record import row_of
 from modi.server.store.views import QuotaStatus
+from modi.server.teams import autopilot_report
 from modi.server.teams.keys import quota_statuses
-from modi.server.teams.quotas import QuotaKeeper
 from modi.server.teams.recorder import INTERVAL_S, Recorder
-from modi.server.teams.records import row_of
 from modi.server.teams.reports import Reports
 from modi.server.telemetry.metrics import Metrics, Reading
 
@@ -110,7 +110,7 @@ class Teams:
                 quota.held,
                 labels,
             )
-        yield from report.readings(self._autopilot)
+        yield from autopilot_report.readings(self._autopilot)
 
     def _follow(self, pool: Pool) -> None:
         self._keeper.hold_expiry_s = pool.config.storage.hold_expiry_s

@@ -28,6 +28,7 @@ from modi.pool import Pool
 from modi.providers.remote import RemoteProvider
 from modi.reply import Bill, Reply, Spend
 from modi.server.context import Exchange
+from modi.server.store.request_record import FUSED, GEN_FUSER, ROUTER, overheads_of
 
 # A name after `modi_` (a counter's ends in `_total`), its meaning, its value if known, and its labels.
 Reading = tuple[str, str, float | None, Mapping[str, str]]
@@ -53,8 +54,6 @@ REFUSALS = (
     *("quota_exceeded", "quota_busy", "too_many_concurrent", "database_unavailable"),
 )
 FAILURES = ("failed", "timeout", "empty")
-# The `model` label of work that no pool model does.
-ROUTER, GEN_FUSER, FUSED = "(router)", "(gen-fuser)", "(fused)"
 NUM_RECENT_REQUESTS = 1000
 
 # Each one's meaning, and its labels.
@@ -107,14 +106,6 @@ class RecentRequest:
     answered_by: str | None
     used: Spend
     saved: Spend
-
-
-def overheads_of(bill: Bill) -> Iterator[tuple[str, str, Spend]]:
-    """What a bill spent on other things than pool models: each with its `model` and `stage` labels."""
-    if bill.cost.predictor.flops:
-        yield ROUTER, "predictor", bill.cost.predictor
-    if bill.cost.fuser.flops and not any(call.purpose == "fusion" for call in bill.candidates):
-        yield GEN_FUSER, "fuser", bill.cost.fuser
 
 
 class Metrics(Collector):

@@ -27,11 +27,11 @@ from modi.engine.resolve import ResolvedRequest
 from modi.engine.state import RequestState
 from modi.ensemble import AccountingHooks
 from modi.errors import DatabaseUnavailableError, ModiError, QuotaBusyError, QuotaExceededError
+from modi.quotas.needs import Amounts, QuotaNeeds, used_by
 from modi.reply import Bill
 from modi.runtime.background import wait_at_most
 from modi.server.store.database import Database, Rows, upsert
 from modi.server.store.schema import quota_shares
-from modi.server.teams.needs import Amounts, QuotaNeeds, used_by
 
 MAX_EXCHANGE_S = 3.0
 # The time between exchanges: after a change or while a request waits; while there are holds; and otherwise.

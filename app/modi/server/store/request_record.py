@@ -1,21 +1,26 @@
-"""What is stored of a request. Fields are listed one by one, so that a new one with text cannot slip in."""
+"""What is known of a request, and what is stored of it. This module does not load SQLAlchemy."""
 
 import time
 from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
+from modi.config import ANONYMOUS, KeyConfig
+from modi.engine.listener import Listener
 from modi.engine.report import saving_of
+from modi.engine.state import RequestState
 from modi.pool import Pool
 from modi.record_ids import time_of
 from modi.reply import Bill, Reply, Spend
-from modi.server.context import Exchange, RequestRecord
 from modi.server.store.views import StoredRequest, stored_user
-from modi.server.telemetry.metrics import FUSED, overheads_of
 
 MAX_UNSENT_BILLS = 1000
-NO_MODEL = "(none)"
+# What stands for the model where no pool model did the work, or gave the answer.
+ROUTER, GEN_FUSER, FUSED, NO_MODEL = "(router)", "(gen-fuser)", "(fused)", "(none)"
+# Fields are listed one by one, so that a new one with text cannot slip in.
 _CANDIDATE_FIELDS = {
     *("model", "stage", "purpose", "status", "predicted_quality", "score", "mean_logprob", "self_check"),
     *("prompt_tokens", "completion_tokens", "max_tokens", "cost", "used", "estimated", "seconds"),
@@ -26,6 +31,51 @@ _BILL_FIELDS: dict[str, Any] = {
     **dict.fromkeys(("baseline", "fuser", "predictor", "finish_reason", "cached"), True),
     "candidates": {"__all__": _CANDIDATE_FIELDS},
 }
+
+
+@dataclass(slots=True)
+class RequestRecord(Listener):
+    """What is known of one request, filled in as it runs, for its log line, metrics and stored record."""
+
+    request_id: str
+    key: KeyConfig | None = None
+    route: str = "other"  # as metrics and records name it
+    status: int = 0  # set when the reply begins
+    seconds: float = 0.0
+    error_code: str | None = None
+    error_details: Mapping[str, Any] = field(default_factory=dict)
+    state: RequestState | None = None
+    bill: Bill | None = None
+    hung_up: bool = False
+
+    def on_start(self, state: RequestState) -> None:
+        self.state = state
+
+    def on_bill(self, bill: Bill) -> None:
+        self.bill = bill
+
+    @property
+    def key_name(self) -> str:
+        return self.key.name if self.key else ANONYMOUS
+
+    @property
+    def outcome(self) -> str:
+        """How a request that has a bill ended, as metrics and records name it."""
+        if isinstance(self.bill, Reply):
+            return "answered"
+        if self.error_code in ("no_answer", "rate_limited"):
+            return self.error_code
+        if self.error_code in ("worker_refused", "prompt_too_long"):
+            return "refused"
+        return "cancelled" if self.hung_up else "error"
+
+
+def overheads_of(bill: Bill) -> Iterator[tuple[str, str, Spend]]:
+    """What a bill spent on other things than pool models: each with its `model` and `stage` labels."""
+    if bill.cost.predictor.flops:
+        yield ROUTER, "predictor", bill.cost.predictor
+    if bill.cost.fuser.flops and not any(call.purpose == "fusion" for call in bill.candidates):
+        yield GEN_FUSER, "fuser", bill.cost.fuser
 
 
 def row_of(record: RequestRecord, workload: str = "", sampled_key: str = "") -> dict[str, Any]:
@@ -99,7 +149,7 @@ class UnsentBills:
     def __init__(self) -> None:
         self._kept: deque[StoredRequest] = deque(maxlen=MAX_UNSENT_BILLS)
 
-    def on_end(self, record: Exchange) -> None:
+    def on_end(self, record: RequestRecord) -> None:
         if record.hung_up and record.bill:
             self._kept.appendleft(StoredRequest.model_validate(row_of(record)))
 
