@@ -11,6 +11,7 @@ from typer import Argument, Option
 from modi.cli import eval_options as shared
 from modi.cli.common import ConfigOption, echo, warn
 from modi.cli.eval_options import given, with_groups
+from modi.errors import InputError
 
 if TYPE_CHECKING:
     from modi.prompteval.files.scores import ModelScores
@@ -37,7 +38,6 @@ def vary(
     seed: shared.Seed = None,
 ) -> None:
     """Make variants of one template that keep its meaning, balanced over the factors that they differ in."""
-    from modi.errors import InputError
     from modi.studies.variants import check_template, make_variants
     from modi.tables import read_text
 
@@ -124,7 +124,6 @@ def plan(
     """Choose the cells to evaluate next."""
     from modi import prompteval
     from modi.cli.eval_report import forecast_text
-    from modi.errors import InputError
     from modi.prompteval.files.plans import plan_text
     from modi.studies.embedding import embed_templates
 
@@ -132,9 +131,8 @@ def plan(
     merge = len(files or ()) > 1 or reading.sheet is not None  # A workbook's sheets are not merged unasked.
     read, options = _read(files or [], reading, merge)
     if len(read) > 1:
-        raise InputError(
-            f"a plan is for one model, but the scores are of {', '.join(read)}; choose with --model"
-        )
+        names = ", ".join(read)
+        raise InputError(f"a plan is for one model, but the scores are of {names}; choose with --model")
     [scores] = read.values()
     request = scores.request(prompteval.PlanRequest, **options, **given(**vars(wanted)))
     result = prompteval.plan(request, embed_templates)
@@ -167,8 +165,6 @@ def best(live: shared.RunOptions, wanted: shared.EstimateOptions, output: shared
 
 def _check_new(out: Path | None) -> None:
     """An earlier plan may have its scores filled in, and a log may have answers to earlier templates."""
-    from modi.errors import InputError
-
     if out and out.exists():
         raise InputError(f"{out} exists; remove it, or choose another --out")
 

@@ -13,7 +13,7 @@ from modi.data.question_files import ROLES
 from modi.data.records import Record
 from modi.errors import InputError
 from modi.pool_file import load_config
-from modi.prompteval import Comparison, plan
+from modi.prompteval import plan
 from modi.prompteval.files.reading import Reading
 from modi.prompteval.files.scores import read_earlier
 from modi.prompteval.files.templates import ROLES as TEMPLATE_ROLES
@@ -45,7 +45,13 @@ def evaluate(run: RunOptions, wanted: EstimateOptions, output: OutputOptions, is
         return
     for line in _forecasts(runner):
         echo(line, err=True)
-    result = asyncio.run(_run(runner))
+    with show_progress() as reporter:
+        asyncio.run(runner.run(reporter))
+    clients = filter(None, (*runner.clients.values(), runner.marker.judge_client))
+    spent = "; ".join(f"{client.member.name} {cost_text(client.spent)}" for client in clients)
+    paths = ", ".join(str(log.path) for log in runner.study.logs.values())
+    echo(f"Spent: {spent}. Answers and scores are in {paths}.", err=True)
+    result = runner.result()
     texts = {name: template.text for name, template in runner.study.material.templates.items()}
     show(result, texts, output)
     if is_search and not output.as_json and output.form == "text":
@@ -110,18 +116,3 @@ def _preview(runner: Runner, may_stop_early: bool) -> None:
         echo(line)
     if runner.marker.judge:
         echo(f"The judge {runner.marker.judge} is also asked once for each answer.")
-
-
-async def _run(runner: Runner) -> Comparison:
-    study, total, tasks = runner.study, runner.study.max_cells, {}
-    async with runner.started():
-        with show_progress() as reporter:
-            for model in study.logs:
-                tasks[model] = reporter.task(model, total)
-                tasks[model](min(len(study.scored(model)), total))
-            result = await runner.run(lambda model: tasks[model](1))
-    clients = filter(None, (*runner.clients.values(), runner.marker.judge_client))
-    spent = "; ".join(f"{client.member.name} {cost_text(client.spent)}" for client in clients)
-    paths = ", ".join(str(log.path) for log in study.logs.values())
-    echo(f"Spent: {spent}. Answers and scores are in {paths}.", err=True)
-    return result

@@ -1,14 +1,12 @@
 """The tables of a result, and their text as Markdown, CSV and LaTeX, in each of which a name stays text."""
 
-import csv
-import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from modi.prompteval.replies import Comparison, Estimate, Figure, Interval, PromptEstimate
-from modi.tables import guarded
+from modi.tables import csv_text, guarded
 
 
 class Number(NamedTuple):
@@ -269,7 +267,4 @@ def long_csv(report: Report) -> str:
                 values = (cell, "", "") if isinstance(cell, str) else (cell.value, cell.low, cell.high)
                 rows.append((table.title, name, column, *values))
     rows += [("Warnings", number, "", text, "", "") for number, text in enumerate(report.warnings, 1)]
-    text = io.StringIO()
-    safe = ([guarded(each) if isinstance(each, str) else each for each in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows(safe)
-    return text.getvalue()
+    return csv_text([guarded(each) if isinstance(each, str) else each for each in row] for row in rows)

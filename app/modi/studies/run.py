@@ -1,8 +1,8 @@
 """Evaluates templates on live models, round by round, into logs from which a run can resume."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from modi.config import ModelConfig, PoolConfig
 from modi.core.chat_format import read_chat
@@ -12,6 +12,7 @@ from modi.prompteval import Comparison, compare
 from modi.prompteval.files.run_log import Failure, LoggedAnswer
 from modi.prompteval.stopping import widest
 from modi.providers.base import ProviderError
+from modi.runtime.progress import Reporter
 from modi.studies.marking import Marker
 from modi.studies.material import Cell
 from modi.studies.study import Study
@@ -32,29 +33,34 @@ class Runner:
         self.clients: dict[str, BatchClient] = {}  # By model, once started.
         self.failures: dict[str, dict[Cell, str]] = {model: {} for model in study.logs}  # With their causes.
 
-    @asynccontextmanager
-    async def started(self) -> AsyncIterator[None]:
-        """Lock the logs, and start the models."""
+    async def run(self, reporter: Reporter) -> None:
         study, judge = self.study, self.marker.judge
-        async with AsyncExitStack() as stack:
+        with ExitStack() as locks:
             for model, log in study.logs.items():
-                stack.enter_context(log.appending(study.material.description(study.settings[model])))
-            clients = open_clients(self.pool, [*study.logs, *filter(None, [judge])], self.settings)
-            members = {each.member.name: each.member for each in await stack.enter_async_context(clients)}
-            self.clients = {model: BatchClient(members[model], self.settings) for model in study.logs}
-            judging = AskSettings(concurrency=self.settings.concurrency, options={"temperature": 0})
-            self.marker.judge_client = BatchClient(members[judge], judging) if judge else None
-            yield
+                locks.enter_context(log.appending(study.material.description(study.settings[model])))
+            names = [*study.logs, judge] if judge else list(study.logs)
+            async with open_clients(self.pool, names, self.settings) as opened:
+                members = {client.member.name: client.member for client in opened}
+                self.clients = {model: BatchClient(members[model], self.settings) for model in study.logs}
+                judging = AskSettings(concurrency=self.settings.concurrency, options={"temperature": 0})
+                self.marker.judge_client = BatchClient(members[judge], judging) if judge else None
+                await self._run_rounds(reporter)
 
-    async def run(self, on_cell: Callable[[str], None]) -> Comparison:
-        study, width = self.study, self.study.request.width
+    async def _run_rounds(self, reporter: Reporter) -> None:
+        study = self.study
+        bars = {model: reporter.task(model, study.max_cells) for model in study.logs}
+        for model, advance in bars.items():
+            advance(min(len(study.scored(model)), study.max_cells))
         while any((work := await asyncio.to_thread(study.next_round, self.failures)).values()):
-            await run_all([self._evaluate(model, cells, on_cell) for model, cells in work.items()])
+            await run_all([self._evaluate(model, cells, bars[model]) for model, cells in work.items()])
+
+    def result(self) -> Comparison:
+        study, width = self.study, self.study.request.width
         causes = {model: next(iter(failures.values()), "") for model, failures in self.failures.items()}
         for model, cause in causes.items():
             if not study.scored(model):
                 raise NoAnswerError(f"no cell could be evaluated on {model}: {cause}")
-        result = await asyncio.to_thread(compare, study.requests())
+        result = compare(study.requests())
         for model, estimate in result.models.items():
             if num_left := len(self.failures[model]):
                 text = f"{num_left:,} cells are left unevaluated ({causes[model]}); run this again to go on."
@@ -63,13 +69,13 @@ class Runner:
                 estimate.warnings.append(f"The run ended with an interval wider than {width:g}.")
         return result
 
-    async def _evaluate(self, model: str, cells: Sequence[Cell], on_cell: Callable[[str], None]) -> None:
+    async def _evaluate(self, model: str, cells: Sequence[Cell], advance: Callable[[int], None]) -> None:
         client, queue = self.clients[model], iter(cells)
 
         async def work() -> None:
             while not client.gave_up and (cell := next(queue, None)):
                 await self._evaluate_cell(model, cell)
-                on_cell(model)
+                advance(1)
 
         await run_all([work() for _ in range(self.settings.concurrency)])
         if client.gave_up:

@@ -102,7 +102,7 @@ _SEPARATORS = {"colon": ": ", "dash": " - ", "new line": ":\n", "double colon": 
 _SPACINGS = {"new line": "\n", "blank line": "\n\n", "space": " "}
 _CASES = {"upper": str.upper, "lower": str.lower, "capitalised": str.capitalize}
 _OPTION_SEPARATORS = {"semicolon": "; "}
-_STYLES = ("A.", "(A)", "a)", "1.", "I.")
+_STYLES = ["A.", "(A)", "a)", "1.", "I."]
 _POINTS_AHEAD = re.compile(r"\b(?:following|follows|below|above|preceding|previous|next)\b|:\s*$", re.I)
 _NAMES_LETTERS = re.compile(r"\b[A-D]\)?(?:,| or| to|/|-) ?\(?[B-J]\b|\([A-D]\)")
 

@@ -50,9 +50,8 @@ def run_limited(job: Job, body: bytes, reply: Path, max_bytes: int) -> None:
     try:
         reply.write_bytes(job(body))
     except MemoryError:
-        raise InputError(
-            f"this needs over {max_bytes / 1e9:g} GB of memory; use `modi eval` for it"
-        ) from None
+        limit = f"{max_bytes / 1e9:g} GB"
+        raise InputError(f"this needs over {limit} of memory; use `modi eval` for it") from None
     finally:
         _limit_memory(None)
 
@@ -149,20 +148,12 @@ def run_read(temporary: Path, body: bytes) -> bytes:
     except InputError as error:
         raise InputError(_reworded(error.message, folder), **error.details) from None
     if len(models) > (MAX_MODELS if request.compare else 1):
-        raise InputError(
-            f"The files hold scores for {', '.join(map(repr, models))}. Choose with `model`",
-            option="model",
-            choices=list(models),
-        )
-    replies = {
-        name: ModelReply(
-            body=scores.fields,
-            warnings=[_reworded(text, folder) for text in scores.warnings],
-            model=name,
-            files=scores.files,
-        )
-        for name, scores in models.items()
-    }
+        message = f"The files hold scores for {', '.join(map(repr, models))}. Choose with `model`"
+        raise InputError(message, option="model", choices=list(models))
+    replies = {}
+    for name, scores in models.items():
+        warnings = [_reworded(text, folder) for text in scores.warnings]
+        replies[name] = ModelReply(body=scores.fields, warnings=warnings, model=name, files=scores.files)
     reply = ReadReply(**dict(next(iter(replies.values()))), models=replies if len(replies) > 1 else {})
     return _without(folder, reply.model_dump_json()).encode()
 
