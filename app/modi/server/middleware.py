@@ -90,7 +90,8 @@ class RequestMiddleware(ABC):
                 if exchange.hung_up or not exchange.status:
                     exchange.status = CLIENT_HUNG_UP
                 self.report(exchange)
-            del scope[SCOPE_KEY]  # an idle connection keeps its last scope
+            # Free the request at once: an idle connection keeps its scope, and a stream's writer is a cycle.
+            scope[SCOPE_KEY] = exchange.error_events = None
 
     async def _read_body(self, exchange: Exchange, receive: Receive, max_bytes: int) -> bytes:
         body, more, declared = bytearray(), True, int(exchange.headers.get(b"content-length") or 0)
