@@ -7,7 +7,6 @@ from contextlib import closing
 from io import BytesIO
 from pathlib import Path
 from zipfile import ZipFile
-from zlib import crc32
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -19,7 +18,7 @@ from modi.errors import ConfigError, InputError
 from modi.quotas.keeper import exchange
 from modi.server.store import captures, records, retention, routers
 from modi.server.store.database import Database, within
-from modi.server.store.schema import FORMATS, SUMS, metadata, usage_tables
+from modi.server.store.schema import SUMS, metadata, usage_tables
 from modi.server.store.views import RequestFilter, UsageFilter
 from modi.server.store.workloads import OTHER, Workload
 from tests.support.service import pool_of
@@ -32,11 +31,6 @@ CHAT = {"model": "modi", "messages": [{"role": "user", "content": "What is 2 + 2
 def test_the_migrations_give_the_schema(database):
     with closing(Database(database)) as opened:
         assert opened.call(lambda each: compare_metadata(MigrationContext.configure(each), metadata)) == []
-
-
-def test_a_change_to_the_tables_comes_with_a_new_format():
-    names = sorted(f"{t.name}.{each.name}" for t in metadata.tables.values() for each in (*t.c, *t.indexes))
-    assert (FORMATS[-1], crc32(" ".join(names).encode())) == ("0002", 1514280015)
 
 
 def test_another_programs_table_of_the_same_name_is_left_alone(serve, sqlite):

@@ -13,13 +13,15 @@ from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio.to_thread
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Executable, Table, case, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
 
 from modi.config import PoolConfig
 from modi.errors import ConfigError, DatabaseUnavailableError, InputError, ModiError
-from modi.server.store.schema import migrate
 
 Args = TypeVarTuple("Args")
 Result = TypeVar("Result")
@@ -71,7 +73,7 @@ class Database:
             with self._engine.connect() as connection:
                 with self._migrating:
                     if not self._is_current:
-                        migrate(connection)
+                        _migrate(connection)
                         self._is_current = True
                 result = job(connection, *args)
                 connection.commit()
@@ -157,6 +159,22 @@ def within(connection: Connection, max_s: float, job: Callable[[Connection], Res
     finally:
         if isinstance(driver, sqlite3.Connection):
             driver.set_progress_handler(None, 0)
+
+
+def _migrate(connection: Connection) -> None:
+    """Bring an empty or earlier database to this format, in one transaction. Replicas take turns."""
+    lock = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'modi')})"
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.dialect.name == "sqlite" else lock)
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "modi.server.store:migrations")
+    try:
+        command.upgrade(config, "head")
+    except CommandError as error:
+        raise ConfigError(
+            f"database: a later release of modi, or another program, wrote it ({error}); "
+            "upgrade modi, or name another database"
+        ) from error
+    connection.commit()
 
 
 def _sqlite(path: Path) -> Engine:

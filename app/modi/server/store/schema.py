@@ -1,17 +1,10 @@
-"""The tables, and the migration that brings an earlier format up to them.
-
-A new format only adds tables, indexes, and columns that have a default or may be null. So replicas of the
-earlier release run on during an upgrade, and to migrate is to add what is missing.
-"""
+"""The tables as they are today. A change to them needs a file in `migrations/versions`."""
 
 from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
 
-from modi.errors import ConfigError
-
-FORMATS = ("0001", "0002")  # any change to the tables adds one, which earlier releases then refuse
 EVERY = "*"  # the key and the workload of a router that serves all traffic
 # What the daily totals hold, in the order of a report's columns. `sampling` was spent on samples of the key's
 # requests: `saved` is net of it, and it is billed to the key `(capture)`. `cache` is the response cache's
@@ -28,8 +21,6 @@ metadata = sql.MetaData()
 def _columns(kind: Any, *names: str, nullable: bool = False, **options: Any) -> list[Column[Any]]:
     return [Column(name, kind, nullable=nullable, **options) for name in names]
 
-
-versions = Table("alembic_version", metadata, Column("version_num", Text, primary_key=True))
 
 # Each process writes only its own rows, and writes totals, so that a repeated write changes nothing.
 quota_shares = Table(
@@ -129,30 +120,3 @@ routers = Table(
     Column("archive", sql.LargeBinary),
     *_columns(Text, "key", "workload", server_default=EVERY),
 )
-
-
-def migrate(connection: sql.Connection) -> None:
-    """Bring an empty or earlier database to this format, in one transaction. Replicas take turns."""
-    lock = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'modi')})"
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.dialect.name == "sqlite" else lock)
-    versions.create(connection, checkfirst=True)
-    if (found := connection.scalar(sql.select(versions))) not in (None, *FORMATS):
-        raise ConfigError(
-            f"database: a later release of modi, or another program, wrote it (its format is {found!r}); "
-            "upgrade modi, or name another database"
-        )
-    if found != FORMATS[-1]:
-        # With no format, a table of one of these names is another program's, and is an error.
-        metadata.create_all(connection, [t for t in metadata.sorted_tables if t is not versions], bool(found))
-        for table in metadata.sorted_tables:
-            known = {column["name"] for column in sql.inspect(connection).get_columns(table.name)}
-            for column in (column for column in table.c if column.name not in known):
-                definition = sql.schema.CreateColumn(column).compile(connection)
-                connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
-            for index in table.indexes:
-                index.create(connection, checkfirst=True)
-        if not connection.scalar(sql.select(autopilot)):
-            connection.execute(autopilot.insert().values(id=1, trains_until=0))
-        connection.execute(versions.delete())
-        connection.execute(versions.insert().values(version_num=FORMATS[-1]))
-    connection.commit()
