@@ -13,8 +13,8 @@ import httpx2
 import psutil
 
 from benchmarks.load import processes
-from modi.budget.cost import CostModel
-from modi.budget.limits import Limit
+from modi.core.cost import CostModel
+from modi.core.ledger import Limit
 from modi.routing.options import Forecast, Length, ModelOption, Prediction, prior_quality
 from modi.routing.plan import Policy, PolicyInput
 from modi.routing.policies import POLICIES

@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.router_trials import read_set
-from modi.budget.limits import Limit
 from modi.config import PoolConfig
 from modi.core.conversation import Conversation
+from modi.core.ledger import Limit
 from modi.data.records import Record
 from modi.routing.options import ModelOption, prior_forecast
 from modi.routing.plan import PolicyInput

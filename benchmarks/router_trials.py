@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modi.budget.cost import Unit
 from modi.config import PoolConfig
+from modi.core.cost import Unit
 from modi.data.records import read_records
 from modi.routing.training import answer_scorer, predictor, tables
 from modi.routing.training.cascades import States

@@ -16,7 +16,7 @@ import httpx2
 
 from benchmarks.load import processes
 from benchmarks.load.wrk import KEY, load
-from modi.record_ids import first_id_at
+from modi.core.record_ids import first_id_at
 from modi.server.store import records
 from modi.server.store.database import Database
 

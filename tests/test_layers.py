@@ -27,9 +27,9 @@ LAYERS = [
     {"config", "reply", "prompteval"},
     {"request"},
     {"signals"},
-    {"budget", "answers", "tables", "runtime"},
+    {"answers", "tables", "runtime"},
     {"core"},
-    {"errors", "record_ids", "__init__"},
+    {"errors", "__init__"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
@@ -59,9 +59,9 @@ def test_each_part_imports_only_from_the_layers_below_it():
     assert [(part, used) for part, used in imports_by_part() if DEPTH[used] <= DEPTH[part]] == []
 
 
-def test_budgets_are_pure_and_prompt_evaluation_knows_nothing_of_the_pool():
+def test_the_core_is_pure_and_prompt_evaluation_knows_nothing_of_the_pool():
     imports = imports_by_part()
-    assert {used for part, used in imports if part == "budget"} <= {"core"}
+    assert {used for part, used in imports if part == "core"} <= {"errors"}
     assert {used for part, used in imports if part == "prompteval"} <= {"core", "errors", "tables"}
 
 

@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from modi.budget.ledger import Ledger
-from modi.budget.limits import Limit
 from modi.config import ModelConfig
 from modi.core.answer import Answer
 from modi.core.conversation import Conversation, Image, OutputFormat, Text, Tool, Turn
+from modi.core.ledger import Ledger, Limit
 from modi.fusion.fusers import Fuser, FusionError, FusionJob
 from modi.pool import Pool, PoolModel
 from modi.providers import dialects, tokens, transport

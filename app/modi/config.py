@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from modi.budget.quotas import Period, QuotaUnit
+from modi.core.periods import Period, QuotaUnit
 from modi.errors import ConfigError
 from modi.request import (
     DEFAULT_MIN_GAIN,

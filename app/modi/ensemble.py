@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from modi.budget.limits import Limit
+from modi.core.ledger import Limit
 from modi.engine import report
 from modi.engine.caller import Caller
 from modi.engine.embed import Input, call_embedder, quote_inputs

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 import aiohttp
 
-from modi.budget.cost import CostModel
 from modi.config import EmbeddingConfig, ModelConfig, PoolConfig
+from modi.core.cost import CostModel
 from modi.errors import ConfigError
 from modi.fusion.fusers import Fuser, Synthesize
 from modi.fusion.gen_fuser import GenFuser

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, PlainSerializer, SkipValidation, computed_field
 from pydantic.json_schema import SkipJsonSchema
 
-from modi.budget.cost import Cost, Unit
 from modi.core.answer import Answer, Status, Usage
+from modi.core.cost import Cost, Unit
 
 Purpose = Literal["answer", "fusion", "self_check"]
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from modi.budget.cost import CostModel
+from modi.core.cost import CostModel
 from tests.support.bills import generate, workers_bill
 from tests.support.service import AMPLE, MODELS
 from tests.support.worker import Say, count_tokens

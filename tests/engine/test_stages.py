@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import pytest
 
-from modi.budget.cost import FREE
-from modi.budget.limits import Limit
 from modi.config import PoolConfig
+from modi.core.cost import FREE
+from modi.core.ledger import Limit
 from modi.engine.caller import Caller
 from modi.engine.listener import Listener
 from modi.engine.resolve import resolve

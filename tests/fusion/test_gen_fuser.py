@@ -10,13 +10,12 @@ import httpx2
 import pytest
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-from modi.budget.cost import CostModel
-from modi.budget.ledger import Ledger
-from modi.budget.limits import Limit
 from modi.check import examine
 from modi.config import FuserConfig, PoolConfig, Prices
 from modi.core.answer import Answer, Usage
 from modi.core.conversation import Conversation
+from modi.core.cost import CostModel
+from modi.core.ledger import Ledger, Limit
 from modi.engine.caller import Caller
 from modi.engine.resolve import resolve
 from modi.errors import ConfigError

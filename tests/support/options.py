@@ -1,4 +1,4 @@
-from modi.budget.cost import CostModel
+from modi.core.cost import CostModel
 from modi.routing.options import Forecast, Length, ModelOption
 
 

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 from sqlalchemy import Connection
 
-from modi.record_ids import first_id_at
+from modi.core.record_ids import first_id_at
 from modi.server.store import captures, records, routers, workloads
 from modi.server.store.captures import Outcome
 from modi.server.store.views import UsageFilter

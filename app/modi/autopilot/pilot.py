@@ -16,13 +16,13 @@ from modi.autopilot import guard, learn
 from modi.autopilot.calls import Calls, OnBill
 from modi.autopilot.label import label_stored
 from modi.autopilot.sample import Allowance, take_sample, wanted_spend
-from modi.budget.quotas import DAY_S
 from modi.config import ANONYMOUS
+from modi.core.periods import DAY_S
+from modi.core.record_ids import time_of
 from modi.engine.state import RequestState
 from modi.ensemble import Ensemble
 from modi.errors import DatabaseUnavailableError, ModiError, QuotaExceededError
 from modi.pool import Pool
-from modi.record_ids import time_of
 from modi.reply import Bill, Reply
 from modi.routing.router import Router
 from modi.runtime.background import repeat, running

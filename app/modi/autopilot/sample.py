@@ -10,9 +10,9 @@ from typing import Any, cast
 
 from modi.autopilot.calls import Calls
 from modi.autopilot.label import label
-from modi.budget.quotas import DAY_S
 from modi.config import CAPTURE
 from modi.core.chat_format import chat_fields, chat_messages
+from modi.core.periods import DAY_S
 from modi.data.records import Record, RecordedAnswer
 from modi.engine.report import why_not_baseline
 from modi.engine.state import RequestState

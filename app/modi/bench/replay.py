@@ -10,9 +10,9 @@ import numpy as np
 
 from modi.bench.cases import Cases, recording_of
 from modi.bench.settings import Setting, live_fusers
-from modi.budget.cost import FREE, Cost, Unit, total
 from modi.config import PoolConfig
 from modi.core.chat_format import chat_fields
+from modi.core.cost import FREE, Cost, Unit, total
 from modi.data.client import run_all
 from modi.data.records import Record, RecordedAnswer
 from modi.data.scorers import TextScorer

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from modi.bench.replay import Outcomes
 from modi.bench.settings import DEFAULT, EVERYONE, Setting
-from modi.budget.cost import Unit
+from modi.core.cost import Unit
 from modi.data.pairwise import pairwise_baseline
 from modi.routing.folder import Scale
 from modi.routing.targets import Single, best_mix

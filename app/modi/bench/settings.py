@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from modi.budget.cost import Unit
 from modi.config import PoolConfig
+from modi.core.cost import Unit
 from modi.request import FuserName, PolicyName
 
 # A router with no curve reads answers only without a target, so it is also tried at these `min_gain`s.

@@ -17,7 +17,7 @@ from modi.runtime.progress import Reporter
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from modi.budget.cost import Cost
+    from modi.core.cost import Cost
 
 _CONFIG_HELP = "The pool file. Default: the starter pool."
 ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", envvar="MODI_CONFIG", help=_CONFIG_HELP)]

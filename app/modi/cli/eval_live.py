@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Iterator
 
-from modi.budget.cost import Cost
 from modi.cli.common import cost_text, echo, show_progress, warn
 from modi.cli.eval_options import EstimateOptions, OutputOptions, RunOptions, given
 from modi.cli.eval_report import check_outputs, forecast_text, show
+from modi.core.cost import Cost
 from modi.data.client import AskSettings
 from modi.data.estimate import Lengths, prompts_estimate
 from modi.data.question_files import ROLES

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-from modi.budget.cost import FREE, total
 from modi.config import ModelConfig, PoolConfig
 from modi.core.conversation import Conversation
+from modi.core.cost import FREE, total
 from modi.data.records import RecordedAnswer
 from modi.errors import InputError
 from modi.pool import PoolModel, open_pool

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from modi.budget.cost import FREE, Cost
 from modi.config import ModelConfig, PoolConfig
+from modi.core.cost import FREE, Cost
 from modi.data.client import AskSettings, BatchClient, NoRoomError, open_clients, run_all
 from modi.data.estimate import CostEstimate, Lengths, prompts_estimate, self_checks_estimate
 from modi.data.records import Record, RecordedAnswer

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from modi.budget.cost import Cost, total
 from modi.config import ModelConfig, PoolConfig
 from modi.core.conversation import Conversation
+from modi.core.cost import Cost, total
 from modi.data import pairwise
 from modi.data.records import Record
 from modi.data.scorers import JUDGE_MAX_TOKENS, AnswerToScore, judge_prompt

@@ -5,10 +5,10 @@ import math
 import time
 from typing import Literal
 
-from modi.budget.cost import FREE, Cost
-from modi.budget.ledger import Reservation
 from modi.core.answer import NO_USAGE, Answer, Status, Usage
 from modi.core.chat_format import chat_tool_call
+from modi.core.cost import FREE, Cost
+from modi.core.ledger import Reservation
 from modi.engine.resolve import ResolvedRequest
 from modi.providers.base import Call, ProviderError, answer_of
 from modi.providers.transcript import PackedLogprobs, Transcript

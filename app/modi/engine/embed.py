@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from modi.budget.cost import FREE
-from modi.budget.limits import Limit
 from modi.core.answer import NO_USAGE, Usage
 from modi.core.conversation import Conversation, typical_tokens
+from modi.core.cost import FREE
+from modi.core.ledger import Limit
 from modi.engine import limits, report
 from modi.engine.quote import Quote
 from modi.engine.resolve import ResolvedRequest

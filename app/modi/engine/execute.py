@@ -3,9 +3,9 @@
 import asyncio
 import time
 
-from modi.budget.ledger import Account
 from modi.core.answer import Answer
 from modi.core.conversation import Conversation
+from modi.core.ledger import Account
 from modi.engine import report
 from modi.engine.call import ModelCall, Unfinished
 from modi.engine.listener import Listener

@@ -3,9 +3,8 @@
 import decimal
 from collections.abc import Sequence
 
-from modi.budget.cost import FREE, Cost, Unit, total
-from modi.budget.ledger import ROUNDING_ALLOWANCE
-from modi.budget.limits import Limit
+from modi.core.cost import FREE, Cost, Unit, total
+from modi.core.ledger import ROUNDING_ALLOWANCE, Limit
 from modi.engine.resolve import ResolvedRequest
 from modi.errors import BudgetTooSmallError
 from modi.providers import tokens

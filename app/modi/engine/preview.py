@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from modi.budget.cost import FREE
 from modi.core.answer import Answer, Usage
+from modi.core.cost import FREE
 from modi.engine import report
 from modi.engine.plan import available, plan_next, plan_stage
 from modi.engine.state import RequestState

@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from modi.budget.cost import total
-from modi.budget.limits import Limit
 from modi.core.conversation import TOKENS_PER_TURN, Conversation
+from modi.core.cost import total
+from modi.core.ledger import Limit
 from modi.engine import limits
 from modi.engine.resolve import ResolvedRequest
 from modi.errors import InputError, ModiError, NotReadyError, PromptTooLongError

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from modi.budget.cost import Cost
 from modi.core.answer import Answer, Usage
 from modi.core.conversation import typical_tokens
+from modi.core.cost import Cost
 from modi.engine import limits
 from modi.engine.state import RequestState
 from modi.errors import (

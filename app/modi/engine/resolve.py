@@ -9,13 +9,13 @@ from typing import Any
 from modi.config import ENSEMBLE_NAME, KeyConfig, Quota
 from modi.core import chat_format
 from modi.core.conversation import Conversation, Image
+from modi.core.record_ids import new_record_id
 from modi.core.workload import workload_of
 from modi.engine.caller import Caller
 from modi.errors import InputError, NotAllowedError
 from modi.fusion.fusers import AutoFuser, Fuser, Select, Vote
 from modi.fusion.ranker import Ranked
 from modi.pool import Pool, PoolModel
-from modi.record_ids import new_record_id
 from modi.request import Budget, GenerateRequest, Options, Target
 from modi.routing.plan import Policy
 from modi.routing.policies import POLICIES

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from modi.budget.ledger import Ledger
 from modi.core.answer import Answer
+from modi.core.ledger import Ledger
 from modi.engine.call import ModelCall
 from modi.engine.prompt_cache import CacheState
 from modi.engine.quote import Quote

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from modi.answers.ranking import rank_clusters
-from modi.budget.cost import FREE, Cost, CostModel
-from modi.budget.ledger import Ledger
 from modi.core.answer import Answer
 from modi.core.conversation import Conversation, Text, Turn
+from modi.core.cost import FREE, Cost, CostModel
+from modi.core.ledger import Ledger
 from modi.providers import tokens
 
 MAX_DRAFTS = 3

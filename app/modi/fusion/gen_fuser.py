@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import aiohttp
 from pydantic import BaseModel, ValidationError
 
-from modi.budget.cost import Cost
 from modi.config import DEFAULT_FUSER, FuserConfig, Prices
 from modi.core.conversation import Conversation, typical_tokens
+from modi.core.cost import Cost
 from modi.errors import ModiError
 from modi.fusion import gen_fuser_api as api
 from modi.fusion.fusers import Fused, Fuser, FusionError, FusionJob

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
-from modi.budget.cost import Cost, CostModel, total
 from modi.config import Prices
+from modi.core.cost import Cost, CostModel, total
 from modi.errors import ConfigError
 from modi.request import Integer, Strict
 

@@ -6,9 +6,9 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from modi.budget.cost import Cost, total
 from modi.config import RankerConfig
 from modi.core.conversation import Conversation
+from modi.core.cost import Cost, total
 from modi.fusion.fusers import Fused, Fuser, FusionError, FusionJob
 from modi.runtime.batching import Batcher
 from modi.runtime.checkpoints import download_weights, loading

@@ -10,8 +10,8 @@ import torch
 import transformers
 from torch import nn
 
-from modi.budget.cost import CostModel
 from modi.core.conversation import Conversation
+from modi.core.cost import CostModel
 from modi.errors import ConfigError
 from modi.providers.shape import count_params
 from modi.runtime.checkpoints import best_device, escaper, has_fast_bfloat16, padded

@@ -19,9 +19,9 @@ from typing import Any, NamedTuple, Self
 
 from sqlalchemy import Connection, bindparam, case, func, select
 
-from modi.budget.limits import Limit
-from modi.budget.quotas import Period, QuotaUnit, end_of
 from modi.config import Quota
+from modi.core.ledger import Limit
+from modi.core.periods import Period, QuotaUnit, end_of
 from modi.engine.quote import Quote
 from modi.engine.resolve import ResolvedRequest
 from modi.engine.state import RequestState

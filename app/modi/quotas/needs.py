@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
-from modi.budget.cost import Cost, CostModel, Unit, total
-from modi.budget.limits import Limit
-from modi.budget.quotas import QuotaUnit
+from modi.core.cost import Cost, CostModel, Unit, total
+from modi.core.ledger import Limit
+from modi.core.periods import QuotaUnit
 from modi.engine import limits
 from modi.engine.quote import Quote, uncapped_thinking
 from modi.engine.resolve import ResolvedRequest

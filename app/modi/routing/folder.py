@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from modi.budget.cost import Unit
+from modi.core.cost import Unit
 from modi.errors import ConfigError, InputError, explain
 from modi.routing import migration
 from modi.routing.answer_scorer import AnswerScorer, Calibration, Network

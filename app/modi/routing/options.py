@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
-from modi.budget.cost import Cost, CostModel
-from modi.budget.limits import Limit
+from modi.core.cost import Cost, CostModel
+from modi.core.ledger import Limit
 
 _NORMAL = NormalDist()
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from modi.budget.cost import Cost
 from modi.config import PoolConfig
 from modi.core.answer import Answer
 from modi.core.conversation import Conversation
+from modi.core.cost import Cost
 from modi.routing.answer_scorer import (
     NUM_ANSWER_STATS,
     AnswerFeatures,

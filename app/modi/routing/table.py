@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modi.budget.cost import Unit
 from modi.core.answer import Answer
+from modi.core.cost import Unit
 from modi.routing.cascades import Ask, Cascades, Check, Step
 from modi.signals.self_check import SELF_CHECK
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from modi.budget.cost import Cost, CostModel
-from modi.budget.limits import Limit
 from modi.core.answer import Answer
 from modi.core.conversation import Conversation
+from modi.core.cost import Cost, CostModel
+from modi.core.ledger import Limit
 from modi.request import Target
 from modi.routing.options import ModelOption, Prediction
 from modi.routing.table import (

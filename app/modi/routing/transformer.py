@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
-from modi.budget.cost import CostModel
+from modi.core.cost import CostModel
 from modi.providers.shape import count_params
 from modi.routing.onnx_bert import OnnxBert
 from modi.runtime.checkpoints import best_device, download_weights, escaper, has_fast_bfloat16, loading

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from modi.budget.quotas import end_of
 from modi.config import Quota
+from modi.core.periods import end_of
 from modi.errors import DatabaseUnavailableError, QuotaBusyError, QuotaExceededError
 from modi.quotas.keeper import QuotaKeeper, exchange
 from modi.runtime.background import running

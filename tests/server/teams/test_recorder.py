@@ -2,8 +2,8 @@ import asyncio
 from contextlib import closing
 from pathlib import Path
 
+from modi.core.record_ids import new_record_id
 from modi.errors import DatabaseUnavailableError
-from modi.record_ids import new_record_id
 from modi.server.store import records
 from modi.server.store.database import Database
 from modi.server.store.schema import requests

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modi.budget.cost import CostModel, Unit
+from modi.core.cost import CostModel, Unit
 from modi.errors import ConfigError
 from modi.routing.encoders import HASHED, Encoder, HashedEncoder, prompt_stats
 from modi.routing.folder import EncoderEntry

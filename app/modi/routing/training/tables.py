@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from modi.budget.cost import CostModel, Unit
+from modi.core.cost import CostModel, Unit
 from modi.routing.cascades import NO_STEP, Cascades
 from modi.routing.table import ONE_MODEL, CascadeTable, Curve, cost_scale
 from modi.routing.training import predictor

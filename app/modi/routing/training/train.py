@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from modi import __version__
-from modi.budget.cost import Unit
 from modi.config import PoolConfig
+from modi.core.cost import Unit
 from modi.data.pairwise import compared_with
 from modi.data.records import Record
 from modi.data.scorers import agreement_baseline

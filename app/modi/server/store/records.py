@@ -8,10 +8,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Table, desc, func, or_, select, true, tuple_
 
-from modi.budget.quotas import DAY_S
 from modi.config import CAPTURE
+from modi.core.periods import DAY_S
+from modi.core.record_ids import first_id_at
 from modi.errors import InputError
-from modi.record_ids import first_id_at
 from modi.server.store import views
 from modi.server.store.database import Rows, upsert
 from modi.server.store.schema import AMOUNTS, SUMS, requests, usage_tables

@@ -9,11 +9,11 @@ from typing import Any
 import orjson
 
 from modi.config import ANONYMOUS, KeyConfig
+from modi.core.record_ids import time_of
 from modi.engine.listener import Listener
 from modi.engine.report import saving_of
 from modi.engine.state import RequestState
 from modi.pool import Pool
-from modi.record_ids import time_of
 from modi.reply import Bill, Reply, Spend
 from modi.server.store.views import StoredRequest, stored_user
 

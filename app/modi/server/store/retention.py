@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, select
 
-from modi.budget.quotas import DAY_S
 from modi.config import PoolConfig
-from modi.record_ids import first_id_at
+from modi.core.periods import DAY_S
+from modi.core.record_ids import first_id_at
 from modi.server.store.schema import captures, quota_shares, requests, usage_tables
 
 # SQLite has one writer, and quotas must not wait long for it. A capture can be a thousand times a record.

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, Json, computed_field
 
-from modi import record_ids
-from modi.budget.quotas import Period, QuotaUnit
+from modi.core import record_ids
+from modi.core.periods import Period, QuotaUnit
 from modi.errors import InputError
 from modi.reply import Documented, Spend
 from modi.request import Strict

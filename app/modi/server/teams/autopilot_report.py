@@ -11,7 +11,7 @@ from modi.autopilot import guard
 from modi.autopilot.learn import MIN_SAMPLES
 from modi.autopilot.pilot import Autopilot
 from modi.autopilot.sample import is_learning
-from modi.budget.quotas import DAY_S
+from modi.core.periods import DAY_S
 from modi.reply import Spend
 from modi.server.store import captures, routers, schema, views, workloads
 from modi.server.store.records import in_period

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, desc, func, select
 
-from modi.budget.quotas import QuotaUnit, end_of
+from modi.core.periods import QuotaUnit, end_of
+from modi.core.record_ids import first_id_at
 from modi.pool import Pool
 from modi.quotas.keeper import Standing, Window, exchange
-from modi.record_ids import first_id_at
 from modi.server.store.schema import refusals, requests
 from modi.server.store.views import Filter, KeyStatus, QuotaStatus, Refusals
 

@@ -14,9 +14,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from modi.core.record_ids import new_record_id
 from modi.errors import ModiError
 from modi.quotas.keeper import exchange
-from modi.record_ids import new_record_id
 from modi.server.store import records
 from modi.server.store.database import Database, RejectedError, Rows, upsert
 from modi.server.store.request_record import RequestRecord

@@ -10,8 +10,8 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from modi import record_ids
 from modi.autopilot.pilot import Autopilot
+from modi.core import record_ids
 from modi.errors import DatabaseUnavailableError
 from modi.server.store import records, views
 from modi.server.store.database import Result, within

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modi.budget.cost import Cost, CostModel
-from modi.budget.ledger import Ledger
-from modi.budget.limits import Limit
+from modi.core.cost import Cost, CostModel
+from modi.core.ledger import Ledger, Limit
 from modi.routing.options import ModelOption, prior_forecast
 
 models = st.builds(
