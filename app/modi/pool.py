@@ -51,12 +51,11 @@ class PoolModel:
     @property
     def context(self) -> int | None:
         """The smaller of what the pool file says and what the worker reports."""
-        return min(filter(None, (self.config.context, self.provider.context)), default=None)
+        return _smaller(self.config.context, self.provider.context)
 
     @property
     def max_output_tokens(self) -> int | None:
-        limits = self.config.max_output_tokens, self.provider.max_output_tokens
-        return min(filter(None, limits), default=None)
+        return _smaller(self.config.max_output_tokens, self.provider.max_output_tokens)
 
     @property
     def prior_quality(self) -> float:
@@ -75,6 +74,10 @@ class PoolModel:
 
     async def close(self) -> None:
         await self.provider.close()
+
+
+def _smaller(one: int | None, other: int | None) -> int | None:
+    return min(one, other) if one and other else one or other
 
 
 class Pool:

@@ -57,7 +57,7 @@ def plan_auto(given: PolicyInput) -> Plan:
         # The measured loss says nothing of other ways, so only the baseline keeps the promise.
         if any(each.model == point.fallback for each in given.options):
             return plan_alone(replace(given, answers=()), point.fallback)
-        return plan_auto(replace(given, point=replace(point, fallback=None)))
+        return plan_auto(replace(given, point=point._replace(fallback=None)))
     if best.now and isinstance(step := best.now[0], Check):
         return Plan(checks=[(step.signal, each) for each in whole if each.model == step.model])
     options = {each.model: each for each in given.options}

@@ -1,6 +1,6 @@
 """What training learned about spending: the cascades, and each policy's curve of quality against cost."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -31,8 +31,7 @@ class Margins(NamedTuple):
     max_shared_error: float = 1.0  # a point that is less well known may not share requests with the baseline
 
 
-@dataclass(frozen=True, slots=True)
-class OperatingPoint:
+class OperatingPoint(NamedTuple):
     """What a target means for one request: one model to ask alone, or else a point of a policy's curve."""
 
     alone: str | None = None
@@ -89,7 +88,7 @@ class CascadeTable:
     cascades: Cascades
     curves: Mapping[str, Mapping[int, Curve]]  # by policy, then by the most stages allowed
     margins: Margins = Margins()  # noqa: RUF009
-    _blends: dict[tuple[Curve, float, str], Blend] = field(default_factory=dict, init=False)
+    _for_loss: dict[Hashable, tuple[str, Blend]] = field(default_factory=dict, init=False)
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -113,23 +112,27 @@ class CascadeTable:
 
     def curve(self, policy: str, max_stages: int) -> Curve:
         curves = self.curves[policy]
-        return curves[max((stages for stages in curves if stages <= max_stages), default=min(curves))]
+        return curves[max([stages for stages in curves if stages <= max_stages] or [min(curves)])]
+
+    def for_loss(self, policy: str, max_stages: int, allowed: float, baseline: str) -> tuple[str, Blend]:
+        """The curve that serves that policy at that loss, by name, and the blend of its points."""
+        if (key := (policy, max_stages, allowed, baseline)) not in self._for_loss:
+            if len(self._for_loss) >= MAX_REMEMBERED_TARGETS:
+                self._for_loss.clear()
+            if policy == "auto" and self.needs_no_cascade(max_stages, allowed, baseline):
+                policy = ONE_MODEL
+            self._for_loss[key] = policy, self.within_loss(self.curve(policy, max_stages), allowed, baseline)
+        return self._for_loss[key]
 
     def within_loss(self, curve: Curve, allowed: float, baseline: str) -> Blend:
         """The cheapest blend that keeps the promise for a loss of `allowed`."""
-        if (key := (curve, allowed, baseline)) not in self._blends:
-            if len(self._blends) >= MAX_REMEMBERED_TARGETS:
-                self._blends.clear()
-            model = self.index[baseline]
-            losses, errors = self.quality[model] - curve.quality, curve.error[:, model]
-            if curve.settings.shape[1] == 1 and self.margins.is_careful:
-                # At these cost weights, the whole of the allowed loss would buy less than the least saving.
-                is_steep = curve.settings[:, 0] > max(allowed / LEAST_SAVING, MIN_STEEP_WEIGHT)
-                losses = np.where(is_steep, np.maximum(losses, 1), losses)
-            self._blends[key] = cheapest_blend(
-                curve.cost, losses, errors, self.cost[model], allowed, self.margins
-            )
-        return self._blends[key]
+        model = self.index[baseline]
+        losses, errors = self.quality[model] - curve.quality, curve.error[:, model]
+        if curve.settings.shape[1] == 1 and self.margins.is_careful:
+            # At these cost weights, the whole of the allowed loss would buy less than the least saving.
+            is_steep = curve.settings[:, 0] > max(allowed / LEAST_SAVING, MIN_STEEP_WEIGHT)
+            losses = np.where(is_steep, np.maximum(losses, 1), losses)
+        return cheapest_blend(curve.cost, losses, errors, self.cost[model], allowed, self.margins)
 
     def needs_no_cascade(self, max_stages: int, allowed: float, baseline: str) -> bool:
         """Whether one model, picked up front, meets that loss at about a cascade's cost. It is quicker."""

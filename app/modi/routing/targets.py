@@ -20,7 +20,6 @@ from modi.routing.table import (
     ONE_MODEL,
     Blend,
     CascadeTable,
-    Curve,
     OperatingPoint,
     blend_at,
     cost_scale,
@@ -127,21 +126,19 @@ class Targeting:
             return self._mix_of_models(cost) if cost else _only(self._cheapest_as_good())
         if not cost and baseline in self.prediction.unknown:
             return _only(baseline)  # no loss has been measured against it
-        allowed, one_model = target.quality_loss or 0.0, self.one_model and ONE_MODEL in table.curves
-        if self.policy == "auto" and not (cost or one_model):
-            one_model = table.needs_no_cascade(self.max_stages, allowed, baseline)
-        policy = ONE_MODEL if one_model else self.policy
-        curve = table.curve(policy, self.max_stages)
+        policy = ONE_MODEL if self.one_model and ONE_MODEL in table.curves else self.policy
         if target.cost and cost:
+            curve = table.curve(policy, self.max_stages)
             self.least_cost = curve.cost.item(0) / (table.cost.item(table.index[baseline]) or math.inf)
             blend = table.within_cost(curve, target.cost, cost / target.cost, baseline)
         else:
-            blend = table.within_loss(curve, allowed, baseline)
-        return Mix(blend, partial(self._point, table, curve, policy))
+            policy, blend = table.for_loss(policy, self.max_stages, target.quality_loss or 0.0, baseline)
+        return Mix(blend, partial(self._point, table, policy))
 
-    def _point(self, table: CascadeTable, curve: Curve, policy: str, index: int) -> OperatingPoint:
+    def _point(self, table: CascadeTable, policy: str, index: int) -> OperatingPoint:
         if index == ALONE:
             return OperatingPoint(self.baseline)
+        curve = table.curve(policy, self.max_stages)
         settings, scale = tuple(curve.settings[index].tolist()), 1.0
         if (first := table.models[0]) in self.costs:
             cost = self.costs[first].of(self.conversation.typical_tokens, self._length(first))

@@ -29,7 +29,6 @@ from modi.routing.folder import (
 from modi.routing.policies import POLICIES
 from modi.routing.predictor import Forecasts
 from modi.routing.recipe import Recipe
-from modi.routing.table import ONE_MODEL
 from modi.routing.training.answer_scorer import NUM_FOLDS, OutOfFold
 from modi.routing.training.dataset import Dataset, build_dataset
 from modi.routing.training.predictor import Costs, choose_predictor, clearly_below, squared_errors
@@ -188,13 +187,11 @@ def expected_saving(
     if (baseline := config.baseline_model or table.models[0]) not in table.index:
         return None
     target, model = target or config.default_target or DEFAULT_TARGET, table.index[baseline]
-    if not target.cost and table.needs_no_cascade(config.max_stages, target.quality_loss or 0.0, baseline):
-        policy = ONE_MODEL
-    curve, cost, quality = table.curve(policy, config.max_stages), table.cost[model], table.quality[model]
     if target.cost:
-        blend = table.within_cost(curve, target.cost, 1.0, baseline)
+        blend = table.within_cost(table.curve(policy, config.max_stages), target.cost, 1.0, baseline)
     else:
-        blend = table.within_loss(curve, target.quality_loss or 0.0, baseline)
+        policy, blend = table.for_loss(policy, config.max_stages, target.quality_loss or 0.0, baseline)
+    curve, cost, quality = table.curve(policy, config.max_stages), table.cost[model], table.quality[model]
     share = float(blend.of(curve.cost, cost) / cost) if cost else 1.0
     loss, error = float(quality - blend.of(curve.quality, quality)), blend.of(curve.error[:, model], 0.0)
     return Saving(baseline, table.unit, share, loss, error, table.labels_are_agreement)
