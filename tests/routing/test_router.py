@@ -10,9 +10,12 @@ import pytest
 
 from modi.core.answer import Answer, Usage
 from modi.core.conversation import Conversation
+from modi.ensemble import Ensemble
 from modi.errors import ConfigError
+from modi.pool import open_pool
+from modi.request import GenerateRequest
 from modi.routing.options import prior_forecast
-from modi.routing.router import load_router
+from modi.routing.router import RoutedPrompt, load_router
 from tests.support.service import AMPLE, MODELS
 from tests.support.world import BAD_POEM, GOOD_POEM, NOWHERE, PROMPTS, SKILL, TOKENS, config_of
 
@@ -60,6 +63,19 @@ def test_the_encoder_is_billed_and_skipped_when_it_cannot_be_paid(serve, router)
     assert paid["flops"] > 2 * 17_000 * 6 and paid["usd"] > 0
     reply = client.post("/generate", json={**body, "budget": {"usd": 1.9 * paid["usd"]}}).json()
     assert (reply["predictor"], reply["notices"][0]["code"]) == ("priors", "router_skipped")
+
+
+async def test_a_request_that_is_cancelled_just_as_the_encoder_ends_stops(router, worker, monkeypatch):
+    async def predict_and_cancel(self, predict=RoutedPrompt.predict):
+        prediction = await predict(self)
+        request.cancel()
+        return prediction
+
+    monkeypatch.setattr(RoutedPrompt, "predict", predict_and_cancel)
+    async with open_pool(config_of(worker.url, router=router)) as pool:
+        request = asyncio.create_task(Ensemble(pool).generate(GenerateRequest(prompt="Hi")))
+        with pytest.raises(asyncio.CancelledError):
+            await request
 
 
 async def test_answers_are_scored_by_their_words_and_by_who_agrees(router):

@@ -70,11 +70,14 @@ async def _forecast(state: RequestState, router: Router) -> None:
         # The models must be left at least half of the money and half of the time.
         cost = routed.prediction_cost
         if ledger.limit.weigh(cost) <= state.quote.slack / 2 and ledger.reserve("predictor", cost):
-            obstacle, work = "time", routed.predict()
-            with contextlib.suppress(TimeoutError):
-                state.prediction = await (
-                    asyncio.wait_for(work, state.time_left / 2) if router.is_neural else work
-                )
+            obstacle = "time"
+            if router.is_neural:
+                # Not `wait_for`, which in Python 3.11 swallows a hang-up that comes as the work ends.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(state.time_left / 2):
+                        state.prediction = await routed.predict()
+            else:
+                state.prediction = await routed.predict()
     if not state.prediction.from_router:
         message = f"There was too little {obstacle} for the router, so the pool's priors chose the models."
         return state.warn("router_skipped", message)
@@ -92,7 +95,8 @@ async def score_answers(state: RequestState) -> None:
         return
     for answer in answers[state.num_answers_read :]:
         await off_loop_if_large(len(answer.text), read_answer, answer, request.pool.config.answer_pattern)
-    state.num_answers_read, scored, scores = len(answers), answers, Scores()
+    state.num_answers_read = len(answers)
+    scored, scores = answers, Scores()
     if request.policy.scores_alone:
         scored = [replace(answer, signals={}) for answer in answers if answer.whole][-1:]
     if state.routed and scored and state.ledger.reserve("predictor", state.routed.scoring_cost):

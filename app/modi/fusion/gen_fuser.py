@@ -46,7 +46,8 @@ class FuserClient:
     async def size(self) -> api.FuserSize:
         if self._size is None:
             try:
-                self._size = (await asyncio.wait_for(self._call("/info", api.FuserInfo), INFO_TIMEOUT_S)).size
+                async with asyncio.timeout(INFO_TIMEOUT_S):
+                    self._size = (await self._call("/info", api.FuserInfo)).size
             except (ModiError, TimeoutError) as error:
                 raise FusionError(str(error) or "the fuser does not answer") from error
         return self._size
