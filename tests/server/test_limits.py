@@ -119,6 +119,25 @@ def test_a_hang_up_closes_the_call(client, worker, connect, stream, padding):
     assert in_flight(client) == 0
 
 
+@pytest.mark.parametrize("padding", [0, 300_000])
+@pytest.mark.parametrize("is_chunked", [False, True])
+def test_an_offer_to_upgrade_to_http_2_is_declined_and_the_body_is_read(client, padding, is_chunked):
+    """Java's HTTP client makes that offer by default."""
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
+    body = b'{"prompt": "Hi"}' + b" " * padding
+    headers = offer | {"content-type": "application/json"}
+    for _ in range(2):
+        reply = client.post("/generate", content=iter([body]) if is_chunked else body, headers=headers)
+        assert reply.json()["text"] == "The answer is 4."
+    assert client.get("/health", headers=offer).is_success
+
+
+def test_a_body_that_arrives_with_an_offer_to_upgrade_is_read(client, connect):
+    offer = b"\r\nconnection: close, upgrade\r\nupgrade: h2c\r\n\r\n"
+    opened = connect(client, head("/generate", 16).replace(b"\r\n\r\n", offer) + b'{"prompt": "Hi"}')
+    assert opened.recv(99).startswith(b"HTTP/1.1 200")
+
+
 def test_an_idle_connection_does_not_keep_its_last_request(client):
     client.post("/generate", json={"prompt": "Hi"}, headers={"x-request-id": "last"}).raise_for_status()
 
@@ -163,6 +182,8 @@ def test_a_key_has_at_most_its_own_number_of_requests(serve, connect):
     assert ask(client).json()["error"]["code"] == "too_many_concurrent"
     assert client.get("/pool", headers=bearer("search")).is_success
     assert client.post("/route", json={"prompt": "Hi"}, headers=bearer("search")).is_success
+    body = {"model": "modi", "messages": [{"role": "user", "content": "Hi"}]}
+    assert client.post("/v1/messages/count_tokens", json=body, headers=bearer("search")).is_success
     first.close()
     eventually(lambda: ask(client).is_success)
 

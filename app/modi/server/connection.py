@@ -1,10 +1,11 @@
-"""What uvicorn's connections lack: bounds before and after a request, and ending one at a hang-up."""
+"""uvicorn's HTTP connection, with limits before and after a request, and cancellation at a hang-up."""
 
 import asyncio
 from itertools import chain
 from typing import Any
 
 import orjson
+from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from modi.server.context import SCOPE_KEY, Exchange
@@ -45,12 +46,33 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._num_head_bytes += len(data)
-        super().data_received(data)
+        while True:
+            try:
+                super().data_received(data)
+                break
+            except HttpParserUpgrade as upgrade:
+                data = self._head_without_upgrade() + data[upgrade.args[0] :]
+                self.parser = HttpRequestParser(self)
         if self._num_head_bytes > MAX_HEAD_BYTES:
             self._head_is_too_large = True
             self.send_400_response("")
         elif self.is_idle and not self._head_timer:
             self._await_head()
+
+    # Java's HTTP client offers an upgrade to HTTP/2 with every request, and the parser then skips the body.
+    # So uvicorn is told to pass over such a request, and `data_received` reads it again without the offer.
+
+    def _should_upgrade(self) -> bool:
+        return any(name == b"upgrade" for name, _ in self.headers)
+
+    def handle_websocket_upgrade(self) -> None:
+        raise  # uvicorn calls this while it handles the parser's HttpParserUpgrade
+
+    def _head_without_upgrade(self) -> bytes:
+        version = self.parser.get_http_version().encode()
+        first_line = b"%b %b HTTP/%b\r\n" % (self.parser.get_method(), self.url, version)
+        lines = [b"%b: %b\r\n" % (name, value) for name, value in self.headers if name != b"upgrade"]
+        return b"".join([first_line, *lines, b"\r\n"])
 
     def on_headers_complete(self) -> None:
         size = len(self.url) + sum(map(len, chain(*self.headers)))

@@ -17,6 +17,7 @@ from modi.server.store.request_record import RequestRecord
 
 SCOPE_KEY = "modi.record"
 BYTES_PER_WRITE = 1 << 20
+_POSTED_LOOKUPS = ("/route", "/feedback", "/v1/messages/count_tokens")
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
 _ids = random.Random()  # a UUID would cost a system call
 
@@ -32,7 +33,7 @@ class Exchange(RequestRecord):
         scope["app"], scope[SCOPE_KEY] = app, self
         self.app, self.scope, self._send = app, scope, send
         self.path: str = scope["path"]
-        self.is_lookup = scope["method"] != "POST" or self.path in ("/route", "/feedback")  # it asks no model
+        self.is_lookup = scope["method"] != "POST" or self.path in _POSTED_LOOKUPS  # it asks no model
         self.headers: dict[bytes, bytes] = dict(reversed(scope["headers"]))  # the first of each name
         self.held: list[tuple[Counter[str], int]] = []
         self.warnings: dict[str, str] = {}  # by code, of what was left out of the request
