@@ -154,3 +154,11 @@ def test_the_baseline_is_the_largest_model_on_the_same_tokens(client):
     reply = generate(client, models=["small"])
     assert reply["baseline"]["model"] == "large"
     assert reply["baseline"]["cost"]["usd"] == pytest.approx(9 * reply["cost"]["models"]["usd"])
+
+
+def test_a_prompt_is_reserved_up_to_the_workers_context_though_the_pool_file_gives_less(serve, worker):
+    worker.counts_as, worker.contexts = None, dict.fromkeys(MODELS, 32768)
+    worker.script = Say(usage={"prompt_tokens": 2000})  # a token a byte
+    client, fields = serve({"small": {"context": 1024}}), {"prompt": LONG, "models": ["small"]}
+    assert generate(client, **fields, max_tokens=16, budget=AMPLE)["budget"]["spent"] > 4e12
+    assert generate(client, **fields, max_tokens=16, budget={"flops": 3e12})["error"]["minimum"] > 4e12

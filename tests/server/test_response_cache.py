@@ -137,3 +137,17 @@ def test_repeats_whose_answer_is_not_kept_do_not_take_turns(serve, worker):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: ask(client, max_tokens=2, models=["large"]), range(4)))
     assert max(num_open) > 1
+
+
+def test_a_hit_for_one_chosen_model_saves_what_that_model_cost(serve):
+    client = serve(cache={})
+    first, hit = (ask(client, models=["small"]) for _ in range(2))
+    assert hit["cached"] and hit["baseline"]["saved"] == first["used"]
+
+
+def test_a_named_models_unchecked_answer_is_not_given_to_a_routed_request(serve):
+    client = serve({"small": {"response_format": True}}, cache={})
+    path, fields = "/v1/chat/completions", {"response_format": {"type": "json_object"}}
+    ask(client, path, model="small", **fields)
+    bill = ask(client, path, models=["small"], policy="single", **fields)["modi"]
+    assert not bill["cached"] and bill["candidates"][0]["status"] == "invalid"

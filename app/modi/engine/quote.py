@@ -147,8 +147,9 @@ def _options_for(
             if not counted and room < min(max_tokens, context / 2):
                 room = max(room, _likely_room(usable, typical, min_tokens))
             max_tokens = min(max_tokens, room)
-        # A provider reads and bills up to its own context, whatever the pool file says.
-        most_read = (member.provider.context if dialect.hosted else context) or bound
+        # A worker reads and bills up to its own context. The pool file's is trusted only for a self-hosted
+        # worker that reports none.
+        most_read = member.provider.context or (context if context and not dialect.hosted else bound)
         is_run_twice = dialect.num_passes(conversation) > 1
         options.append(
             ModelOption(

@@ -39,7 +39,7 @@ LONGER_ANSWER_FACTOR = 4
 
 def reply(state: RequestState, fused: Fused, missed_cache_share: float) -> Reply:
     answer = fused.source
-    call = state.call_of(answer.model) if answer else None
+    call = state.call_of(answer) if answer else None
     source = call.candidate if call else None
     if obstacle := why_not_baseline(state, answer.model if answer else None):
         baseline = state.request.pool.baseline.name
@@ -71,7 +71,7 @@ def _merged_answer(state: RequestState, fused: Fused) -> Answer:
 
 def repeat(state: RequestState, earlier: Reply) -> Reply:
     """The reply from the response cache. It saves all that the request would have cost without modi."""
-    saved = earlier.used if state.request.straight_through else earlier.baseline.cost
+    saved = earlier.used if len(state.request.members) == 1 else earlier.baseline.cost
     return earlier.model_copy(
         update=dict(bill(state))
         | {
@@ -126,8 +126,8 @@ def stage(caps: Caps, number: int, conditional: bool = False) -> Stage:
 
 
 def _candidates(state: RequestState) -> list[Candidate]:
-    for model, answer in state.answers.items():
-        if candidate := state.call_of(model).candidate:
+    for answer in state.answers.values():
+        if candidate := state.call_of(answer).candidate:
             candidate.show(answer)
     return state.candidates
 

@@ -61,7 +61,8 @@ async def cache_key(request: ResolvedRequest) -> bytes | None:
 
 def _digest(request: ResolvedRequest) -> bytes:
     chat = request.conversation
-    asked = [request.asked_for, request.user, request.options.model_dump(include=_ANSWER_OPTIONS)]
+    options = request.options.model_dump(include=_ANSWER_OPTIONS)
+    asked = [request.asked_for, request.straight_through, request.user, options]
     prompt = [chat.turns, chat.tools, chat.tool_choice, chat.output_format, request.model_options]
     return hashlib.sha256(
         (request.key.digest if request.key else b"") + orjson.dumps([asked, prompt])

@@ -82,9 +82,8 @@ class RequestState:
         """Whether its provider would take a call now."""
         return self.request.pool.members[model].provider.admits(self.request.key_name)
 
-    def call_of(self, model: str) -> ModelCall:
-        """The one that gave that model's answer."""
-        return next(call for call in self.calls if call.model == model and call.answer)
+    def call_of(self, answer: Answer) -> ModelCall:
+        return next(call for call in self.calls if call.answer is answer)
 
     def warn(self, code: str, message: str) -> None:
         self.notices.append(Notice(code=code, message=message))
