@@ -8,7 +8,10 @@ from hashlib import sha256
 import pytest
 
 from modi import live_pool
+from modi.errors import ConfigError
+from modi.pool import open_pool
 from modi.pool_file import listed_keys, load_config
+from modi.providers import remote
 from modi.providers.remote import RemoteProvider
 from tests.support.databases import ask, bearer, key
 from tests.support.loop import eventually
@@ -237,3 +240,30 @@ def test_a_router_is_loaded_when_it_appears_and_a_damaged_one_is_not(write, stac
     (tmp_path / "router" / "manifest.json").write_text("{")
     eventually(lambda: counted(client, "modi_reload_ok") == 0)
     assert ask(client).json()["predictor"] == "router"
+
+
+def test_requests_are_answered_while_a_reload_waits_for_a_tokenizer(write, stack, monkeypatch):
+    began, answered, waits = threading.Event(), threading.Event(), []
+    monkeypatch.setattr(remote, "ChatTokenizer", lambda _: began.set() or waits.append(answered.wait(20)))
+    client = stack.enter_context(service(load_config(write())))
+    write({"large": {"tokenizer": "org/large"}})
+    assert began.wait(60) and ask(client).is_success
+    answered.set()
+    eventually(lambda: reloads(client, "ok"))
+    assert waits == [True]
+
+
+async def test_a_pool_that_fails_to_open_leaves_nothing_running(write, monkeypatch):
+    def refuse(name):
+        raise ConfigError("no such tokenizer")
+
+    async def slow_probe(self):
+        await asyncio.sleep(0.2)
+
+    monkeypatch.setattr(remote, "ChatTokenizer", refuse)
+    monkeypatch.setattr(RemoteProvider, "probe", slow_probe)
+    before = asyncio.all_tasks()
+    with pytest.raises(ConfigError, match="no such tokenizer"):
+        async with open_pool(load_config(write({"large": {"tokenizer": "org/large"}}))):
+            pass
+    assert asyncio.all_tasks() == before

@@ -224,7 +224,8 @@ async def open_pool(
     `providers` replace those of the models that they name.
     Pools that are given the same `parts` share whatever has the same settings.
     """
-    parts, stack, unstarted = parts or SharedParts(), AsyncExitStack(), set()
+    parts, stack = parts or SharedParts(), AsyncExitStack()
+    unstarted: set[str] = set()
 
     async def part(settings: object, make: Callable[..., Awaitable[Part]], *arguments: object) -> Part:
         return await stack.enter_async_context(parts.use(settings, partial(make, *arguments)))
@@ -259,7 +260,10 @@ async def open_pool(
 
         # Probes run side by side; models load in turn, the ones that nobody waits for last.
         new = [member for member in members if member.name in unstarted]
-        await asyncio.gather(*(start(member) for member in new if member.config.url))
+        probes = [start(member) for member in new if member.config.url]
+        # All must end before a failure is raised, or one would start to watch a pool that is closed.
+        for error in filter(None, await asyncio.gather(*probes, return_exceptions=True)):
+            raise error
         for member in sorted(new, key=lambda member: member.config.background):
             if not member.config.url:
                 await start(member)

@@ -25,9 +25,14 @@ from modi.providers.protocols.gemini import Gemini
 from modi.providers.protocols.responses import Responses
 from modi.providers.replica import Reader, Replica, Result
 from modi.providers.transcript import Transcript
+from modi.runtime import threads
 
-PROTOCOLS: dict[str, type[Protocol]]
-PROTOCOLS = {"chat": Chat, "responses": Responses, "anthropic": Anthropic, "gemini": Gemini}
+PROTOCOLS: dict[str, type[Protocol]] = {
+    "chat": Chat,
+    "responses": Responses,
+    "anthropic": Anthropic,
+    "gemini": Gemini,
+}
 # The replica that holds a conversation's cache keeps it until it has this many calls more than another.
 STICKY_CALLS = 8
 MAX_NAMED_FIELDS = 20
@@ -43,7 +48,8 @@ class RemoteProvider(Provider):
     def __init__(self, config: ModelConfig, session: aiohttp.ClientSession) -> None:
         self.replicas = [Replica(url, config, session) for url in config.url]
         self.thinks_past_cap = config.is_known_to_think_past_cap
-        self._config, self._turn = config, 0
+        self._config = config
+        self._turn = 0  # the replica that comes first among equals
         self._tokenizer: ChatTokenizer | None = None
         self._watchers: list[asyncio.Task[None]] = []
         self._cache_marks = CacheMarks() if config.needs_cache_marks else None
@@ -102,7 +108,7 @@ class RemoteProvider(Provider):
 
     async def start(self) -> None:
         if self._config.tokenizer:
-            self._tokenizer = ChatTokenizer(self._config.tokenizer)
+            self._tokenizer = await threads.load(ChatTokenizer, self._config.tokenizer)
         await self.probe()
         self._watchers = [asyncio.create_task(replica.watch(self._refresh)) for replica in self.replicas]
 
@@ -151,7 +157,8 @@ class RemoteProvider(Provider):
             sent = replace(call, conversation=self._cache_marks.added_to(call.conversation))
         unserved: tuple[type[Protocol], ProviderError] | None = None
         dropped: dict[int, bool] = {}  # the keys of refused features, and whether the refusal blamed them
-        culprits, has_lowered = dict[int, bool](), False
+        culprits: dict[int, bool] = {}  # those of the last refusal
+        has_lowered = False
         while True:
             attempt = protocol(sent, self._config, self.dialect, transcript, self._refused, dropped)
             attempt.context, attempt.thinks_past_cap = self.context, self.thinks_past_cap
