@@ -431,3 +431,24 @@ def test_gemini_is_given_no_video_or_document_as_an_image(behind):
         content = [{"type": "image_url", "image_url": {"url": f"https://{address}"}}]
         assert chat(client, [QUESTION | {"content": content}])["error"]["param"] == "image_url"
     assert not vendor.calls
+
+
+@pytest.mark.parametrize("model", ["modi", MODEL])
+@pytest.mark.parametrize(
+    ("kind", "given", "sent"),
+    [("adaptive", None, "high"), ("adaptive", "low", "low"), ("disabled", "low", None)],
+)
+def test_claude_thinks_or_not_as_a_message_asks(behind, model, kind, given, sent):
+    vendor, client = behind(Claude)
+    body = {"model": model, "messages": [QUESTION], "thinking": {"type": kind}}
+    client.post("/v1/messages", json=body | {"output_config": {"effort": given}}).raise_for_status()
+    [call] = vendor.calls
+    assert (call.body["thinking"]["type"], call.body.get("output_config", {}).get("effort")) == (kind, sent)
+
+
+@pytest.mark.parametrize("model", ["modi", MODEL])
+def test_a_claude_that_always_thinks_answers_a_message_that_disables_thinking(behind, model):
+    refusal = Say(status=400, error={"message": "thinking.type.disabled is not supported; use adaptive."})
+    _, client = behind(Claude, lambda call: refusal if "thinking" in call.body else Say())
+    body = {"model": model, "messages": [QUESTION], "thinking": {"type": "disabled"}}
+    assert client.post("/v1/messages", json=body).is_success

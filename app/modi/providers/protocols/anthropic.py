@@ -11,8 +11,8 @@ from modi.providers.transcript import Transcript
 
 MIN_THINKING_BUDGET = 1024
 _SAMPLING = ("temperature", "top_p", "top_k")
-_OPTIONS = {name: name for name in (*_SAMPLING, "stop", "thinking")}
-_OPTIONS |= {
+# The options that it takes, each with the words by which a refusal names it.
+_OPTIONS = {name: name for name in (*_SAMPLING, "stop", "thinking")} | {
     "reasoning_effort": "effort thinking Thinking",
     "user": "user_id",
     "safety_identifier": "user_id",
@@ -99,8 +99,8 @@ class Anthropic(Protocol):
         effort, thinking, output_config = options.get("reasoning_effort"), options.get("thinking"), {}
         if not isinstance(thinking, dict | None):
             raise cannot_send("thinking", "must be an object")
-        if effort == "none":
-            thinking = {"type": "disabled"}
+        if effort == "none":  # some models always think
+            thinking = {"type": "disabled"} if self.tries("disabled thinking", "disabled") else None
         elif effort and is_adaptive:
             thinking = thinking or {"type": "adaptive", "display": "summarized"}
             output_config["effort"] = "low" if effort == "minimal" else effort
@@ -153,10 +153,14 @@ def _signed(block: Json) -> Json:
 
 def _read_usage(usage: Json, transcript: Transcript) -> None:
     """Take in a usage report. A count that the last event leaves out stands as it was at the start."""
-    prompt, _, cached, _, written = transcript.usage or NO_USAGE
-    earlier = {"cache_read_input_tokens": cached, "cache_creation_input_tokens": written}
-    earlier["input_tokens"] = prompt - cached - written
-    cached, written, uncached = (count_in(earlier | given(**usage), name) for name in earlier)
-    if prompt := uncached + cached + written:
+    earlier = transcript.usage or NO_USAGE
+    counts = {
+        "input_tokens": earlier.prompt_tokens - earlier.cached_tokens - earlier.cache_write_tokens,
+        "cache_read_input_tokens": earlier.cached_tokens,
+        "cache_creation_input_tokens": earlier.cache_write_tokens,
+    } | given(**usage)
+    cached = count_in(counts, "cache_read_input_tokens")
+    written = count_in(counts, "cache_creation_input_tokens")
+    if prompt := count_in(counts, "input_tokens") + cached + written:
         thinking = count_in(usage.get("output_tokens_details"), "thinking_tokens")
         transcript.set_usage(Usage(prompt, count_in(usage, "output_tokens"), cached, thinking, written))

@@ -22,8 +22,10 @@ router = APIRouter(prefix="/v1", tags=["Anthropic"])
 
 Objects = Annotated[list[JsonObject], Field(max_length=MAX_MESSAGES, fail_fast=True)]
 # These steer Anthropic's own placement and accounts.
-_IGNORED = {"context_management", "diagnostics", "inference_geo", "service_tier", "speed"}
-_IGNORED |= {"user_profile_id", "workspace_id"}
+_IGNORED = {
+    *("context_management", "diagnostics", "inference_geo", "service_tier", "speed"),
+    *("user_profile_id", "workspace_id"),
+}
 # Claude Code opens each request with this line, which would spoil every prefix cache since it changes.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 # The client runs these, but only Anthropic's models know their schemas.
@@ -66,17 +68,24 @@ class MessagesRequest(ClientRequest):
             conversation = reader.build(choice, read_schema({"schema": wanted["schema"]}) if wanted else None)
         with reading("metadata.user_id"):
             user = string(self.metadata.get("user_id") or "")[:1000]
-        fields = self.fields_for_models(_IGNORED, reasoning_effort=self._effort(), user=user or None)
+        fields = self.fields_for_models(_IGNORED, reasoning_effort=self._effort(exchange), user=user or None)
         options = {"stop": self.stop_sequences} if self.stop_sequences else {}
         return ParsedRequest(conversation, fields, options, reader.tools_left_out)
 
-    def _effort(self) -> str | None:
+    def _effort(self, exchange: Exchange) -> str | None:
+        named = exchange.ensemble.pool.members.get(self.model)
+        # A named model's fields are never dropped, so one of another API gets only an effort that was given.
+        is_translated = named is None or "anthropic" in named.provider.dialect.protocols
+        kind = self.thinking.get("type") if is_translated else None
+        if kind == "disabled":
+            return "none"
         with reading("output_config.effort"):
             if effort := self.output_config.get("effort"):
                 return string(effort)
         with reading("thinking"):
-            budget = self.thinking.get("budget_tokens")
-            return None if budget is None else client_api.effort_for(budget)
+            if (budget := self.thinking.get("budget_tokens")) is not None:
+                return client_api.effort_for(budget)
+        return "high" if kind == "adaptive" else None  # Anthropic's default
 
 
 class BlockReader(ConversationBuilder):
@@ -176,9 +185,7 @@ class MessageWriter(AnswerWriter):
         self.write_rest(reply)
         self._close()
         answer, usage = reply.answer, reply.answer.usage
-        reason = "refusal" if reply.refusal else "stop_sequence" if answer.stop_sequence else "end_turn"
-        has_calls = any(call.parsed_arguments is not None for call in answer.tool_calls)
-        reason = _STOP_REASONS.get(reply.finish_reason, "tool_use" if has_calls else reason)
+        reason = _stop_reason(reply)
         stop = answer.stop_sequence if reason == "stop_sequence" else None
         # Anthropic counts cached tokens beside the input, where OpenAI counts them in it.
         counts = {
@@ -218,6 +225,16 @@ class MessageWriter(AnswerWriter):
 
     def _event(self, kind: str, **fields: Any) -> None:
         self.send({"type": kind, **fields}, kind)
+
+
+def _stop_reason(reply: Reply) -> str:
+    if reply.finish_reason in _STOP_REASONS:
+        return _STOP_REASONS[reply.finish_reason]
+    if any(call.parsed_arguments is not None for call in reply.answer.tool_calls):
+        return "tool_use"
+    if reply.refusal:
+        return "refusal"
+    return "stop_sequence" if reply.answer.stop_sequence else "end_turn"
 
 
 @router.post("/messages", **STREAMS)
