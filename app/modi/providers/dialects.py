@@ -12,8 +12,10 @@ from modi.providers import transport
 Bound = Literal["bytes", "openai", "hosted"]
 
 _OPEN_MODEL_FIELDS = frozenset({"top_k", "min_p", "repetition_penalty", "chat_template_kwargs"})
-_OPENAI_FIELDS = frozenset({"verbosity", "service_tier", "safety_identifier", "reasoning_effort"})
-_OPENAI_FIELDS |= {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"}
+_OPENAI_FIELDS = frozenset(
+    {"verbosity", "service_tier", "safety_identifier", "reasoning_effort"}
+    | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"}
+)
 # The options that only some servers take.
 EXTENSIONS = _OPEN_MODEL_FIELDS | _OPENAI_FIELDS
 # The routes that count a prompt, and the key of the count or the tokens. llama.cpp's needs a second call.

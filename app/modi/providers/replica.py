@@ -20,7 +20,8 @@ Reader = Callable[[aiohttp.ClientResponse], Awaitable[Result]]
 # After a 429 with no Retry-After, and the most that one is obeyed for before a call tries again.
 DEFAULT_PAUSE_S, LONGEST_PAUSE_S = 1.0, 3600.0
 MAX_START_S = 1.0  # a call that was expected and has not come by then was cancelled
-PROBE_TIMEOUT_S, PROBE_INTERVAL_S, DOUBT_INTERVAL_S = 3.0, 5.0, 1.0
+PROBE_TIMEOUT_S, PROBE_INTERVAL_S = 3.0, 5.0
+DOUBT_INTERVAL_S = 1.0  # between probes after a failure
 # A provider's list runs to megabytes, and says nothing of one model's health.
 HOSTED_PROBE_TIMEOUT_S, HOSTED_PROBE_INTERVAL_S = 10.0, 3600.0
 FIRST_RETRY_S, LONGEST_RETRY_S = 2.0, 300.0  # between tries at counting, on a server that cannot
@@ -78,8 +79,10 @@ class Replica:
         """What `read` makes of a reply of status 200. Any failure is a ProviderError."""
         if pause_s := self.pause_s:
             raise ProviderError("its worker asked for a pause in calls", status=429, retry_after_s=pause_s)
-        self.num_in_flight, self._expected = self.num_in_flight + 1, None
-        transcript.sent, transcript.address, started = True, self.url, time.monotonic()
+        self.num_in_flight += 1
+        self._expected = None
+        transcript.sent, transcript.address = True, self.url
+        started = time.monotonic()
         try:
             async with self.endpoint.post(path, body, call.request_id, self.dialect.keeps_alive) as reply:
                 if reply.status != 200:
@@ -87,7 +90,8 @@ class Replica:
                     raise refusals.refusal(reply.status, await transport.json_object(reply), reply.headers)
                 result = await read(reply)
         except transport.UNSENT_ERRORS as error:
-            transcript.sent, problem = False, transport.why_unreachable(error)
+            transcript.sent = False
+            problem = transport.why_unreachable(error)
             self.breaker.probe_failed(problem, MAX_STRIKES)
             raise ProviderError(problem) from error
         except transport.TRANSPORT_ERRORS as error:
@@ -123,7 +127,8 @@ class Replica:
             except (*transport.TRANSPORT_ERRORS, ProviderError):
                 return None
             counted = reply.get(dialects.COUNT_KEYS[route])
-            if type(count := len(counted) if isinstance(counted, list) else counted) is int and count > 0:
+            count = len(counted) if isinstance(counted, list) else counted
+            if type(count) is int and count > 0:
                 self.can_count, self.has_counted, self._count_routes = True, True, (route,)
                 self.dialect = GENERIC if self.dialect is HOSTED else self.dialect
                 return count

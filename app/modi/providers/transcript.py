@@ -253,7 +253,9 @@ class Stream:
                 thinking, self.held, text = text[:-_MAX_TAG_LENGTH], text[-_MAX_TAG_LENGTH:], ""
             if thinking:
                 self.think(thinking)
-        if text := text.lstrip() if self.state == "thought" else text:
+        if self.state == "thought":
+            text = text.lstrip()
+        if text:
             self.state = "answering"
             self.sent.append(text)
             self.send(text)

@@ -70,7 +70,8 @@ def error_body(exchange: Exchange, error: ModiError) -> dict[str, Any]:
 
 def error_response(exchange: Exchange, cause: Exception) -> Response:
     error = as_modi_error(exchange, cause)
-    body, bill, status = error_body(exchange, error), exchange.bill, error.status
+    body = error_body(exchange, error)
+    bill, status = exchange.bill, error.status
     headers = dict(cause.headers or {}) if isinstance(cause, HTTPException) else {}
     # A rate limit turns a call away for free.
     if (bill or isinstance(error, NoAnswerError)) and not isinstance(error, errors.RateLimitedError):

@@ -67,7 +67,9 @@ class RequestMiddleware(ABC):
         exchange.hold(self.in_flight)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, exchange, is_open = time.perf_counter(), Exchange(self.app, scope, send), False
+        started = time.perf_counter()
+        exchange = Exchange(self.app, scope, send)
+        is_open = False
         try:
             if is_open := self.is_open(exchange):
                 await self._routes(scope, receive, exchange.send)
@@ -94,7 +96,8 @@ class RequestMiddleware(ABC):
             scope[SCOPE_KEY] = exchange.error_events = None
 
     async def _read_body(self, exchange: Exchange, receive: Receive, max_bytes: int) -> bytes:
-        body, more, declared = bytearray(), True, int(exchange.headers.get(b"content-length") or 0)
+        declared = int(exchange.headers.get(b"content-length") or 0)
+        body, more = bytearray(), True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(BODY_TIMEOUT_S):
                 while more and max(len(body), declared) <= max_bytes:

@@ -26,8 +26,11 @@ KEEP_ALIVE_S = 15
 BYTES_PER_LOGPROB = 80
 # Describes, for /docs, a route that may stream.
 STREAMS: dict[str, Any] = {"response_model": None, "responses": {200: {"content": {"text/event-stream": {}}}}}
-_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
-_HEADERS += [(b"x-accel-buffering", b"no")]
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
 
 
 class ReplyWriter(Listener, ABC):

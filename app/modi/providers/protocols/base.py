@@ -26,8 +26,10 @@ MAX_REPORTED_TOKENS = 10**9
 MAX_CACHE_MARKS = 4
 MAX_ID_LENGTH = 64
 # The options without which an answer means the same.
-_TUNING = EXTENSIONS | {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "user"}
-_TUNING |= {"parallel_tool_calls"}
+_TUNING = EXTENSIONS | {
+    *("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty"),
+    *("user", "parallel_tool_calls"),
+}
 # They label a request and do not change its answer, so a protocol that has no place for them says nothing.
 _IDS = ("user", "safety_identifier", "prompt_cache_key")
 _LABELS = (*_IDS, "metadata", "store")

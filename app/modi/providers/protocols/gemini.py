@@ -15,10 +15,21 @@ from modi.providers.protocols.base import Json, Protocol, cannot_send, count_in
 from modi.providers.protocols.chat import NO_SIGNATURE
 from modi.providers.transcript import Transcript
 
-_SAMPLING = {"temperature": "temperature", "top_p": "topP", "top_k": "topK", "seed": "seed"}
-_SAMPLING |= {"presence_penalty": "presencePenalty", "frequency_penalty": "frequencyPenalty"}
-_OPTIONS = {name: f"{name} {own}{' Penalty' * ('penalty' in name)}" for name, own in _SAMPLING.items()}
-_OPTIONS |= {"stop": "stop", "reasoning_effort": "thinking Thinking Budget thinking_budget"}
+_SAMPLING = {
+    "temperature": "temperature",
+    "top_p": "topP",
+    "top_k": "topK",
+    "seed": "seed",
+    "presence_penalty": "presencePenalty",
+    "frequency_penalty": "frequencyPenalty",
+}
+# The options that it takes, each with the words by which a refusal names it.
+_OPTIONS = {name: f"{name} {own}" for name, own in _SAMPLING.items()} | {
+    "presence_penalty": "presence_penalty presencePenalty Penalty",
+    "frequency_penalty": "frequency_penalty frequencyPenalty Penalty",
+    "stop": "stop",
+    "reasoning_effort": "thinking Thinking Budget thinking_budget",
+}
 _LEVELS = {"none": "MINIMAL", "minimal": "MINIMAL", "low": "LOW", "medium": "MEDIUM"}
 _MODES: dict[str | None, str] = {"required": "ANY", "none": "NONE"}
 _YOUTUBE = re.compile(r"https?://([^/]*[.@])?youtu(be[\w-]*\.|\.be\b)", re.IGNORECASE)
@@ -110,10 +121,8 @@ class Gemini(Protocol):
             transcript.finish_reason = "content_filter"
         usage = event.get("usageMetadata")
         if prompt := count_in(usage, "promptTokenCount"):
-            cached, thinking = (
-                count_in(usage, "cachedContentTokenCount"),
-                count_in(usage, "thoughtsTokenCount"),
-            )
+            cached = count_in(usage, "cachedContentTokenCount")
+            thinking = count_in(usage, "thoughtsTokenCount")
             written = count_in(usage, "candidatesTokenCount") + thinking
             transcript.set_usage(Usage(prompt, written, min(cached, prompt), thinking))
 

@@ -14,13 +14,8 @@ from modi.providers.transcript import Transcript
 MIN_CAP = 16
 _SAME_NAME = (
     *("temperature", "top_p", "user", "metadata", "store", "safety_identifier", "service_tier", "verbosity"),
-    *(
-        "reasoning",
-        "parallel_tool_calls",
-        "prompt_cache_key",
-        "prompt_cache_retention",
-        "prompt_cache_options",
-    ),
+    *("reasoning", "parallel_tool_calls"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
 )
 _OPTIONS = {name: name for name in _SAME_NAME} | {"reasoning_effort": "effort"}
 _CHAT_ONLY = {"stop", "logit_bias", "prediction"}

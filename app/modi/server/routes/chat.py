@@ -77,8 +77,13 @@ class ChatWriter(AnswerWriter):
     def __init__(self, exchange: Exchange, request: ResolvedRequest, body: ChatRequest) -> None:
         super().__init__(exchange, request)
         kind = "chat.completion.chunk" if body.stream else "chat.completion"
-        self._head = {"id": f"chatcmpl-{request.id}", "object": kind, "created": int(time.time())}
-        self._head["model"], self._stream_options = body.model, body.stream_options
+        self._head = {
+            "id": f"chatcmpl-{request.id}",
+            "object": kind,
+            "created": int(time.time()),
+            "model": body.model,
+        }
+        self._stream_options = body.stream_options
         self._message: Json = {}
         self._calls: list[Json] = []
         self._logprobs: PackedLogprobs | None = None  # to go with the next delta

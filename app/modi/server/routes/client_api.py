@@ -183,7 +183,8 @@ def model_not_found(name: str, exchange: Exchange) -> HttpError:
 
 async def resolve_request(body: ClientRequest, exchange: Exchange) -> ResolvedRequest:
     """The engine's request. What was left out of it is noted in the exchange's warnings."""
-    pool, options = exchange.ensemble.pool, body.fields_given(_OPTION_NAMES) | {"stream": bool(body.stream)}
+    pool = exchange.ensemble.pool
+    options = body.fields_given(_OPTION_NAMES) | {"stream": bool(body.stream)}
     if is_named := body.model in pool.members:
         if body.models not in (None, [body.model]):
             advice = f"set it to {ENSEMBLE_NAME} to choose among several"

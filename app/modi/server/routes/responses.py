@@ -43,8 +43,10 @@ _REFUSED = {
     "background": "modi stores no responses, so wait for the reply or stream it",
 }
 # These steer storage, a provider's own tools, or what to do with a prompt that is refused here.
-_IGNORED = {"metadata", "client_metadata", "storage_routing", "background", "background_options", "image"}
-_IGNORED |= {"stream_options", "max_tool_calls", "access_programs", "truncation", "context_management"}
+_IGNORED = {
+    *("metadata", "client_metadata", "storage_routing", "background", "background_options", "image"),
+    *("stream_options", "max_tool_calls", "access_programs", "truncation", "context_management"),
+}
 # The client runs these, but only OpenAI's models know their schemas.
 _SCHEMALESS_TOOLS = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -254,9 +256,11 @@ class ResponseWriter(AnswerWriter):
         self._items[-1]["encrypted_content"] = packed
 
     def finish(self, reply: Reply) -> Json:
-        self._logprobs, reason = reply.logprobs or (), _INCOMPLETE.get(reply.finish_reason)
+        self._logprobs = reply.logprobs or ()
+        reason = _INCOMPLETE.get(reply.finish_reason)
+        status = "incomplete" if reason else "completed"
         self.write_rest(reply)
-        self._close(status := "incomplete" if reason else "completed")
+        self._close(status)
         key, store = self.exchange.key, self.exchange.app.state.items
         for item in self._items if self._body.store and (key is None or key.capture) else ():
             stored = orjson.dumps(item)
