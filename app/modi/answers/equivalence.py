@@ -32,7 +32,7 @@ _COUNTED = re.compile(
 )
 _CHANGES_THE_NUMBER = re.compile(
     rf"\b(?:{QUALIFIER_BEFORE}|{QUALIFIER_AFTER}|or|and|to|than|plus|before|after|mars|halves"
-    r"|(?:dozen|hundred|thousand|[mb]illion|third|quarter|(?!mon)\w+th)s)\b",
+    r"|(?:dozen|hundred|thousand|[mb]illion|lakh|crore|third|quarter|(?!mon)\w+th)s)\b",
     re.IGNORECASE,
 )
 
@@ -93,7 +93,8 @@ def _same_quantity(bare: Quantity, other: Quantity) -> bool:
         return True
     # A fraction with no exact decimal matches one that is right to six figures.
     is_rounded = ("/" in bare.number) != ("/" in other.number) and "." in bare.number + other.number
-    if abs(value - other_value) > is_rounded * abs(value) * Fraction(2, 10**6):
+    tolerance = abs(value) * Fraction(2, 10**6) if is_rounded else 0
+    if abs(value - other_value) > tolerance:
         return False
     return bare.unit == other.unit or _is_a_unit(other.unit)
 
@@ -115,10 +116,14 @@ _COUNTER = re.compile(
 )
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|(?<=。)|(?<=[^:\s$\[\\])\s*\n\s*(?=[A-Z*#])")
 _NUMBER = r"\\?[$€£]?(?:\d+(?:[.,]\d+| \d{3}\b)*|\.\d+)"
+# A sign or a function beside a number is part of its value: `3√2`, `4π` and `ln 2` are not 3, 4 and 2.
+_OPENING_SIGN = r"[±√∛∜] ?|\b(?:sqrt|log|ln|sin|cos|tan|exp) ?"
+_CLOSING_SIGN = r"[√∛∜]\d+|π|pi\b|[¼-¾⅐-⅞‰]|⁻?[⁰¹²³⁴-⁹]+"
+_TERM = rf"(?>(?:{_OPENING_SIGN})(?:{_NUMBER}|\({_NUMBER}\))|{_NUMBER})(?: ?(?:{_CLOSING_SIGN}))*+"
 _VALUE = re.compile(
     r"\$\$[^$]+\$\$|\$(?:\\\$|[^$\n])+\$(?!\d)|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{.+\\end\{\w+\}"
     r"|-?\\[dt]?frac\{\w+\}\{\w+\}"
-    rf"|(?<![\w.,/:^\\{{-])[-–−]?{_NUMBER}(?: ?[-+*/×=^:] ?-?{_NUMBER})*+(?![A-Za-z\d!^(²³]|-\w)"
+    rf"|(?<![\w.,/:^\\{{-])[-–−]?{_TERM}(?: ?[-+*/×=^:] ?-?{_TERM})*+(?![A-Za-z\d!^(√]|-\w)"
     r"|(?<=[\u3040-\u9fff])-?\d+(?:[./]\d+)?(?:[\u3040-\u9fff]{1,3}(?=。|$))?",
     re.DOTALL,
 )
@@ -129,6 +134,7 @@ _COPULA = re.compile(
 )
 _RESULT = re.compile(rf"\d[^=,;]{{0,30}} [-+*/x×÷] [^=,;]{{1,40}}= ?(-?{_NUMBER})$")  # of arithmetic
 _IS_A_SENTENCE = re.compile(r"(?i:answer|\bis\b)|\b[a-z]+ +[a-z]+\b|[是为]|^(?:So|Thus|Hence|Therefore|We)\b")
+_LABEL = re.compile(r"^(?:final )?ans(?:wer)?\.? ?[:=] ?", re.IGNORECASE)
 _PLANS = re.compile(r"\b(?:add|subtract|multiply|divide|calculate|find)\b", re.IGNORECASE)
 _IN_DOUBT = re.compile(
     r"\b(?:not|no|never|cannot|neither|or|if|unless|between|maybe|perhaps|might|but|wrong|incorrect|except"
@@ -185,6 +191,7 @@ def _readings(text: str, pattern: re.Pattern[str] | None) -> Iterator[Stated]:
 
 def _value_in(sentence: str) -> str | None:
     """The value that a sentence asserts: a closing result, its only value, or the only one after `is`."""
+    sentence = _LABEL.sub("Answer is ", sentence)
     values, words = list(_VALUE.finditer(sentence)), _VALUE.sub(" ", sentence)
     if not values or _IN_DOUBT.search(words):
         return None

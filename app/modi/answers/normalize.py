@@ -84,9 +84,9 @@ def normalize(answer: str, is_strict: bool = False) -> str:
     if pair := _NUMBER_PAIR.fullmatch(text):
         return f"{pair[1]}, {pair[2]}"  # the space sets it apart from a decimal comma
     if quantity := quantity_in(text):
-        number, unit = "≈" * quantity.is_rough + quantity.number, quantity.unit
+        number = f"≈{quantity.number}" if quantity.is_rough else quantity.number
         # Only a month loses its capital: `Mbit` is not `mbit`.
-        return f"{number} {re.sub(_MONTH, lambda month: month[0].lower(), unit)}".strip()
+        return f"{number} {re.sub(_MONTH, lambda month: month[0].lower(), quantity.unit)}".strip()
     is_formula = _OPERATOR.search(bare) and not _NOT_A_FORMULA.search(_FUNCTIONS.sub("f", bare))
     if is_formula or (_LATEX.search(bare) and not re.match(r"\w:\\", bare)):
         return _IMPLIED_PRODUCT.sub("", _SPACE_BY_SYMBOL.sub("", text))
@@ -289,8 +289,8 @@ QUALIFIER_BEFORE = (
 )
 QUALIFIER_AFTER = (
     r"below|above|under(?:ground|water)|or (?:more|less|\w+er)|at (?:least|most)|ago|[ap]\.?m|BCE?|AD"
-    r"|(?:north|south|east|west)\w*|(?:in|de)crease|loss|squared|cubed"
-    r"|more|fewer|less|higher|lower|earlier|later|dozen|hundred|thousand|(?:m|b|tr)illion"
+    r"|(?:north|south|east|west)\w*|(?:in|de)crease|loss|squared|cubed|factorial"
+    r"|more|fewer|less|higher|lower|earlier|later|dozen|hundred|thousand|(?:m|b|tr)illion|lakh|crore"
     rf"|{_MONTH}"
 )
 _GAP = r"(?:[ $*}]|\\[(),; ]|\\text\{){0,6}"
