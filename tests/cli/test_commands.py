@@ -48,6 +48,18 @@ def test_ask_prints_the_answer_as_text_and_the_bill_apart(pool_file, worker):
     assert "Spent" in result.stderr
 
 
+def test_asks_bill_lists_a_fuser_that_has_a_price_and_no_size(tmp_path, worker):
+    no_size = {"params": None, "layers": None, "hidden_size": None}
+    pool = pool_of(worker.url, {"large": no_size}, synthesizer="large")
+    (tmp_path / "pool.yaml").write_text(yaml.safe_dump(pool))
+    flags = "--policy", "all", "--fuser", "synthesize", "--budget", "1usd"
+    bill = modi("ask", "2 + 2?", "--config", tmp_path / "pool.yaml", *flags).stderr
+    rows, _, summary = bill.strip().partition("\nSpent $")
+    amounts = {row.split()[0]: float(row.rpartition("$")[2]) for row in rows.splitlines()}
+    assert amounts.keys() == {"small", "medium", "large", "fuser"}
+    assert sum(amounts.values()) == pytest.approx(float(summary.split()[0]), rel=0.01)
+
+
 def test_ask_uses_a_running_service_and_passes_its_errors_on(serve):
     url = serve(api_keys=[{"name": "a", "key": "k"}]).base_url
     assert (

@@ -92,7 +92,8 @@ def bill_text(reply: "Reply") -> str:
         for c in reply.candidates
         if c.purpose != "fusion"
     ]
-    rows += [(step, "", cost) for step, cost in reply.cost if step != "models" and cost.flops]
+    steps = {"predictor": reply.cost.predictor, "fuser": reply.cost.fuser}
+    rows += [(step, "", cost) for step, cost in steps.items() if getattr(cost, budget.unit)]
     name_width, detail_width = max(len(row[0]) for row in rows), max(len(row[1]) for row in rows)
     lines = [
         f"  {name:{name_width}}  {detail:{detail_width}}  {amount(getattr(cost, budget.unit))}"
