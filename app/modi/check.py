@@ -86,8 +86,8 @@ async def _examine_replica(member: PoolModel, provider: RemoteProvider) -> list[
     findings = await _examine_model(replace(member, provider=provider), replica.served)
     if any(level == "error" for level, _ in findings):
         return findings
-    as_it_is = config.model_copy(update={"developer_role": True})
-    verdicts = await try_abilities(provider.through(replica, as_it_is))
+    sending_developer = config.model_copy(update={"developer_role": True})
+    verdicts = await try_abilities(provider.through(replica, sending_developer))
     able = ", ".join(ability for ability, verdict in verdicts.items() if verdict == "works")
     unable = ", ".join(ability for ability, verdict in verdicts.items() if verdict in ("refused", "ignored"))
     summary = f"provider {provider.dialect.name}; works: {able or 'none'}; does not work: {unable or 'none'}"

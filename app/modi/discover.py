@@ -28,10 +28,13 @@ MAX_MODELS = 20
 _CHOOSE = "Name those that you want with --model."
 _PASS_A_KEY = "Put the key in a variable, and pass --api-key-env."
 # The cap must cover an answer that is all thinking.
-_UNITS = (
-    *(("input", "input_mtok"), ("output", "output_mtok"), ("output", "output_reasoning_mtok")),
-    *(("cached_input", "cache_read_mtok"), ("cache_write", "cache_write_mtok")),
-)
+_UNITS = {
+    "input_mtok": "input",
+    "output_mtok": "output",
+    "output_reasoning_mtok": "output",
+    "cache_read_mtok": "cached_input",
+    "cache_write_mtok": "cache_write",
+}
 # Charged on a plain chat, and not by its tokens.
 _FEES = ("requests_kcount", "output_citation_mtok", "input_text_messages_kcount")
 _SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(a?)(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.IGNORECASE)
@@ -192,7 +195,7 @@ def suggested_prices(model_id: str, url: str, provider: str) -> dict[str, Any]:
     for prices in _still_to_apply(model.prices):
         if any(getattr(prices, fee, None) for fee in _FEES):
             return {}
-        for unit, name in _UNITS:
+        for name, unit in _UNITS.items():
             rate = getattr(prices, name, None)
             if isinstance(rate, TieredPrices):
                 starts += [tier.start for tier in rate.tiers]

@@ -121,7 +121,7 @@ def verdict(table: BenchTable) -> Iterator[str]:
     for row in (row for row in table.rows if row.setting.fuser and not row.setting.fraction):
         name = row.label if row.setting.ranker else row.setting.fuser
         gain = 100 * (row.quality.value - everyone.quality.value)
-        yield f"On all the answers, {name} scores {gain:+.1f} points against picking one."
+        yield f"On all the answers, {name} scores {gain:+z.1f} points against picking one."
     autos = [row for row in table.rows if row.setting.policy == "auto"]
     as_good = [row for row in autos if row.quality.value >= everyone.quality.value - 1e-9]
     match = min(as_good, key=lambda row: row.cost_share.value, default=None)
@@ -165,7 +165,7 @@ def _how(row: BenchRow) -> str:
 
 def _points(row: BenchRow) -> str:
     gain = row.baseline_gain
-    return f"{100 * gain.value:+.1f} points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+    return f"{100 * gain.value:+z.1f} points ({100 * gain.low:+z.1f} to {100 * gain.high:+z.1f})"
 
 
 class BenchReport(BaseModel):

@@ -80,19 +80,20 @@ def _print_table(table: "BenchTable") -> None:
 
     is_priced, is_timed = table.unit == "usd", any(row.seconds is not None for row in table.rows)
     header = ["quality", "vs baseline", "95% interval", "vs mix", "cost"]
-    header += ["a thousand" if is_priced else "a request", "stages", "failed", *["seconds", "p95"] * is_timed]
+    header += ["a thousand" if is_priced else "a request", "stages", "failed"]
+    header += ["seconds", "p95"] if is_timed else []
     rows = [
         (
             row.label,
             f"{100 * row.quality.value:.1f}",
-            f"{100 * row.baseline_gain.value:+.1f}",
-            f"{100 * row.baseline_gain.low:+.1f} to {100 * row.baseline_gain.high:+.1f}",
-            f"{100 * row.over_mix:+.1f}",
+            f"{100 * row.baseline_gain.value:+z.1f}",
+            f"{100 * row.baseline_gain.low:+z.1f} to {100 * row.baseline_gain.high:+z.1f}",
+            f"{100 * row.over_mix:+z.1f}",
             f"{row.baseline_share.value:.0%}",
             dollars(row) if is_priced else flops_text(row.flops),
             f"{row.stages:.1f}",
             f"{row.failed_share:.0%}",
-            *["" if each is None else f"{each:.2f}" for each in (row.seconds, row.slow_seconds)] * is_timed,
+            *("" if each is None else f"{each:.2f}" for each in (row.seconds, row.slow_seconds) if is_timed),
         )
         for row in table.rows
     ]

@@ -70,7 +70,7 @@ def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
         )
         return
     rows = [
-        (f"cost: {share:g}", f"{each.cost:.0%}", f"{-100 * each.loss:+.1f}", f"{200 * each.error:.1f}")
+        (f"cost: {share:g}", f"{each.cost:.0%}", f"{-100 * each.loss:+z.1f}", f"{200 * each.error:.1f}")
         for share in _SHOWN_COSTS
         if (each := expected_saving(router, pool, Target(cost=share)))
     ]
@@ -82,7 +82,7 @@ def print_savings(router: "TrainedRouter", pool: "PoolConfig") -> None:
         )
         return
     unit = "cost" if saving.unit == "usd" else "FLOPs"
-    quality = f"scores {-100 * saving.loss:+.1f} points against it (± {200 * saving.error:.1f})"
+    quality = f"scores {-100 * saving.loss:+z.1f} points against it (± {200 * saving.error:.1f})"
     if saving.is_agreement:
         quality = f"agrees with it on {1 - saving.loss:.1%} of prompts"
     spending = f"saves {1 - saving.cost:.0%} of" if saving.cost < 1 else f"spends {saving.cost:.0%} of"

@@ -69,7 +69,7 @@ def tune(
     workloads = scores_by_workload(store.records.values(), tuning.baseline)
     models = [each.name for each in pool.models if each.name != tuning.baseline]
     rows = [
-        (*counts, *(f"{100 * gains[model]:+.1f}" if model in gains else "-" for model in models))
+        (*counts, *(f"{100 * gains[model]:+z.1f}" if model in gains else "-" for model in models))
         for *counts, gains in workloads
     ]
     print_rows((f"Workload, in points against {tuning.baseline}", "prompts", "judged", *models), rows)

@@ -130,8 +130,8 @@ class GenFuser(Fuser):
             max_input = bisect_right(range(1, most + 1), ledger.remaining, key=partial(price, num_beams))
             if max_input >= typical:
                 break
-        reservation = max_input >= typical and ledger.reserve("fuser", cost(max_input, max_output, num_beams))
-        if not reservation:
+        worst_case = cost(max_input, max_output, num_beams)
+        if max_input < typical or not (reservation := ledger.reserve("fuser", worst_case)):
             raise FusionError("the budget left does not pay for GEN-FUSER")
         request = api.FuseRequest(
             instruction=prompt[0],

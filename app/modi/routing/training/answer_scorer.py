@@ -173,7 +173,9 @@ def fit_calibration(
             after, before = (np.bincount(rows, _loss(u, labels) * (fold_of >= 0)) for u in (trial, start))
             if clearly_below(after, before, 1):
                 weight[names, signal], revised[given] = fits[-1, :4] + fits[-1, 4:].reshape(-1, 4), trial
-        evidence[..., int(signal == len(SIGNALS) - 1) :] = (revised - log_odds)[..., None]
+        evidence[..., 1] = revised - log_odds
+        if signal < len(SIGNALS) - 1:  # the last is the check
+            evidence[..., 0] = evidence[..., 1]
     return Calibration(list(SIGNALS), centre, spread, weight), evidence
 
 
@@ -264,7 +266,8 @@ def _examples(known: OutOfFold, chance: np.random.Generator) -> list[np.ndarray]
         seen = usable & (np.where(usable, -keys, np.inf).argsort(1).argsort(1) < num_seen)
         checked = chance.random(seen.shape) < chance.random((len(rows), 1))
         inputs = known.inputs(rows, np.arange(size), seen, checked)
-        inputs[chance.random(len(rows)) < ANONYMOUS_SHARE, :, -4 * size - 4 : -4] = 0
+        identities = slice(-4 * size - 4, -4)  # `network_inputs` ends with four of those, then four signals
+        inputs[chance.random(len(rows)) < ANONYMOUS_SHARE, :, identities] = 0
         # Each request teaches about two of its answers, and about one model that has not answered.
         share = np.where(seen, 2 / num_seen, 1 / np.maximum(size - num_seen, 1))
         taught = usable & (chance.random(seen.shape) < share)

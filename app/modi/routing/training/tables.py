@@ -128,15 +128,15 @@ class Replay:
 
     def play_cascades(self, cascades: Cascades, max_stages: int, weight: float, rows: np.ndarray) -> Played:
         """Policy `auto` at a cost weight. Prompts that have taken the same steps move together."""
-        states, num_models, (quality, cost) = self.states, len(self.models), np.zeros((2, len(rows)))
+        states, num_models = self.states, len(self.models)
+        quality, cost = np.zeros((2, len(rows)))
         groups = [(frozenset[int](), np.arange(len(rows)), max_stages)]
         while groups:
             done, group, stages_left = groups.pop()
             features, returned = states.after(done, rows[group])
             quality[group] = states.truth[rows[group], returned]
-            is_unanswered = ~states.usable[rows[group]][:, [step for step in done if step < num_models]].any(
-                1
-            )
+            asked = [step for step in done if step < num_models]
+            is_unanswered = ~states.usable[rows[group]][:, asked].any(1)
             moves: dict[tuple[int, ...], np.ndarray] = {}
             if stages_left and (ways := cascades.after(done, stages_left)):
                 worths = ways.worth(features, weight * self.weighed[rows[group]])

@@ -52,10 +52,11 @@ def fit_router(
     """Train a router for the pool, and write it to `out` if that is given."""
     if out:
         check_destination(out)
-    reporter, names, costs = reporter or Reporter(), [model.name for model in config.models], Costs()
+    reporter, names = reporter or Reporter(), [model.name for model in config.models]
     try:
         costs = costs_by_unit(config)
     except ConfigError as error:
+        costs = {}
         reporter.note(f"warning: the router will not learn to save, since a cost is unknown: {error.message}")
     dataset = build_dataset(records, names, config.answer_pattern, recipe.seed)
     reporter.note(
