@@ -61,6 +61,19 @@ def test_two_broken_templates_leave_room_for_a_third_that_guessed_well():
     assert result.quantiles[2].low > 0.5
 
 
+def test_four_cells_each_leave_room_for_two_groups_of_prompts():
+    # As many right answers as to be expected if half the prompts score 0.42, and half 0.74.
+    right = np.random.default_rng(0).permutation(np.repeat(range(5), [6, 19, 29, 30, 17]))
+    observations = [
+        {"prompt": i, "question": 101 * j + i, "score": float(j < count)}
+        for i, count in enumerate(right)
+        for j in range(4)
+    ]
+    result = run({"prompts": 101, "questions": 404, "observations": observations})
+    assert result.quantiles[3].high > 0.735
+    assert result.band.high[75] == pytest.approx(result.quantiles[3].high)
+
+
 def test_two_answers_do_not_clear_a_prompt_however_good_the_others_are():
     observations = [{"prompt": n % 100, "question": n, "score": float(n >= 24)} for n in range(200)]
     result = run({"prompts": 100, "questions": 200, "observations": observations})

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from modi.errors import InputError
-from modi.prompteval.arrays import Floats, one_thread
+from modi.prompteval.arrays import Floats, Ints, one_thread
 from modi.prompteval.cells import Cells, TriedCells
 from modi.prompteval.matrix import Matrix
 from modi.prompteval.replies import Figure, Lead
 from modi.prompteval.requests import Target
 
-FOR_MEANS, FOR_QUANTILES = 1, 2  # How many of the sampler's three priors they use. A prompt's own uses all.
+# The sampler's three priors expect ever more poor prompts. A mean's interval holds under the first, a
+# quantile's under the first two, and a prompt's own under all.
+FOR_MEANS, FOR_QUANTILES = 1, 2
 POOLED_CELLS = 2  # The weight of all prompts' rate of mishaps in that of one prompt.
 NUM_EXACT_DRAWS = 1000
 TIE = 1e-12
@@ -38,6 +40,13 @@ class Samples:
     def repeated(self) -> "Samples":
         """A single draw many times over, so that noise can be added to it."""
         return self if len(self.values) > 1 else self.select([0] * NUM_EXACT_DRAWS, axis=-2)
+
+    def with_prior(self, weights: Floats) -> "Samples":
+        """With one more prior for intervals to hold under: the fitted one, times a weight for each draw."""
+        chosen = resampled(weights)
+        least = np.concatenate([self.least, self.least[:1, chosen]])
+        most = least if self.most is self.least else np.concatenate([self.most, self.most[:1, chosen]])
+        return Samples(self.values, least, most)
 
     def __sub__(self, other: "Samples") -> "Samples":
         return Samples(self.values - other.values, self.least - other.most, self.most - other.least)
@@ -91,6 +100,11 @@ class Fit:
 
 def mean_over_prompts(accuracies: Samples) -> Samples:
     return accuracies.map(lambda each: each.mean(-1, keepdims=True), FOR_MEANS)
+
+
+def resampled(weights: Floats) -> Ints:
+    """As many indices as there are weights, each repeated in proportion to its weight."""
+    return np.asarray(weights.cumsum().searchsorted((np.arange(len(weights)) + 0.5) * weights.mean()))
 
 
 def chance_of_best(draws: Floats) -> Floats:

@@ -6,7 +6,7 @@ from modi import __version__
 from modi.prompteval import replies
 from modi.prompteval.arrays import Floats
 from modi.prompteval.cells import quoted
-from modi.prompteval.draws import FOR_QUANTILES, Fit, Samples, chance_of_best, mean_over_prompts
+from modi.prompteval.draws import FOR_QUANTILES, Fit, Samples, chance_of_best, mean_over_prompts, resampled
 from modi.prompteval.gate import gate
 from modi.prompteval.matrix import Embed, Matrix
 from modi.prompteval.replies import Estimate, Interval, Quantile
@@ -15,6 +15,9 @@ from modi.prompteval.requests import EstimateRequest
 MIN_SPARE_PROMPTS = 2  # Beyond one for each effect; they show how far prompts differ for other reasons.
 ALIKE_POWER = 2  # The spread's low end also holds with the draws weighted by the spread to minus this power.
 MIN_SPREAD = 0.005
+# Quantiles also hold with the draws weighted by the gap between their quartiles, clipped, to at most a power.
+QUARTILE_GAPS, TWO_GROUPS_POWER = (0.16, 0.4), 3
+FULL_POWER_CELLS, FULL_POWER_PROMPTS = 4, 100  # The cells are of each prompt.
 MIN_SHIFT = 0.01  # Of the mean or the spread, by mishaps. A smaller one changes no conclusion.
 
 _MISHAP_ADVICE = {
@@ -34,7 +37,7 @@ def summarize(fit: Fit) -> Estimate:
     # Sorting each prompt's estimate would understate the spread, so each draw is sorted first.
     ranked = fit.accuracies.map(np.sort, FOR_QUANTILES)
     distribution = np.median(ranked.values, axis=0)
-    band = ranked.figures(fit.level, distribution)
+    band = ranked.with_prior(_two_groups_weights(fit, fit.accuracies)).figures(fit.level, distribution)
     overall = _summary(fit, fit.accuracies)
     subtasks = [
         replies.SubtaskEstimate(
@@ -76,15 +79,28 @@ def quantile_figures(fit: Fit, accuracies: Samples) -> list[Quantile]:
     shares, ranked = fit.matrix.request.quantiles, accuracies.map(np.sort, FOR_QUANTILES)
     values = np.quantile(np.median(ranked.values, axis=0), shares)
     samples = ranked.map(lambda each: np.moveaxis(np.quantile(each, shares, axis=-1), 0, -1))
-    figures = samples.figures(fit.level, values)
+    figures = samples.with_prior(_two_groups_weights(fit, accuracies)).figures(fit.level, values)
     return [Quantile(q=q, **dict(figure)) for q, figure in zip(shares, figures, strict=True)]
+
+
+def _two_groups_weights(fit: Fit, accuracies: Samples) -> Floats:
+    """A weight for each draw, which makes a prior under which two groups of prompts are likelier.
+
+    A few cells each hardly tell two groups from one, and the more prompts there are, the more the quantiles
+    lean on the prior. With fewer cells still, nothing would check this one, so it fades.
+    """
+    cells = fit.matrix.cells
+    by_prompts = min(1, np.log1p(cells.num_prompts) / np.log1p(FULL_POWER_PROMPTS))
+    by_cells = min(1, cells.per_prompt.mean() / FULL_POWER_CELLS) ** 2
+    # Two groups set the quartiles apart. A few broken prompts raise the spread too, but not this.
+    lower, upper = np.quantile(accuracies.values, (0.25, 0.75), axis=-1)
+    return np.asarray((upper - lower).clip(*QUARTILE_GAPS) ** (TWO_GROUPS_POWER * by_prompts * by_cells))
 
 
 def _summary(fit: Fit, accuracies: Samples) -> replies.Summary:
     [mean], spreads = mean_over_prompts(accuracies).figures(fit.level), _spreads(accuracies)
     # Templates are often nearer copies than the model expects.
-    weights = np.maximum(spreads.values, MIN_SPREAD) ** -ALIKE_POWER
-    alike = weights.cumsum().searchsorted((np.arange(len(weights)) + 0.5) * weights.mean())
+    alike = resampled(np.maximum(spreads.values, MIN_SPREAD) ** -ALIKE_POWER)
     spreads = Samples(spreads.values, spreads.least[:1, alike], spreads.most)
     [spread] = spreads.figures(fit.level, np.median(spreads.values, axis=0))
     return replies.Summary(mean=mean, spread=spread, quantiles=quantile_figures(fit, accuracies))
