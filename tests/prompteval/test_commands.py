@@ -61,3 +61,9 @@ def test_questions_without_ids_cannot_be_planned(modi_eval):
     Path("named.csv").write_text("prompt,question,score\na,x,1\n")
     with pytest.raises(InputError, match="give --questions a file"):
         modi_eval("plan named.csv --questions 5 --cells 2")
+
+
+def test_a_plan_is_not_saved_under_the_ending_of_another_format(modi_eval):
+    with pytest.raises(InputError, match="CSV or JSON"):
+        modi_eval("plan s.csv --cells 2 --out next.xlsx")
+    assert not Path("next.xlsx").exists()

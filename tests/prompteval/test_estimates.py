@@ -161,3 +161,16 @@ ONE = {"prompt": 0, "question": 0, "score": 1}
 def test_a_bad_request_is_refused_with_its_cause_and_place(fields, message):
     with pytest.raises(InputError, match=message):
         run(**fields)
+
+
+def test_numpy_integers_are_ids_and_any_array_is_checked():
+    ids = np.arange(5, 7)
+    observations = [{"prompt": ids[0], "question": at, "score": np.float32(at == 5)} for at in ids]
+    result = run(prompts=ids[:1], questions=ids, subtasks=ids, observations=observations)
+    assert result.mean == 0.5 and type(result.prompts[0].id) is int
+    assert run(scores=np.array([[1, None, np.nan, 0]]), method="mean").mean == 0.5
+    assert run(scores=np.array([[True, False]])).mean == 0.5
+    with pytest.raises(InputError, match=r"scores\[0\]\[0\]: Input should be a valid number"):
+        run(scores=np.array([["1"]]))
+    with pytest.raises(InputError, match="an id is a string or a whole number"):
+        run(scores=[[1]], baseline=np.float64(0))

@@ -251,3 +251,29 @@ def test_a_providers_file_that_a_plan_continues_is_not_merged_with_another_model
     save("next.csv", ["model", *HEADER], ["x", "a", 2, 1])
     save("y.csv", ["model", *HEADER], ["m", "a", 3, 0])
     assert read("x.csv next.csv y.csv --merge") == {"x": (2, 1), "m": (1, 0)}
+
+
+def test_a_plan_whose_name_fits_two_files_joins_neither_until_it_says_which(read, modi_eval):
+    for folder, table in (("x", rows(1, 1)), ("y", [*rows(0, 0, first=2), ["a", "q4", ""]])):
+        Path(folder).mkdir()
+        save(f"{folder}/results.csv", HEADER, *table)
+    plan = modi_eval("plan y/results.csv --cells 1 --format csv").stdout.replace(",,", ",0,")
+    Path("next.csv").write_text(plan)
+    with pytest.raises(InputError, match=r"may be 'x/results\.csv' or 'y/results\.csv'"):
+        read("x/results.csv y/results.csv next.csv")
+    Path("next.csv").write_text(plan.replace("results", "y/results.csv"))
+    assert read("x/results.csv y/results.csv next.csv") == {"x/results.csv": (2, 1), "y/results.csv": (3, 0)}
+
+
+@pytest.mark.parametrize("header", [["Variant", "Case", "OK", "why"], ["Variant", "Nr", "OK", "Took"]])
+def test_a_long_table_with_its_own_names_is_not_read_as_a_matrix(read, header):
+    last = "" if header[-1] == "why" else 1
+    save("x.csv", header, *([prompt, number, 1, last] for prompt in "ab" for number in range(3)))
+    with pytest.raises(InputError, match="--column question=NAME"):
+        read("x.csv")
+
+
+def test_one_files_scale_needs_both_ends(read):
+    save("x.csv", HEADER, *rows(1, 5))
+    with pytest.raises(InputError, match="such as 1,5, not '5'"):
+        read("x.csv --for x.csv:scale=5")

@@ -1,6 +1,7 @@
 import json
 import re
 from pathlib import Path
+from random import Random
 
 import pytest
 from typer.testing import CliRunner
@@ -173,3 +174,26 @@ def test_a_run_learns_from_an_earlier_models_log(modi_eval):
         for flag in ("", "--earlier old.jsonl")
     )
     assert helped["high"] - helped["low"] > 0 and helped["estimate"] != alone["estimate"]
+
+
+@pytest.mark.slow
+def test_earlier_scores_steer_the_search_away_from_poor_templates(modi_eval, worker):
+    def is_right(template, number):  # The odd templates are poor.
+        return Random(f"{template} {number}").random() < (0.2 if template % 2 else 0.8)
+
+    def script(seen):
+        template, number = map(int, re.findall(r"\d+", seen.prompt))
+        return f"The answer is {number if is_right(template, number) else 999}."
+
+    worker.script = script
+    Path("t.json").write_text(json.dumps([f"T{template} {{question}}" for template in range(80)]))
+    # Its ids are in reverse, so only the texts match; and its marks run from 1 to 5.
+    rows = [f"{79 - t},T{t} {{question}},{n},{1 + 4 * is_right(t, n)}" for t in range(80) for n in range(40)]
+    Path("old.csv").write_text("\n".join(["prompt,prompt_text,question,score", *rows]))
+    search = f"best {FILES} --cells 160 --json"
+    with pytest.raises(InputError, match=r"--for old\.csv:scale=LOW,HIGH"):
+        modi_eval(f"{search} --earlier old.csv")
+    assert not worker.calls
+    alone = observed(modi_eval(f"{search} --out alone.jsonl"))
+    helped = observed(modi_eval(f"{search} --earlier old.csv --for old.csv:scale=1,5"))
+    assert sum(helped) == 160 and sum(helped[1::2]) < sum(alone[1::2])

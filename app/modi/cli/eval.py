@@ -128,6 +128,8 @@ def plan(
     from modi.studies.embedding import embed_templates
 
     _check_new(out)
+    if out and out.suffix.lower() in (".xlsx", ".parquet"):
+        raise InputError(f"a plan is written as CSV or JSON, so name a .csv or .json file, not {out.name}")
     merge = len(files or ()) > 1 or reading.sheet is not None  # A workbook's sheets are not merged unasked.
     read, options = _read(files or [], reading, merge)
     if len(read) > 1:

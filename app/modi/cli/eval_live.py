@@ -14,7 +14,7 @@ from modi.data.records import Record
 from modi.errors import InputError
 from modi.pool_file import load_config
 from modi.prompteval import plan
-from modi.prompteval.files.reading import Reading
+from modi.prompteval.files.reading import Reading, parse_file_choices
 from modi.prompteval.files.scores import read_earlier
 from modi.prompteval.files.templates import ROLES as TEMPLATE_ROLES
 from modi.studies.marking import Marker
@@ -76,7 +76,9 @@ def _runner(run: RunOptions, options: dict[str, object]) -> Runner:
         name: {"model": name, "served_model": model.model_id, **shared, "system": run.system}
         for name, model in models.items()
     }
-    options |= {"earlier": read_earlier(run.earlier or (), Reading())}
+    earlier = run.earlier or []
+    reading = Reading(by_file=parse_file_choices(run.by_file or [], earlier))
+    options |= {"earlier": read_earlier(earlier, reading)}
     study = Study(material, logs, settings, run.cells, options)
     return Runner(study, pool, marker, AskSettings(run.max_tokens, run.concurrency, run.timeout, sampling))
 
@@ -105,8 +107,10 @@ def _forecasts(runner: Runner) -> Iterator[str]:
 
 def _preview(runner: Runner, may_stop_early: bool) -> None:
     study = runner.study
-    for cell in list(dict(_priced_cells(study)).items())[:NUM_SHOWN_PROMPTS]:
-        echo(f"--- template {cell[0]}, question {cell[1]}\n{study.material.messages(cell)[-1]['content']}\n")
+    question_by_template = dict(_priced_cells(study))
+    for template, question in list(question_by_template.items())[:NUM_SHOWN_PROMPTS]:
+        prompt = study.material.messages((template, question))[-1]["content"]
+        echo(f"--- template {template}, question {question}\n{prompt}\n")
     for model, log in study.logs.items():
         num_calls = max(0, study.max_cells - sum(cell in log.answers for cell in study.tried()))
         typical, most = _prices(runner, model, num_calls)

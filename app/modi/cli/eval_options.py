@@ -54,6 +54,15 @@ Earlier = Annotated[
     list[Path] | None,
     Option(metavar="FILE", help="Another model's scores on this benchmark, to learn from; may be repeated."),
 ]
+ByFile = Annotated[
+    list[str] | None,
+    Option(
+        "--for",
+        metavar="FILE:OPTION=VALUE",
+        help="A choice for one file of scores, such as qwen.csv:scale=0,100; may be repeated. Options: "
+        "scale, metric, filter, sheet, rows, header, columns.ROLE, model, skip.",
+    ),
+]
 Seed = Annotated[int | None, Option(min=0, help="The same seed gives the same result. Default: 0.")]
 
 
@@ -138,15 +147,7 @@ class ReadingOptions:
     sheet: Sheet = None
     columns: Annotated[list[str] | None, _columns(f"{_SCORE_ROLES}; id for --questions")] = None
     header: Header = None
-    by_file: Annotated[
-        list[str] | None,
-        Option(
-            "--for",
-            metavar="FILE:OPTION=VALUE",
-            help="A choice for one file, such as qwen.csv:scale=0,100; may be repeated. Options: scale, "
-            "metric, filter, sheet, rows, header, columns.ROLE, model, skip.",
-        ),
-    ] = None
+    by_file: ByFile = None
     tasks: Annotated[
         str | None,
         Option(metavar="PATTERN", help="How a harness's tasks are named, such as mmlu_{prompt}_{subtask}."),
@@ -199,6 +200,7 @@ class RunOptions:
     timeout: Annotated[int, Option(min=1, help="Seconds that one call may take.")] = 900
     dry_run: Annotated[bool, Option("--dry-run", help="Show filled prompts and the cost, and stop.")] = False
     earlier: Earlier = None
+    by_file: ByFile = None
 
 
 @dataclass

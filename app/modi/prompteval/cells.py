@@ -94,10 +94,10 @@ class Observed:
             for kind, mask in masks.items()
         }
         # A failed cell might have scored anything; a cut or unparsed one, no less than it did.
-        outcomes = scores, np.nan_to_num(scores), np.where(has_status, 1.0, scores)
+        least, most = np.nan_to_num(scores), np.where(has_status, 1.0, scores)
         kept = is_scored | is_failed
         distinct, cell, repeats = np.unique(flat[kept], return_inverse=True, return_counts=True)
-        means = (np.bincount(cell, each[kept], len(distinct)) / repeats for each in outcomes)
+        means = (np.bincount(cell, each[kept], len(distinct)) / repeats for each in (scores, least, most))
         self.tried = TriedCells(num_prompts, np.zeros(num_questions, np.intp), distinct, *means)
         if len(self.cells) < is_scored.sum():
             prompt, question = divmod(Counter(flat[is_scored].tolist()).most_common(1)[0][0], num_questions)

@@ -33,7 +33,9 @@ def compare(requests: Mapping[str, EstimateRequest], embed: Embed | None = None)
     for (name, own), (other, theirs) in permutations(medians.items(), 2):
         least, most = _chance_above(own.least[0], theirs.most[0]), _chance_above(own.most[0], theirs.least[0])
         chances[name][other] = min(max(0.5, least), most)
-    pairs = list(combinations(fits, 2))[: None if len(fits) <= MAX_MODELS_IN_ALL_PAIRS else len(fits) - 1]
+    pairs = list(combinations(fits, 2))
+    if len(fits) > MAX_MODELS_IN_ALL_PAIRS:
+        pairs = pairs[: len(fits) - 1]  # Those with the first model.
     kinds = {name: (each.method, each.target, each.level) for name, each in requests.items()}
     differences = [_difference(a, b, fits[a], fits[b]) for a, b in pairs if kinds[a] == kinds[b]]
     warnings = [
@@ -96,7 +98,12 @@ def _shared_cells(a: Matrix, b: Matrix) -> TriedCells | None:
     prompts = positions_of(prompt_ids, a.prompt_ids, "prompt")[other.prompts]
     questions = positions_of(b.question_ids, a.question_ids, "question")[other.questions]
     flat, in_a, in_b = np.intersect1d(own.flat, prompts * own.num_questions + questions, return_indices=True)
-    operands = (own.scores, other.scores), (own.least, other.most), (own.most, other.least)
-    outcomes = ((1 + left[in_a] - right[in_b]) / 2 for left, right in operands)
-    shared = TriedCells(own.num_prompts, own.subtasks, flat, *outcomes)
+    shared = TriedCells(
+        own.num_prompts,
+        own.subtasks,
+        flat,
+        scores=(1 + own.scores[in_a] - other.scores[in_b]) / 2,
+        least=(1 + own.least[in_a] - other.most[in_b]) / 2,
+        most=(1 + own.most[in_a] - other.least[in_b]) / 2,
+    )
     return shared if shared.scored and len(shared) >= MIN_SHARED * max(len(own), len(other)) else None

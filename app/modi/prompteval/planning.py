@@ -47,8 +47,10 @@ def plan(request: PlanRequest, embed: Embed | None = None) -> Plan:
         raise InputError(f"cells: with ids this long, ask for at most {MAX_PLANNED_CHARACTERS // longest:,}")
     # A stream for each stage of an evaluation, so that one seed does not repeat its choices.
     rng = np.random.default_rng([request.seed, len(cells)])
-    is_search = request.goal == "best" and num_cells
-    flat = _search_round(matrix, num_cells, rng) if is_search else _balanced(cells, num_cells, is_shared, rng)
+    if request.goal == "best" and num_cells:
+        flat = _search_round(matrix, num_cells, rng)
+    else:
+        flat = _balanced(cells, num_cells, is_shared, rng)
     places = (divmod(place, cells.num_questions) for place in flat.tolist())
     planned = [PlannedCell(prompt=prompt_ids[i], question=question_ids[j]) for i, j in places]
     return Plan.model_construct(goal=request.goal, cells=planned, forecast=needed, warnings=matrix.warnings)

@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal, NotRequired, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, ValidationError
+from pydantic.annotated_handlers import GetCoreSchemaHandler
 from pydantic.types import StrictInt, StrictStr
+from pydantic_core import CoreSchema, core_schema
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from modi.errors import InputError, explain
@@ -45,12 +47,24 @@ def _from_array(value: Any) -> Any:
     """A NumPy array as lists, in which NaN means null."""
     if not isinstance(value, np.ndarray):
         return value
-    return np.ma.masked_where(value != value, value * 1.0).tolist()
+    numbers = value.astype(float) if value.dtype == bool else value
+    return np.ma.masked_where(numbers != numbers, numbers).tolist()
+
+
+def _or_numpy_integer(source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+    """In Python, an id may also be a NumPy integer. That is tried last, so it slows no other."""
+    plain: Any = handler(source)
+    integer = core_schema.no_info_after_validator_function(int, core_schema.is_instance_schema(np.integer))
+    return core_schema.json_or_python_schema(plain, {**plain, "choices": [*plain["choices"], integer]})
 
 
 _COUNT_OR_IDS = "give a count from 1 to {:,}, or a list of that many ids at most"
 
-Id = Annotated[StrictInt | StrictStr, _explained("an id is a string or a whole number")]
+Id = Annotated[
+    StrictInt | StrictStr,
+    _explained("an id is a string or a whole number"),
+    GetPydanticSchema(_or_numpy_integer),
+]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 ScoreRow = Annotated[list[Share | None], _up_to(MAX_QUESTIONS, 1)]
 FeatureRow = Annotated[list[Annotated[float, Field(ge=-1e9, le=1e9, strict=True)]], _up_to(MAX_FEATURES, 1)]

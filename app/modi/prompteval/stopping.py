@@ -107,7 +107,11 @@ def forecast(request: PlanRequest, matrix: Matrix, width: float, is_shared: bool
 
     def num_more(factor: float) -> int:
         wanted = width / (math.sqrt(factor) * scale) if scale else math.inf
-        enough = bisect_left(range(1, size), -wanted, key=lambda n: -_typical_width(matrix, n, is_shared)) + 1
+
+        def is_enough(num_cells: int) -> bool:
+            return _typical_width(matrix, num_cells, is_shared) <= wanted
+
+        enough = bisect_left(range(size), True, lo=1, key=is_enough)
         # A run goes on until the intervals have been narrow enough twice.
         needed = max(_min_cells(cells.num_prompts), round(enough * MIN_GROWTH))
         return max(0, min(needed, size) - len(cells))

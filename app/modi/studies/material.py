@@ -66,9 +66,12 @@ def read_material(
     """The templates, and the questions at `path` in the form that the logs have answers to."""
     given, layout = read_templates(templates_path, layout), layout.only(*ROLES)
     old_log = next((log.path for log in logs if log.version == 1), None)
-    file = read_plain_questions(path, layout) if old_log else read_questions(path, layout, answers)
-    for question in () if old_log else file.questions:
-        _offer_question(question, file.columns)
+    if old_log:
+        file = read_plain_questions(path, layout)
+    else:
+        file = read_questions(path, layout, answers)
+        for question in file.questions:
+            _offer_question(question, file.columns)
     fields = {key: None for question in file.questions for key in question.fields}
     try:
         templates = {name: Template(name, text, fields) for name, text in given.texts.items()}
@@ -96,7 +99,8 @@ def read_material(
         raise InputError(f"{path}: every question is empty")
     if count := len(file.questions) - len(questions):
         warnings.append(f"{file.blank[0].place}: the question is empty; {count:,} such rows were left out.")
-    warnings += [text for each in templates.values() for text in _try_out(each, questions.values())][:1]
+    hidden_options = [text for each in templates.values() for text in _try_out(each, questions.values())]
+    warnings += hidden_options[:1]
     factors = list(given.factors.values())
     return Material(templates, factors, questions, file.table, 1 if old_log else 2, warnings)
 

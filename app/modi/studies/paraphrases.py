@@ -50,7 +50,9 @@ async def paraphrase(template: str, count: int, pool: PoolConfig, model: str | N
 
 def _template_in(reply: str) -> str:
     match = re.search(r"<template>(.*?)(?:</template>|$)|```\w*\n(.*?)```", reply, re.S)
-    return (match[1] or match[2] or "" if match else reply).strip()
+    if match is None:
+        return reply.strip()
+    return (match[1] or match[2] or "").strip()
 
 
 def _words(text: str) -> str:

@@ -51,7 +51,10 @@ class Runner:
         bars = {model: reporter.task(model, study.max_cells) for model in study.logs}
         for model, advance in bars.items():
             advance(min(len(study.scored(model)), study.max_cells))
-        while any((work := await asyncio.to_thread(study.next_round, self.failures)).values()):
+        while True:
+            work = await asyncio.to_thread(study.next_round, self.failures)
+            if not any(work.values()):
+                return
             await run_all([self._evaluate(model, cells, bars[model]) for model, cells in work.items()])
 
     def result(self) -> Comparison:

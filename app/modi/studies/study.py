@@ -93,7 +93,8 @@ class Study:
             paid_for = [cell for cell in missing if cell in log.answers]
             room = max(0, self.max_cells - len(spent) - len(paid_for))
             work[model] = paid_for + [cell for cell in missing if cell not in log.answers][:room]
-        if any(work.values()) or (size := self.max_cells - len(tried)) <= 0:
+        size = self.max_cells - len(tried)
+        if any(work.values()) or size <= 0:
             return work
         if self.request.goal == "best":
             size = search_round_size(len(tried), self.max_cells)

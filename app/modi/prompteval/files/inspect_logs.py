@@ -33,7 +33,7 @@ _REDUCERS: dict[str, Callable[[list[float], int], float | None]] = {
     "max": lambda marks, _: max(marks),
     "min": lambda marks, _: min(marks),
     "at_least": lambda marks, k: float(sum(mark >= 1 for mark in marks) >= k),
-    "pass_at": lambda marks, k: None if (p := _all_of(k, [mark < 1 for mark in marks])) is None else 1 - p,
+    "pass_at": lambda marks, k: _any_of(k, [mark >= 1 for mark in marks]),
     "pass_k": lambda marks, k: _all_of(k, [mark >= 1 for mark in marks]),
 }
 
@@ -159,12 +159,19 @@ def _reduce_epochs(task: TaskLog, reducers: list[str], reductions: list[_Reducti
 
 def _reduced(reducer: str, cells: list[Any], place: str) -> float | None:
     """One score from a sample's epochs, for a log that lacks it, as that of an unfinished run does."""
-    name, k = match.groups() if (match := re.fullmatch(r"(.+)_(\d{1,4})", reducer)) else (reducer, "1")
+    numbered = re.fullmatch(r"(.+)_(\d{1,4})", reducer)
+    name, k = numbered.groups() if numbered else (reducer, "1")
     if name not in _REDUCERS:
         raise InputError(f"{place}: the log lacks the result of its reducer {reducer!r}. Let the run finish")
     marks = [checked_number(cell, place) if as_verdict(cell) is None else as_verdict(cell) for cell in cells]
     scored = [mark for mark in marks if mark is not None]
     return _REDUCERS[name](scored, int(k)) if scored else None
+
+
+def _any_of(k: int, flags: list[bool]) -> float | None:
+    """The chance that at least one of k drawn without replacement is true."""
+    none = _all_of(k, [not flag for flag in flags])
+    return None if none is None else 1 - none
 
 
 def _all_of(k: int, flags: list[bool]) -> float | None:

@@ -79,9 +79,10 @@ def models_of(parts: list[Source], reading: Reading) -> list[Model]:
     for model in models:
         model.parts.sort(key=parts.index)
     metrics = {model.name: metric for model in models if (metric := model.parts[0].facts.get("metric"))}
-    listed = ", ".join(f"{metric} for {name}" for name, metric in metrics.items())
-    for model in models if _are_different(list(metrics.values())) else ():
-        model.warnings.append(f"The models are scored by different metrics: {listed}.")
+    if _are_different(list(metrics.values())):
+        listed = ", ".join(f"{metric} for {name}" for name, metric in metrics.items())
+        for model in models:
+            model.warnings.append(f"The models are scored by different metrics: {listed}.")
     return sorted(models, key=lambda model: parts.index(model.parts[0]))
 
 
@@ -96,7 +97,8 @@ def _with_plans_joined(parts: list[Source], reading: Reading) -> list[Model]:
     models: list[Model] = []
     is_by_file = False  # A plan names its model after a file, which shows that each file is a model.
     for part in sorted(parts, key=_names_its_model):
-        if not (_names_its_model(part) and (owners := _owners(part, models))):
+        owners = _owners(part, models) if _names_its_model(part) else []
+        if not owners:
             stem = part.stems[0] if stems[part.stems[0]] == 1 else part.reading.file
             name = part.label or (part.model if stated[part.model] == 1 else "") or stem
             is_taken = any(name == model.name for model in models)
@@ -110,7 +112,9 @@ def _with_plans_joined(parts: list[Source], reading: Reading) -> list[Model]:
         if not reading.merge:
             joined.warnings.append(f"{part.name} was merged into {joined.name}, the model that it names.")
         models = [*(model for model in models if model not in owners), joined]
-    for model in (model for model in models if is_by_file and not model.is_named):
+    if not is_by_file:
+        return models
+    for model in [model for model in models if not model.is_named]:
         model.is_apart = True
         if reading.merge:
             reason = "no file says that it is of the same model. If it is, give it a column model"
@@ -129,8 +133,17 @@ def _owners(plan: Source, models: list[Model]) -> list[Model]:
         return found or by_file
 
     each = [called(name) for name in plan.label.split(_PLUS)]
-    owners = called(plan.label) or list(dict.fromkeys(chain(*each) if all(each) else ()))
-    if plan.reading.model or not any(model.is_named and not model.is_apart for model in owners):
+    meanings = [called(plan.label)] if called(plan.label) else each
+    owners = list(dict.fromkeys(chain(*meanings))) if all(meanings) else []
+    if plan.reading.model:
+        return owners
+    if not any(model.is_named and not model.is_apart for model in owners):
+        if owners and not plan.reading.merge and len(namesakes := max(meanings, key=len)) > 1:
+            names = " or ".join(repr(model.name) for model in namesakes)
+            raise InputError(
+                f"{plan.name} names the model {plan.label!r}, which may be {names}; "
+                "write one of those as its model, or add --merge if they are the same"
+            )
         return owners
     # Two runs of a named model are compared, unless the user merges them. A plan has only new cells.
     is_new = len(owners) == 1 and all(_scores(plan).keys().isdisjoint(_scores(p)) for p in owners[0].parts)

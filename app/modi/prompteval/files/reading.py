@@ -63,6 +63,8 @@ def parse_file_choices(given: Iterable[str], paths: Collection[Path]) -> dict[st
         file, mark, sheet = name.partition(" [")
         same = [str(path) for path in paths if file in (path.name, f"./{path}", f"{path}/")]
         own = fields[f"{same[0]}{mark}{sheet}" if len(same) == 1 else name]
+        if option == "scale" and value.count(",") != 1:
+            raise InputError(f"--for: a scale is the lowest mark and the highest, such as 1,5, not {value!r}")
         if role:
             own.setdefault("columns", {})[role] = value
         else:

@@ -102,10 +102,13 @@ class RunLog:
         for key, value in description.settings.items():
             if (before := self.descriptions[-1].settings.get(key)) != value:
                 raise InputError(f"{self.path} was run with {key} {before!r}, not {value!r}; {fix}")
-        for axis, kind in enumerate(("template", "question")):
-            known = dict(pair for old in self.descriptions for pair in (old.templates, old.questions)[axis])
-            answered = {cell[axis] for cell in self.answers}
-            for name, content in (description.templates, description.questions)[axis]:
+        templates = dict(pair for old in self.descriptions for pair in old.templates)
+        questions = dict(pair for old in self.descriptions for pair in old.questions)
+        for kind, present, known, answered in (
+            ("template", description.templates, templates, {template for template, _ in self.answers}),
+            ("question", description.questions, questions, {question for _, question in self.answers}),
+        ):
+            for name, content in present:
                 if name in answered and known.get(name) != content:
                     raise InputError(f"{kind} {name!r} was edited after {self.path} got answers to it; {fix}")
 

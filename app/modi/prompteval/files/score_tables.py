@@ -64,7 +64,7 @@ def read_score_table(source: Source, table: Table) -> None:
 
 
 def _is_counter(column: str) -> bool:
-    return bool(re.search(r"(?:^|_)(?:q?id|idx|index|no|num|number)$", column_key(column)))
+    return bool(re.search(r"(?:^|_)(?:q?id|idx|index|no|nr|num|number)$", column_key(column)))
 
 
 def _says_total(cell: object) -> bool:
@@ -166,20 +166,22 @@ class _ScoreTable:
         elif not metrics:
             raise self._ask("score")
         labels = [row.text(prompt or question) for row in self.rows]
-        ends_apart = _says_total(labels[-1]) and labels.count(labels[-1]) == 1
+        ends_in_total = _says_total(labels[-1]) and labels.count(labels[-1]) == 1
         rows = []
         for row in self.rows:
             lacks_id = None in (row.get(prompt or question), row.get(question))
-            if (lacks_id or (ends_apart and row is self.rows[-1])) and self._is_total(row):
+            if (lacks_id or (ends_in_total and row is self.rows[-1])) and self._is_total(row):
                 continue
             rows.append(row)
-            cells, (metric, *facets) = {column: row.get(column) for column in metrics}, self._facets(row)
+            cells = {column: row.get(column) for column in metrics}
+            metric, *facets = self._facets(row)
             status = self._status(row, is_scored=not is_missing(cells[metrics[0]]))
             if metric:
                 cells[metric] = cells.pop(metrics[0])
             name = to_id(row.required(prompt) if prompt else source.stems[0])
-            ids = name, to_id(row.required(question))
-            source.entries.append(Entry(row.place, *ids, cells, status, *facets))
+            source.entries.append(
+                Entry(row.place, name, to_id(row.required(question)), cells, status, *facets)
+            )
             if text := row.text(self.roles["text"]):
                 source.texts[name] = text
         suspects = [each for each in self.unused if each != metrics[0] and column_key(each) not in _REMARKS]
@@ -279,7 +281,8 @@ class _ScoreTable:
             listed = ", ".join(table.columns[:30])
             raise InputError(f"{table.name} holds no scores; its columns are: {listed}")
         has_repeats = len({(row.text(label), self._facets(row)) for row in rows}) < len(rows)
-        looks_long = has_repeats and not self._expects_repeats() and (texts or len(scored) < 3)
+        num_marked = sum(map(self._has_marks, scored))  # An empty column of notes makes no matrix.
+        looks_long = has_repeats and not self._expects_repeats() and (texts or num_marked < 3)
         may_hold_ids = any(role == "question" or column_key(column) not in _REMARKS for column in texts)
         is_narrow = len(scored) < 2 and (may_hold_ids or column_key(label) not in _ID_COLUMNS)
         if not scored or is_narrow or looks_long or any(map(_is_counter, scored)):

@@ -61,8 +61,10 @@ def read_sources(paths: Sequence[Path], reading: Reading) -> list[Source]:
         sources += sources_of(folder, logs.tasks, reading.for_file(folder, has_others=bool(sources)))
     # A column's name that is given for all tables must be in one of them.
     columns = list(dict.fromkeys(column for source in sources for column in source.columns))
-    for role in reading.columns.keys() - {"ignore"} if columns and not reading.is_shared else ():
-        Table("each file" if len(sources) > 1 else "the file", columns, [], reading).column_for(role)
+    if columns and not reading.is_shared:
+        together = Table("each file" if len(sources) > 1 else "the file", columns, [], reading)
+        for role in reading.columns.keys() - {"ignore"}:
+            together.column_for(role)  # It raises if there is none.
     return sources
 
 

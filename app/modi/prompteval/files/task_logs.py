@@ -40,8 +40,9 @@ def sources_of(folder: Path, logs: list[TaskLog], reading: Reading) -> list[Sour
     sources = [Source(str(folder), reading, (folder.name,), model=model) for model in models]
     for source in sources:
         _fill(source, [log for log in logs if log.model == source.model], split)
-        for entry in source.entries if len(sources) > 1 else ():
-            entry.model = source.model
+        if len(sources) > 1:
+            for entry in source.entries:
+                entry.model = source.model
     return sources
 
 
@@ -58,7 +59,8 @@ def _name_by_arguments(logs: list[TaskLog]) -> None:
 def _fill(source: Source, logs: list[TaskLog], split: Split) -> None:
     by_subtask = defaultdict(list)
     for log, prompt in zip(logs, map(to_id, _prompt_names(logs, split)), strict=True):
-        by_subtask[subtask := split[log.task][1]].append(log)
+        _, subtask = split[log.task]
+        by_subtask[subtask].append(log)
         for entry in log.entries:
             entry.prompt, entry.question = prompt, qualified(subtask, entry.question)
         source.tasks[prompt, subtask] = log.task
