@@ -87,7 +87,8 @@ def promote(
     connection: Connection, workload: Workload, trained: Trained, at: float, by_autopilot: bool = False
 ) -> int | None:
     """The router's number. A later fit knows more, so it replaces an earlier one that saved more."""
-    (fit, archive), audit = trained, workload.audit.model_copy(update={"num_new": 0})
+    fit, archive = trained
+    audit = workload.audit.model_copy(update={"num_new": 0})
     if fit.problem and workload.fit:  # the router in service, if any, stays
         fit = workload.fit.model_copy(update={"problem": fit.problem})
     breach = None if archive else workload.breach
@@ -111,7 +112,8 @@ def labelled_records(
 ) -> list[Record]:
     """The earliest first, without the answers of models that have since been replaced."""
     ids, baseline = {model.name: model.model_id for model in config.models}, config.baseline_model or ""
-    is_current, records = schema.captures.c.expires_at > time.time(), []
+    is_current = schema.captures.c.expires_at > time.time()
+    records = []
     for sample in reversed(captures.read(connection, captures.is_evidence_of(workload), is_current)):
         record = with_feedback(sample, config.answer_pattern)
         ids_then = getattr(record, "model_ids", None) or ids

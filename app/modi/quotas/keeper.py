@@ -250,11 +250,16 @@ class QuotaKeeper(AccountingHooks):
     """Grants and settles holds, and keeps this process's share of each quota current in the database."""
 
     def __init__(self, database: Database, hold_expiry_s: float) -> None:
-        self.hold_expiry_s, self.is_down = hold_expiry_s, False
-        self._database, self._process, self._serial = database, secrets.token_hex(8), 0
+        self.hold_expiry_s = hold_expiry_s
+        self.is_down = False
+        self._database = database
+        self._process = secrets.token_hex(8)
+        self._serial = 0  # of this process's latest write
         self._queues: dict[str, KeyQueue] = {}
         self._holds: dict[str, Hold] = {}  # of the requests in progress, by record id
-        self._urgent, self._changed, self._lock = asyncio.Event(), asyncio.Event(), asyncio.Lock()
+        self._changed = asyncio.Event()  # there is something to write
+        self._urgent = asyncio.Event()  # and a request waits for it
+        self._lock = asyncio.Lock()
 
     async def hold(self, request: ResolvedRequest, quote: Quote) -> Limit:
         if not (request.key and request.key.quotas):
@@ -277,7 +282,9 @@ class QuotaKeeper(AccountingHooks):
         """Wait for a hold on the key's quotas. Raises QuotaExceededError or DatabaseUnavailableError."""
         if self.is_down:
             raise DatabaseUnavailableError
-        queue, hold = self._queues.get(key) or self._queues.setdefault(key, KeyQueue(key)), Hold(key, needs)
+        if key not in self._queues:
+            self._queues[key] = KeyQueue(key)
+        queue, hold = self._queues[key], Hold(key, needs)
         queue.quotas = quotas
         queue.waiting.append(hold)
         self._urgent.set()

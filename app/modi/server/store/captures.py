@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 
 _LATEST_FIRST = captures.c.record_id.desc()
 _WITH_FEEDBACK = captures.outerjoin(requests, requests.c.record_id == captures.c.record_id)
-_SAMPLES = select(*captures.c[Sample._fields[:-1]], requests.c.score).select_from(_WITH_FEEDBACK)
+_SAMPLE_COLUMNS = (*captures.c["record", "served", "workload", "is_labelled"], requests.c.score)
 
 
 def add(connection: Connection, row: dict[str, Any]) -> None:
@@ -55,7 +55,8 @@ def change(connection: Connection, record_id: str, values: dict[str, Any]) -> No
 
 def read(connection: Connection, *where: ColumnElement[bool]) -> list[Sample]:
     """The latest first."""
-    query = _SAMPLES.where(*where).order_by(_LATEST_FIRST).limit(MAX_SAMPLES)
+    query = select(*_SAMPLE_COLUMNS).select_from(_WITH_FEEDBACK).where(*where)
+    query = query.order_by(_LATEST_FIRST).limit(MAX_SAMPLES)
     samples, num_chars = [], 0
     for line, served, *rest in connection.execute(query.execution_options(yield_per=100)):
         if (num_chars := num_chars + len(line)) > MAX_CHARS:

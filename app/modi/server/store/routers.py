@@ -48,7 +48,7 @@ def history(connection: Connection, *where: ColumnElement[bool]) -> list[Promoti
     """The latest first."""
     query = select(*routers.c[Promotion._fields]).where(*where)
     return [
-        Promotion._make([*row[:-1], Report.model_validate_json(row.report)])
+        Promotion._make(row)._replace(report=Report.model_validate_json(row.report))
         for row in connection.execute(query.order_by(routers.c.number.desc()))
     ]
 

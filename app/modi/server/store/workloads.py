@@ -62,10 +62,15 @@ class Workload(NamedTuple):
 def read_all(connection: Connection) -> dict[WorkloadId, Workload]:
     found = (
         Workload(
-            *(row.key, row.workload, row.created_at, row.evidence_after, row.trained_to, row.num_fallbacks),
-            Audit.model_validate_json(row.audit or "{}"),
-            Fit.model_validate_json(row.fit) if row.fit else None,
-            Audit.model_validate_json(row.breach) if row.breach else None,
+            key=row.key,
+            name=row.workload,
+            created_at=row.created_at,
+            evidence_after=row.evidence_after,
+            trained_to=row.trained_to,
+            num_fallbacks=row.num_fallbacks,
+            audit=Audit.model_validate_json(row.audit or "{}"),
+            fit=Fit.model_validate_json(row.fit) if row.fit else None,
+            breach=Audit.model_validate_json(row.breach) if row.breach else None,
         )
         for row in connection.execute(select(workloads).order_by(workloads.c.key, workloads.c.workload))
     )

@@ -39,16 +39,19 @@ class Recorder:
         self._database, self._turn = database, asyncio.Lock()
         self._spooled: dict[Path, int] = {}  # each file's number of records
         self._refusals: dict[tuple[str, ...], dict[str, Any]] = {}
-        self._is_full, self._spool_fails, self._scan_at = False, False, 0.0
+        self._is_full = self._spool_fails = False
+        self._scan_at = 0.0
 
     @property
     def num_waiting(self) -> int:
         return len(self.buffer) + sum(list(self._spooled.values()))
 
     def add(self, row: dict[str, Any]) -> None:
-        was_full, self._is_full = self._is_full, self._spool_fails and len(self.buffer) >= self.max_buffered
+        was_full = self._is_full
+        self._is_full = self._spool_fails and len(self.buffer) >= self.max_buffered
         if not self._is_full:
-            row["added_at"], self.buffer[row["record_id"]] = time.monotonic(), row
+            row["added_at"] = time.monotonic()
+            self.buffer[row["record_id"]] = row
             return
         self.num_dropped += 1
         if not was_full:
@@ -78,7 +81,9 @@ class Recorder:
             while (batch := list(islice(self.buffer.values(), BATCH_SIZE))) or shares:
                 path = self.spool / f"{new_record_id()}-{len(batch)}.json"
                 await asyncio.to_thread(_write_file, path, {"records": batch, "shares": shares})
-                self._spooled[path], self._spool_fails, shares = len(batch), False, ()
+                self._spooled[path] = len(batch)
+                self._spool_fails = False
+                shares = ()  # they go in the first file only
                 self._forget(batch)
                 if len(batch) < BATCH_SIZE:
                     return
@@ -93,7 +98,8 @@ class Recorder:
         async with self._turn:
             with suppress(ModiError):  # the database is down, and has logged that
                 for _ in range(0, len(self.buffer), BATCH_SIZE):
-                    await self._write(batch := list(islice(self.buffer.values(), BATCH_SIZE)))
+                    batch = list(islice(self.buffer.values(), BATCH_SIZE))
+                    await self._write(batch)
                     self._forget(batch)
                 await self._drain_spool()
                 await self._write_refusals()
@@ -166,5 +172,6 @@ def _read_file(path: Path) -> tuple[Rows, Rows]:
     except FileNotFoundError:  # another replica has written it
         return [], []
     except (ValueError, LookupError, TypeError):
-        logger.error("%s is damaged; it is kept as %s", path, path.replace(path.with_suffix(".damaged")).name)
+        kept = path.replace(path.with_suffix(".damaged"))
+        logger.error("%s is damaged; it is kept as %s", path, kept.name)
         return [], []

@@ -92,24 +92,15 @@ class Teams:
             logger.warning("%d records wait in %s for the next start", count, self._recorder.spool)
 
     def _readings(self) -> Iterator[Reading]:
-        yield (
-            "database_up",
-            "1 if the database answers.",
-            self._database.is_up and not self._keeper.is_down,
-            {},
-        )
+        is_up = self._database.is_up and not self._keeper.is_down
+        yield "database_up", "1 if the database answers.", is_up, {}
         yield "records_buffered", "Records not written yet.", self._recorder.num_waiting, {}
         yield "records_dropped_total", "Records that could not be kept.", self._recorder.num_dropped, {}
         for quota in self._quotas:
             labels = {"key": quota.key, "unit": quota.unit, "per": quota.per}
             yield "quota_limit", "The quota.", quota.limit, labels
             yield "quota_used", "Used of the quota in this period, by all replicas.", quota.used, labels
-            yield (
-                "quota_held",
-                "Held of the quota by requests in progress, on all replicas.",
-                quota.held,
-                labels,
-            )
+            yield "quota_held", "Held by requests in progress, on all replicas.", quota.held, labels
         yield from autopilot_report.readings(self._autopilot)
 
     def _follow(self, pool: Pool) -> None:

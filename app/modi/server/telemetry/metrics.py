@@ -36,17 +36,8 @@ Reading = tuple[str, str, float | None, Mapping[str, str]]
 ROUTES = {
     *("/generate", "/route", "/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/embeddings"),
     *("/v1/messages/count_tokens", "/v1/models", "/eval/estimate", "/eval/compare", "/eval/plan"),
-    *(
-        "/eval/read",
-        "/pool",
-        "/usage",
-        "/quality",
-        "/autopilot",
-        "/quotas",
-        "/keys",
-        "/requests",
-        "/feedback",
-    ),
+    *("/eval/read", "/pool", "/usage", "/quality", "/autopilot", "/quotas", "/keys", "/requests"),
+    "/feedback",
 }
 OUTCOMES = ("answered", "no_answer", "refused", "rate_limited", "cancelled", "error")
 REFUSALS = (
@@ -241,15 +232,12 @@ class Metrics(Collector):
             meaning, *label_names = _COUNTERS[str(name)]
             labels = dict(zip(label_names, map(str, values), strict=True), process=self._process)
             yield f"{name}_total", meaning, count, labels
-        live, pool, can_work = self._live, self._live.ensemble.pool, "1 if the worker can be given work."
+        live, pool = self._live, self._live.ensemble.pool
+        can_work = "1 if the worker can be given work."
         for name, member in pool.members.items():
             if not isinstance(member.provider, RemoteProvider):
-                yield (
-                    "worker_healthy",
-                    can_work,
-                    member.provider.ready,
-                    {"model": name, "address": "in-process"},
-                )
+                labels = {"model": name, "address": "in-process"}
+                yield "worker_healthy", can_work, member.provider.ready, labels
                 continue
             for replica in member.provider.replicas:
                 labels = {"model": name, "address": replica.url}
