@@ -553,6 +553,11 @@ class PoolConfig(Strict):
         return self.autopilot or self.capture
 
     @property
+    def opted_out_keys(self) -> set[str]:
+        """The names of the keys whose text may not be stored."""
+        return {key.name for key in self.api_keys if not key.capture}
+
+    @property
     def quotas_by_key(self) -> dict[str, list[Quota]]:
         of_capture = {CAPTURE: self.sampling.quotas} if self.sampling else {}
         return {key.name: key.quotas for key in self.api_keys} | of_capture

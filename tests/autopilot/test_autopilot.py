@@ -10,13 +10,14 @@ import pytest
 from pydantic import ValidationError
 from typer.testing import CliRunner
 
-from modi.autopilot import pilot
+from modi.autopilot import guard, pilot
 from modi.autopilot.learn import labelled_records
 from modi.cli.main import app
 from modi.config import PoolConfig
+from modi.core.record_ids import new_record_id
 from modi.data.records import read_records
 from modi.pool_file import load_config
-from modi.server.store import workloads
+from modi.server.store import captures, workloads
 from modi.server.store.database import Database
 from tests.autopilot.traffic import AMPLE_SPEND, SETTINGS, is_judging, share_cheap, status, workload
 from tests.support.databases import ask, bearer, key
@@ -99,6 +100,87 @@ def test_a_trainer_that_was_killed_is_replaced_and_one_router_serves_every_repli
             eventually(lambda client=each.client: not status(client)["busy"], 180)
             assert share_cheap(traffic.send(each.client, 2)) == 1
         assert [workload(each.client)["router"] for each in both] == [1, 1]
+
+
+@pytest.mark.slow
+def test_it_is_busy_until_a_new_router_serves(serve, traffic, sqlite, monkeypatch):
+    load, was_busy = pilot.Autopilot._load, []
+
+    def watch(self, serving):
+        if serving and not self.loaded:
+            was_busy.append(self.is_busy)
+        return load(self, serving)
+
+    monkeypatch.setattr(pilot.Autopilot, "_load", watch)
+    traffic.send(serve(database=sqlite, autopilot=AMPLE_SPEND, **SETTINGS), 115)
+    assert was_busy == [True]
+
+
+@pytest.mark.slow
+def test_a_key_that_opts_out_loses_the_router_that_could_no_longer_be_audited(traffic, sqlite):
+    def pool(**settings):
+        keys = [key("search", **settings)]
+        return pool_of(traffic.worker.url, database=sqlite, api_keys=keys, autopilot=AMPLE_SPEND, **SETTINGS)
+
+    with service(pool()) as client:
+        traffic.send(client, 115)
+        assert share_cheap(traffic.send(client, 5)) == 1
+    with service(pool(capture=False)) as client:
+        assert share_cheap(traffic.send(client, 5)) == 0
+        assert "capture: false" in workload(client)["reason"]
+
+
+def store_samples(sqlite, count, agrees, was_routed):
+    """Of the anonymous key's pooled workload, at the default promise."""
+    row = {"key": "anonymous", "served": "", "record": "", "expires_at": 9e9, "min_agreement": 0.995}
+    row |= {"agrees": agrees, "was_routed": was_routed, "is_labelled": True}
+    with closing(Database(sqlite)) as database:
+        for _ in range(count):
+            database.call(captures.add, row | {"record_id": new_record_id()})
+
+
+def reviewed(sqlite):
+    owner = "anonymous", workloads.OTHER
+    with closing(Database(sqlite)) as database:
+        database.call(workloads.add, [owner])
+        database.call(guard.review, database.call(workloads.read_all)[owner], True)
+        return database.call(workloads.read_all)[owner]
+
+
+def test_doubt_is_settled_with_what_was_left_unspent_also_after_a_restart(traffic, sqlite):
+    def pool(spend):
+        return pool_of(traffic.worker.url, database=sqlite, autopilot={"spend": spend})
+
+    with service(pool(spend=1e-9)) as client:
+        traffic.send(client, 1)
+    with closing(sqlite3.connect(sqlite)) as connection, connection:
+        connection.execute("UPDATE usage_by_workload_and_model SET usd = 100000 * usd")
+    store_samples(sqlite, 8, agrees=False, was_routed=True)
+    with service(pool(spend=0.1)) as client:
+        traffic.send(client, 25)  # by themselves, they earn less than one sample
+        assert workload(client, "(other)")["samples"] > 8
+
+
+def test_doubt_spends_no_more_than_was_left(serve, traffic, sqlite):
+    store_samples(sqlite, 8, agrees=False, was_routed=True)
+    client = serve(database=sqlite, autopilot={})
+    traffic.send(client, 12), traffic.send(client, 12)
+    assert usage(client)["sampling_usd"] == 0
+
+
+def test_answers_that_another_replica_routed_just_after_a_fall_back_are_no_new_evidence(sqlite, monkeypatch):
+    monkeypatch.setattr(guard, "MAX_SWITCH_S", 3600)
+    store_samples(sqlite, 20, agrees=False, was_routed=True)
+    assert reviewed(sqlite).num_fallbacks == 1
+    store_samples(sqlite, 20, agrees=False, was_routed=True)
+    assert (reviewed(sqlite).num_fallbacks, reviewed(sqlite).audit.num_audited) == (1, 0)
+
+
+def test_a_withdrawn_routers_loss_fades_as_the_baseline_answers(sqlite):
+    store_samples(sqlite, 3, agrees=False, was_routed=True)
+    assert guard.is_below_target(reviewed(sqlite).audit)
+    store_samples(sqlite, 300, agrees=True, was_routed=False)
+    assert not guard.is_below_target(reviewed(sqlite).audit)
 
 
 def test_sampling_stays_within_spend(serve, traffic, sqlite):

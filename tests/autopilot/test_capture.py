@@ -1,6 +1,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,21 @@ def test_the_others_are_asked_after_the_reply_and_not_at_the_callers_cost(serve,
     with closing(Database(database)) as opened:
         [captured] = opened.call(captures.read)
     assert (captured.record.id, captured.record.answer_of("small").mean_logprob) == (reply["record_id"], -0.5)
+
+
+def test_a_sample_leaves_the_replys_answer_as_it_was(serve, sqlite, monkeypatch):
+    served, take_sample = [], pilot.take_sample
+
+    def watch(state, reply, *rest):
+        served.append((reply.answer, asdict(reply.answer)))
+        return take_sample(state, reply, *rest)
+
+    monkeypatch.setattr(pilot, "take_sample", watch)
+    client = serve(database=sqlite, capture={"share": 1})
+    ask(client, policy="single")
+    eventually(lambda: quality(client)["samples"] == 1)
+    [(answer, before)] = served
+    assert asdict(answer) == before
 
 
 def test_captures_own_quota_ends_capture_and_no_request(serve, worker, sqlite):

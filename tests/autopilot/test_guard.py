@@ -51,7 +51,7 @@ def test_sampling_slows_as_evidence_grows_and_quickens_on_doubt():
         )
 
     assert 0.1 == wanted(200) == wanted(600, best_cost=0.1) > wanted(600) > wanted(5000) > 0
-    assert wanted(5000, evidence=3) > 0.1
+    assert wanted(5000, evidence=1) == wanted(600, evidence=1) > 0.1
 
 
 def test_an_allowance_draws_fairly_and_keeps_to_spend_on_uneven_requests():
@@ -63,6 +63,22 @@ def test_an_allowance_draws_fairly_and_keeps_to_spend_on_uneven_requests():
             sampled.append(cost)
     assert 0.09 < 3 * sum(sampled) / sum(costs) <= 0.1
     assert sampled.count(20) / len(sampled) == pytest.approx(0.25, abs=0.05)
+
+
+def test_topping_up_spends_what_was_left_and_no_more_while_samples_are_slow():
+    random.seed(0)
+    allowance, unspent, in_progress = Allowance(), 3000.0, []
+    for number in range(10_000):
+        unspent += 0.1
+        if number % 20 == 0:
+            allowance.top_up(unspent)
+        if (set_aside := allowance.draw(1, 3, 0.1, wanted=100)) is not None:
+            in_progress.append(set_aside)
+        while number % 500 == 0 and in_progress:
+            allowance.settle(in_progress.pop(), 3)
+            unspent -= 3
+        assert unspent >= 3 * len(in_progress)
+    assert unspent < 300
 
 
 @pytest.mark.parametrize(

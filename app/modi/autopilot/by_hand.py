@@ -60,8 +60,7 @@ async def all_samples(config: PoolConfig, database: Database, reporter: Reporter
 def _workloads(connection: Connection, config: PoolConfig) -> list[Workload]:
     sampled_keys = connection.scalars(select(schema.captures.c.key).distinct())
     workloads.add(connection, [(key, OTHER) for key in sampled_keys])
-    opted_out = {key.name for key in config.api_keys if not key.capture}
-    return [each for each in workloads.read_all(connection).values() if each.key not in opted_out]
+    return [each for each in workloads.read_all(connection).values() if each.key not in config.opted_out_keys]
 
 
 async def _label(
@@ -72,15 +71,13 @@ async def _label(
     The judge's calls are held to the quotas and recorded, as the service's are. They cost money, so each
     verdict is stored as it comes.
     """
-    remembered, settings, waiting = database.call(workloads.remembered_judge), config.autopilot, []
+    remembered, waiting = database.call(workloads.remembered_judge), []
     for workload in found:
         outcomes = await database.run(captures.outcomes, captures.is_evidence_of(workload))
         waiting += [(workload, each.record_id) for each in outcomes if not each.is_labelled]
-    judges = {remembered, settings and (settings.judge or config.baseline_model)} - {None}
-    # With autopilot and no name, the judge is the baseline, which is known only once the pool has loaded.
-    unloaded = [each.name for each in config.models if each.name not in judges and (judges or not settings)]
-    keeper, lean = QuotaKeeper(database, config.storage.hold_expiry_s), {"fuser": None, "ranker": None}
-    async with open_pool(config.model_copy(update=lean), unloaded=unloaded) as pool:
+    keeper = QuotaKeeper(database, config.storage.hold_expiry_s)
+    models_only = config.model_copy(update={"fuser": None, "ranker": None})
+    async with open_pool(models_only, unloaded=_never_judges(config, remembered)) as pool:
         ensemble, judge = Ensemble(pool, keeper), judge_of(pool, remembered)
         advance, queue = reporter.task("Labelling", len(waiting)), iter(waiting)
 
@@ -105,3 +102,13 @@ async def _label(
         finally:
             await keeper.flush()
         return learn.named_baseline(pool), bool(judge)
+
+
+def _never_judges(config: PoolConfig, remembered: str | None) -> list[str]:
+    """The models that need not be started for labelling."""
+    judges = {remembered}
+    if config.autopilot:
+        judges.add(config.autopilot.judge or config.baseline_model)
+        if not any(judges):  # the baseline judges, and is known only once the pool has loaded
+            return []
+    return [each.name for each in config.models if each.name not in judges]

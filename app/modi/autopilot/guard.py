@@ -18,6 +18,8 @@ from modi.server.store.workloads import Audit, Workload
 
 MAX_AUDITED = 1000  # in the loss that is shown
 NUM_RETRIED = 100  # of the latest samples, those that the judge missed are put to it again
+NUM_RECENT = 100  # if none of so many latest samples was routed, the router has left service
+MAX_SWITCH_S = 5.0  # other replicas may route on for this long after a fall back
 WEEK_DAYS = 7
 Z_95 = 1.96
 # A large bet finds a large loss soonest, and a small one a slight loss under a noisy judge.
@@ -32,7 +34,8 @@ def review(connection: Connection, workload: Workload, has_judge: bool) -> None:
     outcomes = captures.outcomes(connection, captures.is_evidence_of(workload))
     usable = [each.record_id for each in outcomes if each.is_labelled or not has_judge]
     routed = [each for each in outcomes if each.was_routed and each.agrees is not None]
-    audit = tally((routed or outcomes)[:MAX_AUDITED])
+    is_routing = routed and any(each.was_routed for each in outcomes[:NUM_RECENT])
+    audit = tally((routed if is_routing else outcomes)[:MAX_AUDITED])
     audit.num_samples, audit.latest = len(usable), max(usable, default="")
     audit.num_new = sum(each > workload.trained_to for each in usable)
     audit.waiting = [each.record_id for each in outcomes[:NUM_RETRIED] if has_judge and not each.is_labelled]
@@ -54,6 +57,15 @@ def _requests_a_day(connection: Connection, workload: Workload) -> float | None:
     return records.usage_report(connection, week).total["requests"] / WEEK_DAYS
 
 
+def unspent(connection: Connection, workload: Workload, spend: float, unit: str) -> float:
+    """What `spend` allowed for the workload's samples in the last week, less what they cost."""
+    since = datetime.now(UTC).date() - timedelta(WEEK_DAYS - 1)
+    week = UsageFilter(by=[], since=since, key=workload.key, workload=workload.name)
+    sums = records.usage_report(connection, week).total
+    sampling = sums[f"sampling_{unit}"]
+    return spend * (sums[unit] + sampling + sums[f"saved_{unit}"]) - sampling
+
+
 def evidence_of_breach(losses: np.ndarray, allowed: np.ndarray) -> float:
     """The logarithm of a CUSUM e-detector, for losses from -1 to 1 in order of time.
 
@@ -66,8 +78,14 @@ def evidence_of_breach(losses: np.ndarray, allowed: np.ndarray) -> float:
 
 def _fall_back(connection: Connection, workload: Workload, audit: Audit) -> None:
     """The earlier samples describe traffic or models that have since changed, so learning starts anew."""
-    changes = {"evidence_after": first_id_at(time.time()), "num_fallbacks": workload.num_fallbacks + 1}
-    if workloads.change(connection, workload, changes | {"audit": Audit(), "fit": None, "breach": audit}):
+    changes = {
+        "evidence_after": first_id_at(time.time() + MAX_SWITCH_S),
+        "num_fallbacks": workload.num_fallbacks + 1,
+        "audit": Audit(),
+        "fit": None,
+        "breach": audit,
+    }
+    if workloads.change(connection, workload, changes):
         routers.withdraw(connection, workload.id)
         extra = {"fields": {"key": workload.key, "workload": workload.name}}
         logger.warning("a workload lost too much quality, and is back on the baseline", extra=extra)

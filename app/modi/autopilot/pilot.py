@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from modi.autopilot import guard, learn
 from modi.autopilot.calls import Calls, OnBill
 from modi.autopilot.label import label_stored
-from modi.autopilot.sample import Allowance, take_sample, wanted_spend
+from modi.autopilot.sample import Allowance, is_in_doubt, take_sample, wanted_spend
 from modi.config import ANONYMOUS
 from modi.core.periods import DAY_S
 from modi.core.record_ids import time_of
@@ -56,7 +56,9 @@ class Autopilot:
         self._allowances: dict[WorkloadId, Allowance] = defaultdict(Allowance)
         self._sampled: set[WorkloadId] = set()  # since their last audit
         self._sampling: dict[asyncio.Task[None], int] = {}  # with the size of each one's prompt
-        self._slots, self._syncing = asyncio.Semaphore(MAX_SAMPLES_AT_ONCE), asyncio.Lock()
+        self._slots = asyncio.Semaphore(MAX_SAMPLES_AT_ONCE)
+        self._syncing = asyncio.Lock()
+        self._is_finishing = False  # a sync is putting the results of sampling or training into effect
         self._rounds = itertools.count()
         self._retry_load_at: dict[int, float] = {}
 
@@ -80,7 +82,7 @@ class Autopilot:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._sampling or self._sampled or self._due())
+        return bool(self._sampling or self._sampled or self._is_finishing or self._due())
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -202,14 +204,25 @@ class Autopilot:
     async def sync(self) -> None:
         """Audit what has been sampled, and take up what any replica has changed."""
         async with self._syncing:
+            self._is_finishing = self.is_busy
             sampled, self._sampled = self._sampled, set()
             try:
                 found, serving = await self.database.run(self._audit, list(self._unstored()), sampled)
+                self.workloads = self._unstored() | found
+                await self._load(serving)
+                await self._fund_doubts()
             except BaseException:
                 self._sampled |= sampled
                 raise
-            self.workloads = self._unstored() | found
-            await self._load(serving)
+            finally:
+                self._is_finishing = False
+
+    async def _fund_doubts(self) -> None:
+        """Auditing uses less than `spend`. The rest pays for a run of samples once losses cluster."""
+        if settings := self.pool.config.autopilot:
+            for workload in list(filter(is_in_doubt, self.workloads.values())):
+                unspent = await self.database.run(guard.unspent, workload, settings.spend, self.unit)
+                self._allowances[workload.id].top_up(unspent)
 
     def _unstored(self) -> dict[WorkloadId, Workload]:
         return {each.id: each for each in self.workloads.values() if each.created_at is None}
@@ -219,7 +232,8 @@ class Autopilot:
     ) -> tuple[dict[WorkloadId, Workload], dict[WorkloadId, Promotion]]:
         workloads.add(connection, new)
         connection.commit()
-        known, self._remembered_judge = workloads.read_all(connection), workloads.remembered_judge(connection)
+        known = workloads.read_all(connection)
+        self._remembered_judge = workloads.remembered_judge(connection)
         # One more in turn, since samples also expire, and leave the pooled workload.
         in_turn = [list(known)[next(self._rounds) % len(known)]] if known else []
         for each in known.keys() & {*sampled, *in_turn, *new, *((key, OTHER) for key, _ in new)}:
@@ -229,7 +243,11 @@ class Autopilot:
             else:
                 guard.review(connection, known[each], bool(self.judge))
             connection.commit()  # so that no write lock is held during the next audit
-        return workloads.read_all(connection), routers.in_service(connection)
+        serving, opted_out = routers.in_service(connection), self.pool.config.opted_out_keys
+        for each in [(key, name) for key, name in serving if key in opted_out]:
+            routers.withdraw(connection, each)  # with no samples, nothing would notice if it got worse
+            del serving[each]
+        return workloads.read_all(connection), serving
 
     def _is_unused(self, workload: Workload) -> bool:
         """It has no requests, and its samples have all expired, so it makes room for another."""
@@ -275,5 +293,8 @@ class Autopilot:
 
 
 def judge_of(pool: Pool, remembered: str | None) -> str | None:
-    settings, known = pool.config.autopilot, remembered if remembered in pool.members else None
-    return settings.judge or known or pool.baseline.name if settings else known
+    """The pool file's judge, or else the one that `modi learn` named, or for autopilot the baseline."""
+    known = remembered if remembered in pool.members else None
+    if settings := pool.config.autopilot:
+        return settings.judge or known or pool.baseline.name
+    return known

@@ -5,7 +5,7 @@ import math
 import random
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from modi.autopilot.calls import Calls
@@ -30,6 +30,8 @@ MANY_SAMPLES = 2000
 # Two or three losses close together pass this e-value. Samples then come faster, to settle the doubt soon.
 DOUBT = 1.7
 USUAL_SAVED_UP_SAMPLES, MAX_SAVED_UP_SAMPLES = 5, 50
+# Of what a workload has left unspent, a replica takes this much at a time, since others may draw on it too.
+REPLICA_SHARE_OF_UNSPENT = 0.25
 # What identifies the end user is not sent to models that they did not meet.
 _PERSONAL = ("user", "safety_identifier", "metadata")
 
@@ -39,13 +41,18 @@ def is_learning(workload: Workload) -> bool:
     return not fit or fit.num_samples < MIN_LEARNING_SAMPLES or fit.cost - fit.best_cost > WORTH_LEARNING
 
 
+def is_in_doubt(workload: Workload) -> bool:
+    return workload.audit.evidence > math.log(DOUBT)
+
+
 def wanted_spend(workload: Workload, spend: float) -> float:
     """What sampling should add now, as a share of the baseline's cost. `Allowance` holds it to `spend`."""
     audit, wanted = workload.audit, spend
     if workload.fit and not is_learning(workload):
         wanted = min(max(AUDIT_SHARE_OF_SAVING * (1 - workload.fit.cost), spend / 10), spend / 2)
-    wanted *= min(1.0, MANY_SAMPLES / (audit.num_samples or 1)) ** 2
-    return wanted * max(1.0, math.exp(audit.evidence) / DOUBT) ** 2
+    if is_in_doubt(workload):
+        return wanted * (math.exp(audit.evidence) / DOUBT) ** 2
+    return wanted * min(1.0, MANY_SAMPLES / (audit.num_samples or 1)) ** 2
 
 
 @dataclass(slots=True)
@@ -53,6 +60,7 @@ class Allowance:
     """What one workload has earned on this replica to spend on samples."""
 
     credit: float = 0.0
+    pending: float = 0.0  # set aside for samples that have not ended
     mean_request: float = 0.0  # on the baseline
     mean_sample: float = 0.0
     num_requests: int = 0
@@ -70,9 +78,17 @@ class Allowance:
         self.mean_request += (baseline_cost - self.mean_request) / min(self.num_requests, 200)
         most = MAX_SAVED_UP_SAMPLES * max(expected, self.mean_request)
         self.credit = min(self.credit + spend * baseline_cost - is_drawn * expected, most)
+        self.pending += is_drawn * expected
         return expected if is_drawn else None
 
+    def top_up(self, unspent: float) -> None:
+        """Draw on what the workload has earned and not spent, on all replicas and before any restart."""
+        available = REPLICA_SHARE_OF_UNSPENT * unspent - self.pending
+        if available > 0:  # otherwise a debt stands
+            self.credit = max(self.credit, available)
+
     def settle(self, set_aside: float, used: float) -> None:
+        self.pending -= set_aside
         self.credit += set_aside - used
         if used:
             self.num_samples += 1
@@ -81,7 +97,8 @@ class Allowance:
 
 async def take_sample(state: RequestState, reply: Reply, calls: Calls, judge: str | None) -> dict[str, Any]:
     """The labelled sample's row. Raises ModiError if the baseline cannot answer, or the quota is used."""
-    request, config, answers = state.request, state.request.pool.config, await _every_answer(state, calls)
+    request, config = state.request, state.request.pool.config
+    answers = await _every_answer(state, calls)
     if not config.sampling:
         raise ModiError("It was asked before sampling was turned on.")
     facts: dict[str, Any] = {
@@ -117,7 +134,8 @@ async def take_sample(state: RequestState, reply: Reply, calls: Calls, judge: st
 
 
 async def _every_answer(state: RequestState, calls: Calls) -> list[RecordedAnswer]:
-    request, baseline, answers = state.request, state.request.pool.baseline, await _answers_of(state)
+    request, baseline = state.request, state.request.pool.baseline
+    answers = await _answers_of(state)
     options = {name: value for name, value in request.model_options.items() if name not in _PERSONAL}
     max_tokens = request.max_tokens or request.pool.config.max_answer_tokens
     # The baseline goes first, since without its answer the others are of no use.
@@ -143,7 +161,7 @@ async def _answers_of(state: RequestState) -> dict[str, RecordedAnswer]:
             continue
         ran_to_length = candidate.status == "truncated" and candidate.max_tokens == call.option.max_tokens
         if candidate.status in ("ok", "refused", "invalid") or ran_to_length:
-            answer = state.answers.get(call.model, call.answer)
+            answer = replace(call.answer)  # reading changes it, and the reply holds the original
             answer = await off_loop_if_large(len(answer.text), read_answer, answer, pattern)
             answers[call.model] = RecordedAnswer.of(answer, candidate.seconds)
     return answers

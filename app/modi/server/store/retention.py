@@ -19,7 +19,7 @@ def delete_some(connection: Connection, config: PoolConfig, now: float) -> bool:
     oldest = max(0.0, now - config.storage.keep_days * DAY_S)
     oldest_day = str(datetime.fromtimestamp(oldest, UTC).date())
     is_expired = captures.c.expires_at < now
-    is_expired |= captures.c.key.in_([key.name for key in config.api_keys if not key.capture])
+    is_expired |= captures.c.key.in_(config.opted_out_keys)
     if config.sampling:
         is_expired |= captures.c.record_id < first_id_at(now - config.sampling.keep_days * DAY_S)
     num_captures = _delete(connection, captures, is_expired, CAPTURES_BATCH_SIZE)

@@ -81,6 +81,8 @@ def _state(pilot: Autopilot, workload: Workload) -> views.State:
 
 def _reason(pilot: Autopilot, workload: Workload, state: views.State) -> str:
     audit, fit = workload.audit, workload.fit
+    if workload.key in pilot.pool.config.opted_out_keys:
+        return "Its key has `capture: false`, so it is not sampled, and has no router of its own."
     if pilot.is_too_small(workload):
         return (
             "It has too few requests to learn from within `keep_days` at this `spend`, so it is not sampled."
