@@ -149,7 +149,7 @@ def test_one_observation_may_answer_parallel_calls(tmp_path):
 @pytest.mark.parametrize("written", [list, json.dumps, repr])
 def test_alpacas_history_is_sent(tmp_path, written):
     line = {"system": "Be brief.", "instruction": "Add", "input": "2", "output": "5"}
-    record = record_in(tmp_path, line | {"history": written([["Pick a number.", "3"]])})
+    record = record_in(tmp_path, line | {"history": written([["", ""], ["Pick a number.", "3"]])})
     assert [(turn["role"], turn["content"]) for turn in record.chat_messages] == [
         ("system", "Be brief."),
         ("user", "Pick a number."),

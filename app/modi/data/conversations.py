@@ -113,7 +113,8 @@ def read_history(cell: Any, place: str) -> list[Message]:
         return []
     if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in history):
         raise InputError(f"{place}: history must be a list of [question, answer] pairs")
-    turns = zip(cycle(("user", "assistant")), chain(*history))
+    said = [pair for pair in history if any(as_text(text).strip() for text in pair)]
+    turns = zip(cycle(("user", "assistant")), chain(*said))
     return [{"role": role, "content": as_text(text)} for role, text in turns]
 
 
