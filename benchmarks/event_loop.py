@@ -145,7 +145,7 @@ def pool_at(url: str, folder: str) -> PoolConfig:
 
 
 def is_capturing() -> bool:
-    return any("Capturer." in repr(task.get_coro()) for task in asyncio.all_tasks())
+    return any("Autopilot._sample" in repr(task.get_coro()) for task in asyncio.all_tasks())
 
 
 async def measure(pool: PoolConfig, case: Case, share: float) -> tuple[float, float]:

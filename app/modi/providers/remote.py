@@ -125,7 +125,8 @@ class RemoteProvider(Provider):
         if any(tokens.beyond_the_text(conversation, self._config, self.dialect)):
             return None  # no count is known to cover those, and a worker would fetch an image to make one
         call = Call(conversation, 0, options, verbatim=True)
-        body = Chat(call, self._config, self.dialect, Transcript(), self._refused).prompt_body()
+        chat = Chat(call, self._config, self.dialect, Transcript(), self._refused)
+        body = await threads.off_loop_if_large(conversation.size, chat.prompt_body)
         uncounted = tokens.beyond_a_count(body["messages"], options, self.dialect.thinking_key)
         if self._tokenizer:
             return await asyncio.to_thread(self._tokenizer.count, body["messages"], body) + uncounted
@@ -163,7 +164,8 @@ class RemoteProvider(Provider):
             attempt = protocol(sent, self._config, self.dialect, transcript, self._refused, dropped)
             attempt.context, attempt.thinks_past_cap = self.context, self.thinks_past_cap
             try:
-                await self._post(call, transcript, attempt.path(), attempt.body(), attempt.read)
+                body = await threads.off_loop_if_large(call.conversation.size, attempt.body)
+                await self._post(call, transcript, attempt.path(), body, attempt.read)
                 break
             except ProviderError as error:
                 if transcript.sent:
