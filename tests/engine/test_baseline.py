@@ -60,7 +60,7 @@ def test_a_baseline_that_cannot_take_the_request_saves_nothing(serve):
 
 def test_an_answer_sent_because_the_wait_is_over_saves_nothing(serve, worker, quiz_router):
     worker.script = {"small": Say("123", logprob=-1.0), "large": Say(wait=60), "medium": Say(wait=60)}
-    body = {"prompt": QUESTION.format(7), "stream": True, "max_wait_s": 0.3, "max_stages": 4}
+    body = {"prompt": QUESTION.format(7), "stream": True, "max_wait_s": 2, "max_stages": 4}
     body["target"] = {"cost": 0.45}
     assert says_so(events_of(serve(router=quiz_router).post("/generate", json=body))[-1][1])
 

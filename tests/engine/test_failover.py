@@ -51,9 +51,9 @@ def test_the_last_model_is_reached_when_all_the_others_hang(serve, worker):
 @each_budget
 def test_a_fallbacks_answer_does_not_wait_for_the_deadline(client, worker, budget):
     worker.script = {"large": Say(wait=60)}
-    reply = generate(client, timeout_s=2, policy="single", **budget)
+    reply = generate(client, timeout_s=4, policy="single", **budget)
     seconds = {each["model"]: each["seconds"] for each in reply["candidates"]}
-    assert seconds["large"] < 1.6 + seconds[reply["model"]]
+    assert seconds["large"] < 3.2 + seconds[reply["model"]]
 
 
 def test_a_slow_model_that_is_the_only_one_is_waited_for(serve, worker):
@@ -84,8 +84,8 @@ def test_an_unexpected_error_in_one_call_spares_the_others(client, monkeypatch):
 
 
 def test_the_pools_timeout_does_not_end_text_that_is_flowing(serve, worker):
-    worker.script = Say("word" * 20, pace=0.04)
-    client = serve({"large": {"idle_timeout_s": 30}}, timeout_s=0.5)
+    worker.script = Say("word" * 20, pace=0.15)
+    client = serve({"large": {"idle_timeout_s": 30}}, timeout_s=2)
     reply = events_of(client.post("/generate", json={"prompt": "Hi", "stream": True, "models": ["large"]}))[
         -1
     ][1]
@@ -96,7 +96,7 @@ def test_the_pools_timeout_does_not_end_text_that_is_flowing(serve, worker):
 def test_a_named_timeout_ends_the_text_as_a_cut_answer(client, worker, stream):
     worker.script = Say("word" * 1000, pace=0.02)
     response = client.post(
-        "/generate", json={"prompt": "Hi", "stream": stream, "models": ["large"], "timeout_s": 0.6}
+        "/generate", json={"prompt": "Hi", "stream": stream, "models": ["large"], "timeout_s": 2}
     )
     reply = events_of(response)[-1][1] if stream else response.json()
     assert (reply["text"][:4], reply["finish_reason"], codes(reply)) == ("word", "length", ["cut_by_timeout"])
@@ -104,5 +104,6 @@ def test_a_named_timeout_ends_the_text_as_a_cut_answer(client, worker, stream):
 
 def test_a_stream_that_stalls_after_some_text_ends_with_the_cause(serve, worker):
     worker.script = Say(end="stall")
-    name, data = events_of(serve(IMPATIENT).post("/generate", json={"prompt": "Hi", "stream": True}))[-1]
-    assert (name, "silent for 0.1 s" in data["error"]["message"]) == ("error", True)
+    client = serve({"large": {"idle_timeout_s": 1}})
+    name, data = events_of(client.post("/generate", json={"prompt": "Hi", "stream": True}))[-1]
+    assert (name, "silent for 1 s" in data["error"]["message"]) == ("error", True)

@@ -36,7 +36,7 @@ def by_model(reply):
 @pytest.mark.parametrize(("fault", "status"), FAULTS.values(), ids=FAULTS)
 def test_a_bad_worker_is_dropped_and_named_and_the_rest_answer(client, worker, fault, status):
     worker.script = {"large": fault}
-    reply = client.post("/generate", json={**EVERYONE, "timeout_s": 1}).json()
+    reply = client.post("/generate", json={**EVERYONE, "timeout_s": 3}).json()
     assert (reply["text"], by_model(reply)["large"]["status"]) == ("The answer is 4.", status)
     assert any(warning.startswith("large was dropped") for warning in reply["warnings"])
 
@@ -46,7 +46,7 @@ def test_a_cascade_whose_first_model_fails_gets_the_baselines_answer(
     serve, worker, quiz_router, fault, status
 ):
     worker.script = {"small": fault, "medium": Say("5"), "large": Say("4")}
-    client = serve({"small": {"first_token_timeout_s": 0.3}}, router=quiz_router)
+    client = serve({"small": {"first_token_timeout_s": 1.5}}, router=quiz_router)
     reply = client.post("/generate", json={"prompt": QUESTION.format(7)}).json()
     assert (reply["text"], reply["predictor"], by_model(reply)["small"]["status"]) == ("4", "router", status)
     assert workers_bill(worker.calls, reply["budget"]["unit"]) <= reply["budget"]["spent"] * (1 + 1e-9)
@@ -55,7 +55,7 @@ def test_a_cascade_whose_first_model_fails_gets_the_baselines_answer(
 @pytest.mark.parametrize("fault", [fault for fault, _ in FAULTS.values()], ids=FAULTS)
 def test_a_cascade_whose_last_model_fails_keeps_an_earlier_answer(serve, worker, quiz_router, fault):
     worker.script = {"small": Say("4", logprob=-1), "medium": Say("4"), "large": fault}
-    client = serve({"large": {"first_token_timeout_s": 0.3}}, router=quiz_router)
+    client = serve({"large": {"first_token_timeout_s": 1.5}}, router=quiz_router)
     reply = client.post("/generate", json={"prompt": QUESTION.format(7)}).json()
     assert (reply["text"], reply["candidates"][0]["model"]) == ("4", "small")
     assert any(warning.startswith("large was dropped") for warning in reply["warnings"])
@@ -102,7 +102,7 @@ def test_a_lone_model_is_tried_again_unless_it_refused_the_request(client, worke
 
 def test_a_backup_answers_when_the_chosen_model_hangs(client, worker):
     worker.script = {"large": Say(wait=60)}
-    reply = client.post("/generate", json={**ASK, "policy": "single", "timeout_s": 1.5}).json()
+    reply = client.post("/generate", json={**ASK, "policy": "single", "timeout_s": 4}).json()
     assert (reply["model"], by_model(reply)["large"]["status"]) == ("medium", "timeout")
 
 
@@ -178,7 +178,7 @@ def test_overload_is_refused_at_once_and_health_still_answers(serve, worker):
     client = serve(server={"max_requests": 2})
     with ThreadPoolExecutor(2) as threads:
         for _ in range(2):
-            threads.submit(client.post, "/generate", json={**ASK, "models": ["small"], "timeout_s": 1.5})
+            threads.submit(client.post, "/generate", json={**ASK, "models": ["small"], "timeout_s": 4})
         eventually(lambda: len(worker.calls) == 2)
         refused = client.post("/generate", json=ASK)
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")

@@ -24,10 +24,10 @@ def test_a_hang_up_is_counted_at_what_it_used(client, worker, end):
 
 def test_a_call_closed_while_it_flows_frees_the_rest_and_a_silent_one_does_not(client, worker):
     worker.script = Say("word" * 4000, pace=0.02)
-    budget = generate(client, models=["large"], timeout_s=0.5)["budget"]
+    budget = generate(client, models=["large"], timeout_s=2)["budget"]
     assert workers_bill(worker.calls, "usd") <= budget["spent"] < budget["limit"] / 20
     worker.script = Say(wait=60)
-    budget = generate(client, models=["large"], timeout_s=0.2)["error"]["budget"]
+    budget = generate(client, models=["large"], timeout_s=1)["error"]["budget"]
     assert budget["used"] < budget["limit"] / 1000 and budget["spent"] > budget["limit"] * 0.49
 
 

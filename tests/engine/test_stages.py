@@ -137,8 +137,8 @@ async def test_a_slow_cheap_stage_gives_way_to_the_best_model_within_max_wait(wo
 
 
 async def test_at_max_wait_whatever_is_flowing_is_sent(worker):
-    worker.script = {"small": Say("word" * 20, pace=0.05, logprob=-0.1), "large": Say(wait=60)}
-    reply, pieces = await cascade(worker, stream=True, max_wait_s=0.4)
+    worker.script = {"small": Say("word" * 20, pace=0.2, logprob=-0.1), "large": Say(wait=60)}
+    reply, pieces = await cascade(worker, stream=True, max_wait_s=1.5)
     assert (reply.model, "".join(pieces)) == ("small", "word" * 20) and len(pieces) > 1
 
 

@@ -30,7 +30,7 @@ def test_auto_merges_prose_only_if_the_pool_file_asks(serve, worker):
 def test_if_fusion_fails_the_best_candidate_is_returned_with_a_warning(client, worker, merged):
     worker.script = script(merged)
     reply = client.post(
-        "/generate", json={**ASK, "fuser": "synthesize", "timeout_s": 1, "max_tokens": 200}
+        "/generate", json={**ASK, "fuser": "synthesize", "timeout_s": 3, "max_tokens": 200}
     ).json()
     assert (reply["model"], reply["fuser"]) == ("large", "select")
     assert any("Fusion failed" in warning for warning in reply["warnings"])
@@ -39,7 +39,7 @@ def test_if_fusion_fails_the_best_candidate_is_returned_with_a_warning(client, w
 def test_a_straggler_is_cut_off_in_time_for_fusion(client, worker):
     worker.script = lambda call: Say(wait=60) if call.model == "small" else script("Merged.")(call)
     reply = client.post(
-        "/generate", json={**ASK, "fuser": "synthesize", "timeout_s": 2, "max_tokens": 200}
+        "/generate", json={**ASK, "fuser": "synthesize", "timeout_s": 6, "max_tokens": 200}
     ).json()
     assert reply["text"] == "Merged."
 

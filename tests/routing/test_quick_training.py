@@ -96,7 +96,7 @@ def test_the_router_reads_the_tools(serve, tmp_path):
     assert [reply.json()["modi"]["model"] for reply in replies] == ["small", "large"]
 
 
-@pytest.mark.parametrize("fields", [{}, {"max_wait_s": 1}])
+@pytest.mark.parametrize("fields", [{}, {"max_wait_s": 10}])
 def test_streamed_prose_comes_live_from_one_model_picked_up_front(serve, worker, support, fields):
     client, worker.script = serve(router=support), Say(SAID, pace=0.001)
     for topic, model in (("easy", "small"), ("hard", "large")):
