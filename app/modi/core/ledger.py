@@ -8,8 +8,9 @@ from modi.core.cost import FREE, Cost, Unit, total
 
 Account = Literal["predictor", "models", "fuser"]
 
-# Policies add prices up in their own order; this keeps their rounding inside the limit.
-ROUNDING_ALLOWANCE = 1e-12
+# Sums made in another order round differently. The first keeps them inside a limit. The second, which
+# outweighs it, widens a limit that must pay for a given cost.
+ROUNDING_ALLOWANCE, HEADROOM = 1e-12, 1 + 1e-9
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,10 @@ class Limit:
     other_amount: float = math.inf
     max_tokens: float = math.inf  # of all calls together, under a quota in tokens
     is_rationed: bool = False  # a quota gave less than was asked for
+
+    @property
+    def spendable(self) -> float:
+        return self.amount * (1 - ROUNDING_ALLOWANCE)
 
     def weigh(self, cost: Cost) -> float:
         """A cost as one number in the limit's unit: by whichever cap it uses up faster."""
@@ -77,7 +82,7 @@ class Ledger:
     @property
     def remaining(self) -> float:
         """What can still be reserved, in the limit's unit."""
-        return max(0.0, self.limit.amount * (1 - ROUNDING_ALLOWANCE) - self.limit.weigh(self.spent()))
+        return max(0.0, self.limit.spendable - self.limit.weigh(self.spent()))
 
     @property
     def overshoot(self) -> float:

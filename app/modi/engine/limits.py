@@ -4,15 +4,13 @@ import decimal
 from collections.abc import Sequence
 
 from modi.core.cost import FREE, Cost, Unit, total
-from modi.core.ledger import ROUNDING_ALLOWANCE, Limit
+from modi.core.ledger import HEADROOM, Limit
 from modi.engine.resolve import ResolvedRequest
 from modi.errors import BudgetTooSmallError
 from modi.providers import tokens
 from modi.request import Budget
 from modi.routing.options import ModelOption
 
-# Covers the ledger's own allowance for rounding.
-_HEADROOM = 1 + 1e-9
 _ROUND_UP = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING)
 
 
@@ -43,13 +41,13 @@ def ample_cost(request: ResolvedRequest, options: Sequence[ModelOption]) -> Cost
     costs = [option.max_cost for option in options]
     fusion = request.fuser.worst_case(request.conversation, len(costs)) if len(costs) > 1 else FREE
     flops, usd = total([*costs, Cost(*map(max, zip(*costs, strict=True))), fusion])
-    return Cost(flops * _HEADROOM, usd * _HEADROOM)
+    return Cost(flops * HEADROOM, usd * HEADROOM)
 
 
 def slack(request: ResolvedRequest, options: Sequence[ModelOption], limit: Limit) -> float:
     """What the limit leaves after the cheapest way to answer. Refuses the request if that is nothing."""
     costs = cheapest_way(request, options, limit)
-    left = limit.amount * (1 - ROUNDING_ALLOWANCE) - sum(map(limit.weigh, costs))
+    left = limit.spendable - sum(map(limit.weigh, costs))
     if left < 0:
         raise _too_small(total(costs), limit, request)
     return left
@@ -80,14 +78,14 @@ def full_flops(request: ResolvedRequest) -> float:
 
 
 def rounded_up(amount: float) -> float:
-    return float(_ROUND_UP.create_decimal(amount * _HEADROOM))
+    return float(_ROUND_UP.create_decimal(amount * HEADROOM))
 
 
 def is_over_key_maximum(cost: Cost, request: ResolvedRequest) -> bool:
     if request.max_budget is None:
         return False
     unit, amount = _absolute(request.max_budget, request)
-    return bool(getattr(cost, unit) * _HEADROOM > amount)
+    return bool(getattr(cost, unit) * HEADROOM > amount)
 
 
 def _too_small(least: Cost, limit: Limit, request: ResolvedRequest) -> BudgetTooSmallError:

@@ -114,7 +114,7 @@ def record_spend(state: RequestState) -> None:
     """Tells a cost target what the request used. Only hard prompts get later calls, so the first counts."""
     first = next((call.answer for call in state.calls if call.answer), None)
     if state.targeting and first:
-        state.targeting.record_spend(state.ledger.used(), first, state.request.max_tokens)
+        state.targeting.record_spend(state.ledger, first, state.request.max_tokens)
 
 
 def _revise(state: RequestState, forecasts: Mapping[str, Forecast]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from modi.core.cost import Cost, CostModel, Unit, total
-from modi.core.ledger import Limit
+from modi.core.ledger import HEADROOM, ROUNDING_ALLOWANCE, Limit
 from modi.core.periods import QuotaUnit
 from modi.engine import limits
 from modi.engine.quote import Quote, uncapped_thinking
@@ -17,8 +17,6 @@ from modi.reply import Bill
 Amounts = dict[QuotaUnit, float]
 
 MAX_WAIT_S, MAX_PREVIEW_WAIT_S = 30.0, 5.0
-# Sums made in another order must neither tip a bill over its quota, nor leave a hold too small for its call.
-ROUNDING_ALLOWANCE, HEADROOM = 1e-12, 1 + 1e-9
 _COST_UNITS: tuple[Unit, ...] = ("flops", "usd")
 
 

@@ -11,8 +11,8 @@ from cachetools import LRUCache
 
 from modi.core.answer import Answer
 from modi.core.conversation import Conversation
-from modi.core.cost import Cost, CostModel
-from modi.core.ledger import Limit
+from modi.core.cost import CostModel
+from modi.core.ledger import Ledger, Limit
 from modi.request import Target
 from modi.routing.options import ModelOption, Prediction
 from modi.routing.table import (
@@ -149,12 +149,12 @@ class Targeting:
         share = curve.cost.item(index) / (table.cost.item(table.index[self.baseline]) or math.inf)
         return OperatingPoint(None, settings, scale, fallback, share)
 
-    def record_spend(self, used: Cost, first: Answer, max_tokens: int | None) -> None:
+    def record_spend(self, ledger: Ledger, first: Answer, max_tokens: int | None) -> None:
         """The baseline's answer is taken to be as long, for its forecast, as the first one was."""
         if self.tracker and self.target.cost:
             length = first.num_tokens * self._length(self.baseline) / self._length(first.model)
             alone = self.costs[self.baseline].of(first.usage.prompt_tokens, min(length, max_tokens or length))
-            self.tracker.record(self.limit.weigh(used), self.target.cost * self.limit.weigh(alone))
+            self.tracker.record(self.limit.weigh(ledger.used()), self.target.cost * self.limit.weigh(alone))
 
     def _best_buy(self, table: CascadeTable, cost_weight: float) -> str:
         """The model whose forecast quality, less its weighted price, is highest."""
