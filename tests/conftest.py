@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,8 @@ pytest_plugins = ["tests.support.commands", "tests.support.databases", "tests.su
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of loaded modules, so earlier tests would change its examples.
+mock.patch("hypothesis.internal.conjecture.providers.is_local_module_file", lambda path: False).start()
 
 
 @pytest.fixture

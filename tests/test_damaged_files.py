@@ -2,9 +2,11 @@
 
 import io
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import openpyxl
 import pyarrow as pa
@@ -29,11 +31,16 @@ TURNS = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "He
 
 
 def workbook():
-    book, saved = openpyxl.Workbook(), io.BytesIO()
+    """Without the time of saving, which would move the damage from run to run."""
+    book, saved, timeless = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
     for row in (ROWS[0].keys(), *(row.values() for row in ROWS)):
         book.active.append(list(row))
     book.save(saved)
-    return saved.getvalue()
+    with ZipFile(saved) as source, ZipFile(timeless, "w") as target:
+        for name in source.namelist():
+            content = re.sub(rb">[\d-]+T[\d:]+Z<", b">2020-01-01T00:00:00Z<", source.read(name))
+            target.writestr(ZipInfo(name), content, ZIP_DEFLATED)
+    return timeless.getvalue()
 
 
 def parquet():
