@@ -14,6 +14,12 @@ FIELDS = {"question": "Is {choices} odd?", "choices": OPTIONS, "hints": ["x", "y
 QUESTION = Question("line 2", FIELDS, options=OPTIONS)
 
 
+@pytest.fixture(autouse=True)
+def ample_time(monkeypatch):
+    """The sandbox's limit is on the clock, so a machine that stalls would meet it."""
+    monkeypatch.setattr(sandbox, "MAX_SECONDS", 120)
+
+
 @pytest.mark.parametrize(
     ("template", "prompt"),
     [
@@ -132,10 +138,11 @@ def test_templates_come_from_a_table_a_list_or_a_folder(tmp_path):
         "{% set s %}{% for _ in range(9999) %}{{ question * 99999 }}{% endfor %}{% endset %}",
     ],
 )
-def test_a_template_that_builds_a_huge_value_is_refused(text):
-    with pytest.raises(InputError, match=r"template 0 (builds a value that is too large|takes over 2 s)"):
+def test_a_template_that_builds_a_huge_value_is_refused_and_leaves_room_for_the_next(text):
+    with pytest.raises(InputError, match="template 0 builds a value that is too large"):
         Template(0, "{{ question | trim }}" + text, FIELDS).fill(QUESTION)
-    assert Template(0, "{{ hints | join }}", FIELDS).fill(QUESTION) == "xy"
+    long = Question("line 2", {"question": "x" * 1_900_000})
+    assert len(Template(0, "{{ question | trim }}", FIELDS).fill(long)) == 1_900_000
 
 
 @pytest.mark.parametrize(

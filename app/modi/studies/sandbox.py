@@ -47,12 +47,13 @@ def render(text: str, values: Mapping[str, Any]) -> str:
 def _in_child(function: Callable[..., _Result], *arguments: Any) -> _Result:
     request = pickle.dumps((MAX_SECONDS, function, arguments))
     with _lock:
-        result: _Result | InputError | MemoryError = _exchange(request)
-        if isinstance(result, MemoryError):  # Earlier templates may have left the memory full.
+        for _ in range(2):  # Earlier templates may have left the memory full.
+            result: _Result | InputError | MemoryError = _exchange(request)
+            if not isinstance(result, MemoryError):
+                break
             _stop()
-            result = _exchange(request)
-    if isinstance(result, MemoryError):
-        raise InputError(f"builds a value that is too large (the limit is {MAX_MEGABYTES} MB)")
+        else:
+            raise InputError(f"builds a value that is too large (the limit is {MAX_MEGABYTES} MB)")
     if isinstance(result, InputError):
         raise result
     return result
