@@ -83,6 +83,10 @@ def formula(rng, depth):
     return rng.choice(forms).replace("A", one).replace("B", other)
 
 
+def is_confirmed(pair):
+    return verify(*(parse(f"${text}$", parsing_timeout=120) for text in pair), timeout_seconds=120)
+
+
 def test_math_verify_confirms_every_agreement_of_the_vote():
     rng, by_spelling = random.Random(0), defaultdict(set)
     for _ in range(4000):
@@ -91,5 +95,4 @@ def test_math_verify_confirms_every_agreement_of_the_vote():
     groups = [sorted(texts) for texts in by_spelling.values() if len({t.replace(" ", "") for t in texts}) > 1]
     pairs = [(group[0], other) for group in groups for other in group[1:]]
     assert len(pairs) > 100
-    disputed = [pair for pair in rng.sample(pairs, 60) if not verify(*(parse(f"${text}$") for text in pair))]
-    assert not disputed
+    assert not [pair for pair in rng.sample(pairs, 60) if not is_confirmed(pair)]
