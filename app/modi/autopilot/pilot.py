@@ -243,11 +243,13 @@ class Autopilot:
             else:
                 guard.review(connection, known[each], bool(self.judge))
             connection.commit()  # so that no write lock is held during the next audit
+        # In this order, a workload that has just been trained is never seen without its router.
+        known = workloads.read_all(connection)
         serving, opted_out = routers.in_service(connection), self.pool.config.opted_out_keys
         for each in [(key, name) for key, name in serving if key in opted_out]:
             routers.withdraw(connection, each)  # with no samples, nothing would notice if it got worse
             del serving[each]
-        return workloads.read_all(connection), serving
+        return known, serving
 
     def _is_unused(self, workload: Workload) -> bool:
         """It has no requests, and its samples have all expired, so it makes room for another."""
