@@ -37,7 +37,9 @@ def usage(client, name="ops"):
 
 
 @pytest.mark.slow
-def test_it_learns_saves_and_falls_back_for_one_workload_alone(serve, traffic, database):
+def test_it_learns_saves_and_falls_back_for_one_workload_alone(serve, traffic, database, monkeypatch):
+    # Otherwise a quick retraining could withdraw the router before the audit does.
+    monkeypatch.setattr("modi.autopilot.learn.RETRAINING_GROWTH", 1)
     client = serve(database=database, api_keys=KEYS, autopilot=AMPLE_SPEND, **SETTINGS)
     replies = traffic.send(client, 90)
     assert share_cheap(replies) == 0 and not replies[-1]["warnings"]
@@ -147,6 +149,12 @@ def reviewed(sqlite):
         return database.call(workloads.read_all)[owner]
 
 
+@pytest.fixture
+def every_affordable_sample(monkeypatch):
+    monkeypatch.setattr("random.random", lambda: 0.0)
+
+
+@pytest.mark.usefixtures("every_affordable_sample")
 def test_doubt_is_settled_with_what_was_left_unspent_also_after_a_restart(traffic, sqlite):
     def pool(spend):
         return pool_of(traffic.worker.url, database=sqlite, autopilot={"spend": spend})
@@ -161,6 +169,7 @@ def test_doubt_is_settled_with_what_was_left_unspent_also_after_a_restart(traffi
         assert workload(client, "(other)")["samples"] > 8
 
 
+@pytest.mark.usefixtures("every_affordable_sample")
 def test_doubt_spends_no_more_than_was_left(serve, traffic, sqlite):
     store_samples(sqlite, 8, agrees=False, was_routed=True)
     client = serve(database=sqlite, autopilot={})
