@@ -7,7 +7,7 @@ import { card } from "../parts.js";
 // The service has to notice the hang-up and settle first.
 const PAUSES_MS = [100, 300, 800, 1800];
 
-/** By the request's own id. Throws if the service cannot be reached, or has none. */
+/** By the request's own id. Throws if the service cannot be reached, or has none yet. */
 export async function fetchBill(requestId) {
   let failure;
   for (const pause of PAUSES_MS) {
@@ -21,18 +21,12 @@ export async function fetchBill(requestId) {
   throw failure;
 }
 
-export const noBillCard = ({ status }) =>
-  card(
-    "Bill",
-    null,
-    status === 404
-      ? html(
-          "p.spent",
-          html("strong", "Nothing"),
-          " is billed: the request ended before any model was asked.",
-        )
-      : html("p", "The service did not answer, so it is not known whether a model was asked. Its log says."),
-  );
+/** A request that never reached the service and one that it has yet to settle both give 404. */
+export function noBillCard({ status }) {
+  const cause =
+    status === 404 ? "The service has no bill for this request so far" : "The bill could not be fetched";
+  return card("Bill", null, html("p", `${cause}, so it is not known whether a model was asked.`));
+}
 
 /** Without the service's word: what the stream had told of the calls that ended and those under way. */
 export function partialBillCard(stages, ended, unit) {

@@ -76,12 +76,20 @@ export async function run(request, controller, models) {
 }
 
 /** Comes in its own time, so that the next request need not wait for it. */
-function lateBillCard({ id, stages, ended }, unit) {
+function lateBillCard(seen, unit) {
+  const { id, stages, ended } = seen;
   const waiting = card("Bill", null, loading("Fetching the bill…"));
   fetchBill(id).then(
     (bill) => waiting.replaceWith(billCard(bill)),
-    (error) =>
-      waiting.replaceWith(stages.length ? partialBillCard(stages, ended, unit ?? "usd") : noBillCard(error)),
+    (error) => {
+      const shown = stages.length ? partialBillCard(stages, ended, unit ?? "usd") : noBillCard(error);
+      const lookAgain = () => {
+        shown.replaceWith(lateBillCard(seen, unit));
+        outcome.focus({ preventScroll: true });
+      };
+      shown.append(html("div.row", button("Look again", lookAgain)));
+      waiting.replaceWith(shown);
+    },
   );
   return waiting;
 }
