@@ -81,7 +81,7 @@ def test_a_run_from_the_keyboard_shows_candidates_answer_and_bill_as_text(visit,
 
 
 def test_an_answer_streams_and_stop_ends_the_call(visit, client, worker):
-    worker.script = Say("word " * 900, pace=0.2)
+    worker.script = Say("word", end="stall")
     page = visit()
     hold_bills_until_stored(page, client)
     ask(page, "single")
@@ -99,7 +99,7 @@ def test_when_every_call_fails_the_message_and_the_bill_are_shown(visit, serve, 
     page = visit(service=serve())
     ask(page, "all")
     press(page, "Run")
-    expect(page.get_by_role("alert")).to_contain_text("No model gave an answer")
+    expect(region(page, "Answer").get_by_role("alert")).to_contain_text("No model gave an answer")
     expect(page.get_by_role("article", name="large").first).to_contain_text("failed")
     assert rows_of(page, "Bill by stage")[-1][1] != "0 FLOPs"
 

@@ -13,7 +13,8 @@ def set_budget(page, amount, unit):
 def test_too_small_a_budget_gives_the_least_in_the_fields_unit(visit):
     page = visit()
     ask(page, "all")
-    for unit, words in {"usd": "$", "flops": " TFLOPs", "fraction": "% of pool"}.items():
+    # Each unit differs from the one before, so that a preview of the amount alone is not the awaited one.
+    for unit, words in {"flops": " TFLOPs", "usd": "$", "fraction": "% of pool"}.items():
         with previewing(page, lambda request, unit=unit: unit in request.get("budget", {})):
             set_budget(page, "0.000000001", unit)
         expect(page.get_by_label("Amount")).to_have_value("0.000000001")

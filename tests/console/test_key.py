@@ -18,6 +18,12 @@ def enter(page, key):
     page.keyboard.press("Enter")
 
 
+def sign_in(page):
+    """Waits for the pool too, since its hints move the Run button."""
+    enter(page, KEY)
+    page.locator("[name=policy] option:nth-child(2)").wait_for(state="attached")
+
+
 def test_a_dismissed_dialog_stays_shut_while_typing_and_opens_for_run(page):
     press(page, "Cancel")
     prompt = page.get_by_label("Prompt", exact=True)
@@ -34,7 +40,7 @@ def test_a_dismissed_dialog_stays_shut_while_typing_and_opens_for_run(page):
 
 
 def test_a_mistyped_key_leaves_the_working_one(page):
-    enter(page, KEY)
+    sign_in(page)
     expect(page.get_by_role("dialog")).to_be_hidden()
     press(page, "API key")
     enter(page, KEY[:-1])
@@ -48,9 +54,9 @@ def test_a_mistyped_key_leaves_the_working_one(page):
 def test_nothing_of_one_key_stays_for_the_next_which_is_offered_only_its_own_model(visit, serve, worker):
     limited = {"name": "other", "key": "the-key-for-one-model", "models": ["small"], "max_concurrent": 1}
     service = serve(api_keys=[{"name": "me", "key": KEY}, limited])
-    worker.script = {"large": "A private answer.", "small": Say("word " * 900, pace=0.2)}
+    worker.script = {"large": "A private answer.", "small": Say(end="stall")}
     page = visit(service=service)
-    enter(page, KEY)
+    sign_in(page)
     press(page, "A fact")
     press(page, "Run")
     expect(region(page, "Bill")).to_be_visible()
