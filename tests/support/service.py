@@ -1,6 +1,7 @@
 """The whole service on a real socket, in this process."""
 
 import asyncio
+import atexit
 import json
 import socket
 from contextlib import asynccontextmanager, contextmanager
@@ -10,6 +11,7 @@ import uvicorn
 
 from modi.config import PoolConfig
 from modi.server.connection import BoundedProtocol
+from modi.server.run import KEEP_ALIVE_S
 from modi.server.service import open_service
 from tests.support.loop import in_background
 
@@ -37,8 +39,23 @@ def pool_of(url, changes=None, **settings):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        return taken.getsockname()[1]
+    """A port that stays free until the test listens on it.
+
+    It lies below the ephemeral range. The UDP port of that number stays bound, so that no later call gets
+    it, in this process or another.
+    """
+    for port in range(21000, 32768):
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            with socket.socket() as trial:
+                trial.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+        else:
+            atexit.register(claim.close)
+            return port
+    raise OSError("no port is free")
 
 
 @asynccontextmanager
@@ -46,9 +63,9 @@ async def _serving(config, local_only):
     async with open_service(config, local_only=local_only) as app:
         listener = socket.create_server(("127.0.0.1", 0))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(
-            uvicorn.Config(app, http=BoundedProtocol, log_config=None, lifespan="off", ws="none")
-        )
+        settings = uvicorn.Config(app, http=BoundedProtocol, log_config=None, lifespan="off", ws="none")
+        settings.timeout_keep_alive = KEEP_ALIVE_S  # the default would end just as the client's does
+        server = uvicorn.Server(settings)
         task = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}", app.state.metrics.registry
