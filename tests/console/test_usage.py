@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from modi.autopilot import pilot
 from tests.autopilot.traffic import AMPLE_SPEND, SETTINGS, Traffic, workload
 from tests.console.common import MARKUP, PHONE, dollars, press, region, rows_of, scrolls_sideways
-from tests.support.databases import key
+from tests.support.databases import keep_clear_of_midnight, key
 from tests.support.service import pool_of, service
 
 OPS, SEARCH, OTHER = KEYS = [
@@ -29,6 +29,7 @@ def send(served, caller, **fields):
 @pytest.fixture(scope="module")
 def busy(running_worker, tmp_path_factory):
     """A service whose keys have made requests, with search's replies. No test adds to them."""
+    keep_clear_of_midnight(300)  # at the month's end, search's quota renews
     settings = {"database": str(tmp_path_factory.mktemp("usage") / "modi.db"), "cache": {"ttl_s": 3600}}
     running_worker.script = "The answer is 4."
     with service(pool_of(running_worker.url, api_keys=KEYS, **settings)) as served:
