@@ -1,4 +1,26 @@
+import time
+from unittest.mock import patch
+
 import pytest
+
+from modi.core.periods import end_of
+
+
+def keep_clear_of_midnight(seconds):
+    """Quotas and reports go by days and months in UTC, so work that might span two waits for the next."""
+    if (left := end_of("day", now := time.time()) - now) < seconds:
+        time.sleep(left + 1)
+
+
+@pytest.fixture(autouse=True)
+def _steady_database(request):
+    if {"sqlite", "cluster"}.isdisjoint(request.fixturenames):
+        yield
+        return
+    keep_clear_of_midnight(240 if request.node.get_closest_marker("slow") else 90)
+    # A stall of the machine or its disk must not pass for a database that hangs.
+    with patch("modi.quotas.keeper.MAX_EXCHANGE_S", 60):
+        yield
 
 
 @pytest.fixture(scope="session")
