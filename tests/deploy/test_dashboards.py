@@ -13,6 +13,9 @@ import pytest
 from deploy.grafana.__main__ import FILES
 from tests.deploy.everything import WITH_EVERYTHING, use_everything
 from tests.deploy.prometheus import Prometheus, running_prometheus
+from tests.support.databases import keep_clear_of_midnight
+from tests.support.loop import eventually
+from tests.support.metrics import counted
 from tests.support.service import AMPLE, free_port, pool_of, service
 from tests.support.worker import Say, Worker
 
@@ -89,6 +92,7 @@ def send(client):
 @pytest.fixture(scope="module")
 def periods(tmp_path_factory):
     """Two replicas serve before they are first scraped; later one restarts under the same name."""
+    keep_clear_of_midnight(240)
     with ExitStack() as stack:
         prometheus = stack.enter_context(running_prometheus(tmp_path_factory.mktemp("prometheus")))
         url, dead = stack.enter_context(Worker(script).running()).url, f"http://127.0.0.1:{free_port()}/v1"
@@ -112,6 +116,7 @@ def periods(tmp_path_factory):
         stored = stack.enter_context(service(pool_of(url, database=database, **WITH_EVERYTHING)))
         for _ in range(2):  # a rate needs a scrape before and after
             use_everything(stored)
+            eventually(lambda: counted(stored, "modi_quota_used"))  # it is read only every few seconds
             prometheus.scrape(a=steady, b=restarted, **{"modi-stored": stored})
         prometheus.catch_up()  # so that a whole step of a range query follows the last change
         end = prometheus.quiet_moment()
