@@ -108,6 +108,7 @@ def test_a_hang_up_gives_its_hold_back(serve, worker, sqlite):
     client = serve(database=sqlite, api_keys=[key("search", quotas=[{"usd": 1, "per": "month"}])])
     body = {"prompt": "Go on", "stream": True, "models": ["large"]}
     with client.stream("POST", "/generate", json=body, headers=bearer("search")):
+        eventually(lambda: worker.calls)  # a hang-up before that costs nothing
         assert quota_of(client)["held"] > 1e-3
     eventually(lambda: quota_of(client)["held"] == 0)
     assert 0 < quota_of(client)["used"] < 3e-4

@@ -140,7 +140,7 @@ def test_the_dearest_requests_of_a_period_are_found_by_search_and_say_why(serve,
     ask(client, prompt="An essay", user="Ada_1")
     ask(client, prompt="word " * 3000, user="bo")
     ask(client, "ads", policy="all", fuser="vote", user="adam1")
-    ask(client, user="cy"), ask(client, user="di")  # two of one price
+    of_one_price = {user: ask(client, user=user).json()["record_id"] for user in ("cy", "di")}
 
     def listed(name="ops", **params):
         pages = [get(client, "/requests", name, limit=2, **params).json()]
@@ -149,7 +149,7 @@ def test_the_dearest_requests_of_a_period_are_found_by_search_and_say_why(serve,
         return {each["user"]: each["cost_reason"] for page in pages for each in page["requests"]}
 
     reasons = listed(sort="usd", since=today - timedelta(1), until=today + timedelta(1))
-    assert list(reasons) == ["bo", "Ada_1", "adam1", "di", "cy"]
+    assert list(reasons) == ["bo", "Ada_1", "adam1", *sorted(of_one_price, key=of_one_price.get)[::-1]]
     assert re.fullmatch(r"100% went on large reading 3,\d+ tokens\.", reasons["bo"])
     assert re.fullmatch(r"\d+% went on large writing [45]\d\d tokens\.", reasons["Ada_1"])
     assert "36% on further answers from" in reasons["adam1"].replace("went ", "")
@@ -185,7 +185,7 @@ def test_no_text_is_stored_and_a_stop_writes_the_last_records(worker, sqlite, ca
     worker.script = {"large": Say(raw=[echo]), "medium": "The answer is private.", "small": "private"}
     with service(pool_of(worker.url, database=sqlite)) as client:
         reply = ask(client, prompt="private prompt", policy="all", fuser="vote", budget=AMPLE).json()
-    stored = b"".join(path.read_bytes() for path in Path(sqlite).parent.iterdir())
+    stored = b"".join(path.read_bytes() for path in Path(sqlite).parent.rglob("*") if path.is_file())
     assert reply["record_id"].encode() in stored
     assert b"private" not in stored
     [line] = [json.loads(JsonFormatter().format(each)) for each in caplog.records if each.msg == "request"]

@@ -1,6 +1,7 @@
 """Real processes on PostgreSQL."""
 
 import asyncio
+import math
 import signal
 import threading
 import time
@@ -79,11 +80,13 @@ def test_a_quota_holds_through_a_kill_and_a_restart_of_the_database(three, worke
         cluster.stop()
         time.sleep(0.5)
         cluster.start()
-        _, errors = run.result()
-    assert 0.9 * QUOTA_USD <= billed(worker, "usd") <= QUOTA_USD
+        replies, errors = run.result()
+    # Each of the dead replica's clients may have had a hold, which is charged twice the dearest request.
+    forfeit = math.ceil(NUM_CLIENTS / 3) * 2 * max(reply["used"]["usd"] for reply in replies)
+    assert 0.99 * QUOTA_USD - forfeit <= billed(worker, "usd") <= QUOTA_USD
     # On a machine that is very busy, a request may wait too long for the dead replica's holds.
     assert errors.keys() - {"quota_busy"} == {"quota_exceeded", "database_unavailable"}
-    eventually(lambda: quota_of(survivor)["held"] == 0)
+    eventually(lambda: quota_of(survivor)["held"] == 0 and quota_of(survivor)["used"] >= 0.99 * QUOTA_USD)
 
 
 @pytest.mark.parametrize("hold_expiry_s", [600])  # so that no stall makes a replica seem dead
@@ -129,16 +132,10 @@ def test_records_outlive_an_outage_and_a_restart(worker, cluster, tmp_path, serv
     storage = {"spool_dir": str(tmp_path / "spool"), "hold_expiry_s": 1}
     settings = {"database": cluster.new_database(), "api_keys": keys, "storage": storage}
     with replicas(pool_of(worker.url, **settings), tmp_path) as [process], ThreadPoolExecutor(1) as clients:
-        arrived, may_answer = threading.Event(), threading.Event()
-
-        def say(seen):
-            arrived.set()
-            may_answer.wait(60)
-            return Say()
-
-        worker.script = say
+        may_answer = threading.Event()
+        worker.script = Say(until=may_answer)
         slow = clients.submit(ask, process.client, prompt="Slow")
-        assert arrived.wait(60)
+        eventually(lambda: worker.calls, 60)
         cluster.stop()
         may_answer.set()
         try:
