@@ -12,6 +12,13 @@ def keep_clear_of_midnight(seconds):
         time.sleep(left + 1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_data_folder(tmp_path_factory):
+    """Records left in the user's spool would reach the next run's database of the same address."""
+    with patch.dict("os.environ", XDG_DATA_HOME=str(tmp_path_factory.mktemp("data"))):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _steady_database(request):
     if {"sqlite", "cluster"}.isdisjoint(request.fixturenames):

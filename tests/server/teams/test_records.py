@@ -179,6 +179,15 @@ def test_a_record_is_found_at_once_through_another_replica(serve, sqlite, monkey
     assert other.post("/feedback", json={"record_id": ask(one).json()["record_id"], "score": 1}).is_success
 
 
+def test_a_long_report_is_cut_to_its_dearest_rows(serve, sqlite, monkeypatch):
+    monkeypatch.setattr("modi.server.routes.usage.MAX_ROWS", 2)
+    client = serve(database=sqlite)
+    for user, length in (("a", 200), ("b", 1), ("c", 100)):
+        ask(client, prompt="Hi " * length, models=["large"], user=user).raise_for_status()
+    report = client.get("/usage?by=day,user,model").json()
+    assert ([row["user"] for row in report["rows"]], report["truncated"]) == (["a", "c"], True)
+
+
 def test_no_text_is_stored_and_a_stop_writes_the_last_records(worker, sqlite, caplog):
     caplog.set_level(logging.INFO, "modi")
     echo = json.dumps({"error": {"message": "cannot read: private prompt"}})

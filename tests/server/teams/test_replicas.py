@@ -127,10 +127,10 @@ def test_with_the_database_down_only_keys_with_a_quota_are_refused(serve, cluste
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-def test_records_outlive_an_outage_and_a_restart(worker, cluster, tmp_path, serve, how):
+def test_records_outlive_an_outage_and_a_restart(worker, cluster, tmp_path, serve, how, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     keys = [key("search", quotas=[{"usd": 1, "per": "month"}]), key("ads")]
-    storage = {"spool_dir": str(tmp_path / "spool"), "hold_expiry_s": 1}
-    settings = {"database": cluster.new_database(), "api_keys": keys, "storage": storage}
+    settings = {"database": cluster.new_database(), "api_keys": keys, "storage": {"hold_expiry_s": 1}}
     with replicas(pool_of(worker.url, **settings), tmp_path) as [process], ThreadPoolExecutor(1) as clients:
         may_answer = threading.Event()
         worker.script = Say(until=may_answer)
@@ -143,7 +143,7 @@ def test_records_outlive_an_outage_and_a_restart(worker, cluster, tmp_path, serv
             assert {ask(process.client, "ads").status_code for _ in range(21)} == {200}
             if how == signal.SIGKILL:
                 eventually(
-                    lambda: sum(sum(files_in(each).values()) for each in tmp_path.glob("spool/*")) >= 22
+                    lambda: sum(sum(files_in(each).values()) for each in tmp_path.glob("modi/spool/*")) >= 22
                 )
             process.send_signal(how)
             process.wait(60)
