@@ -48,6 +48,7 @@ def test_a_key_is_added_and_another_withdrawn_while_a_request_runs(write, worker
     worker.script = {"large": Say("word " * 4000, pace=0.02), "small": "Short."}
     body = {"prompt": "Go on", "stream": True, "models": ["large"]}
     with client.stream("POST", "/generate", json=body, headers=bearer("search")) as stream:
+        eventually(lambda: worker.calls)
         write({"large": {"quality": 0.9}}, api_keys=[key("ads")])
         eventually(lambda: ask(client, "ads", models=["small"]).is_success)
         assert ask(client).status_code == 401
@@ -67,10 +68,10 @@ def test_a_key_that_is_withdrawn_while_the_service_starts_is_refused(write, stac
     assert ask(client, "ads").is_success
 
 
-def test_no_request_is_lost_and_a_quota_keeps_its_count(write, stack):
+def test_no_request_is_lost_and_a_quota_keeps_its_count(write, stack, sqlite):
     def write_quota(amount, quality):
         keys = [key("search", quotas=[{"requests": amount, "per": "month"}])]
-        return write({"large": {"quality": quality}}, api_keys=keys, database="modi.db")
+        return write({"large": {"quality": quality}}, api_keys=keys, database=sqlite)
 
     client, seen = stack.enter_context(service(load_config(write_quota(10**5, 0.7)))), []
 
@@ -80,6 +81,7 @@ def test_no_request_is_lost_and_a_quota_keeps_its_count(write, stack):
 
     with ThreadPoolExecutor(3) as clients:
         runs = clients.map(keep_asking, range(3))
+        eventually(lambda: seen)
         for count in (1, 2, 3):
             write_quota(10**5 + count, 0.7 + count / 100)
             eventually(lambda count=count: reloads(client, "ok") == count)

@@ -12,6 +12,7 @@ import pytest
 
 from modi.core.chat_format import text_of
 from modi.engine.signed_thinking import SignedThinking
+from tests.support.databases import keep_clear_of_midnight
 from tests.support.images import PNG
 from tests.support.service import pool_of, service
 from tests.support.worker import Say, Worker
@@ -104,6 +105,7 @@ class Agents:
             "PATH": os.environ["PATH"],
             "HOME": str(folder / "home"),
             "TMPDIR": str(folder),
+            "TZ": "UTC",
         }
 
     def codex(self, *arguments, model="modi"):
@@ -162,6 +164,7 @@ EVERY_AGENT = ["codex", "claude", "opencode", "vercel_openai", "vercel_anthropic
 def test_it_finishes_a_task_and_each_prompt_begins_with_the_last(agents, worker, name, monkeypatch):
     if name != "opencode":  # the others send signed thinking back themselves
         monkeypatch.setattr(SignedThinking, "keep", lambda *_: None)
+    keep_clear_of_midnight(120)  # an agent's system prompt may hold the date
     assert DONE in getattr(agents, name)(TASK)
     prompts = [
         [(each["role"], text_of(each)) for each in call.body["messages"]]

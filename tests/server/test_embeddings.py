@@ -41,7 +41,7 @@ def embedder(stack):
 
 
 @pytest.fixture
-def client(serve, embedder, tmp_path):
+def client(serve, embedder, sqlite):
     model = {"name": "embed", "model": "org/embed", "url": embedder.url, "api_key": "s3cret"}
     keys = [
         {"name": "all", "key": "all"},
@@ -50,9 +50,7 @@ def client(serve, embedder, tmp_path):
         {"name": "flops", "key": "flops", "max_budget": {"flops": 1e12}},
     ]
     models = [model | {"usd_per_million": {"input": 1}}]
-    return serve(
-        embedding_models=models, api_keys=keys, database=str(tmp_path / "modi.db"), baseline_model="large"
-    )
+    return serve(embedding_models=models, api_keys=keys, database=sqlite, baseline_model="large")
 
 
 def embed(client, key="all", **fields):
