@@ -17,7 +17,7 @@ from tests.support.metrics import counted
 from tests.support.service import events_of, pool_of, service
 from tests.support.worker import Say
 
-MAX_WAIT_S = 20
+MAX_WAIT_S = 60  # an evaluation's reply waits for a new process
 MAX_MEMORY_BYTES = 48 * 2**20
 
 
@@ -192,7 +192,7 @@ def test_a_key_has_at_most_its_own_number_of_requests(serve, connect):
 def test_an_unread_stream_loses_its_slot(client, worker, connect, monkeypatch):
     monkeypatch.setattr(connection, "UNREAD_TIMEOUT_S", 0.2)
     shrink_send_buffers(monkeypatch)
-    worker.script = Say("word " * 10**4, pace=1e-4)
+    worker.script = Say("word " * 10**4, pace=1e-4, end="stall")
     body = json.dumps({"prompt": "Go on", "stream": True, "models": ["small"], "max_tokens": 10**6}).encode()
     connect(client, head("/generate", len(body)) + body)
     eventually(lambda: counted(client, "modi_requests_total", outcome="cancelled") == 1)
