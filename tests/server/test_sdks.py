@@ -1,5 +1,6 @@
 """The real clients on their defaults, each through a chat, a stream, a two-step tool loop and a schema."""
 
+import gc
 import json
 
 import agents
@@ -56,6 +57,7 @@ def provider():
         models = [entry_for(worker, name=name, tools=True, response_format=True) for name in ("one", "two")]
         with service({"models": models, "api_keys": [{"name": "team", "key": "k"}]}) as client:
             yield worker, str(client.base_url).rstrip("/")
+    gc.collect()  # else a dropped async client closes itself by a task on a later test's loop
 
 
 @pytest.fixture(autouse=True)
