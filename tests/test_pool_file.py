@@ -71,6 +71,7 @@ SECRET = "hunter2Xyz"
                 ),
             )
         ),
+        "api_keys:\n  - key: !S",
         "api_keys: [S]",
         "api_keys: {S: k}",
         "    api_key:S: 1",
