@@ -26,19 +26,22 @@ def test_the_bill_is_the_workers_own(client, worker):
 
 @pytest.mark.parametrize("counts_as", ["vllm", "llama.cpp", None])
 def test_no_budget_is_passed_whatever_the_workers_do(serve, worker, counts_as):
+    def script(call):
+        """Calls that are made side by side arrive in any order, so each has a seed of its own."""
+        num_tries = sum(each.model == call.model for each in worker.calls)
+        own = random.Random(f"{seed} {call.model} {num_tries}")
+        return Say(LONG[: own.choice([9, 200, 2000])], end=own.choice(["finish"] * 6 + ["error", "cut"]))
+
     rng = random.Random(0)
-    worker.counts_as = counts_as
-    worker.script = lambda _: Say(
-        LONG[: rng.choice([9, 200, 2000])], end=rng.choice(["finish"] * 6 + ["error", "cut"])
-    )
+    worker.counts_as, worker.script = counts_as, script
     client, num_answered = serve(), 0
-    for _ in range(60):
+    for seed in range(60):
         worker.calls.clear()
         limit, policy = (
             10 ** rng.uniform(11, 13.5),
             rng.choice(["auto", "knapsack", "single", "all", "random"]),
         )
-        reply = generate(client, budget={"flops": limit}, policy=policy)
+        reply = generate(client, budget={"flops": limit}, policy=policy, seed=seed)
         num_answered += "text" in reply
         spent = reply.get("error", reply).get("budget", {"spent": 0})["spent"]
         assert workers_bill(worker.calls) <= spent <= limit
