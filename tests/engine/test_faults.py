@@ -1,8 +1,9 @@
-import contextlib
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
-import httpx2
 import pytest
 
 from tests.support.bills import workers_bill
@@ -161,10 +162,11 @@ def test_calls_go_to_the_replica_with_the_fewest_in_flight(serve, worker, stack)
 @pytest.mark.parametrize("stream", [False, True])
 def test_hanging_up_closes_every_call_and_is_billed_once(client, worker, stream):
     worker.script = Say(wait=60)
-    with contextlib.suppress(httpx2.ReadTimeout):
-        client.post("/generate", json={**EVERYONE, "stream": stream}, timeout=0.7)
-    assert len(worker.calls) == 3
-    eventually(lambda: not any(call.open for call in worker.calls), seconds=2)
+    with closing(HTTPConnection(client.base_url.host, client.base_url.port)) as connection:
+        body = json.dumps({**EVERYONE, "stream": stream})
+        connection.request("POST", "/generate", body, {"content-type": "application/json"})
+        eventually(lambda: len(worker.calls) == 3)
+    eventually(lambda: not any(call.open for call in worker.calls) and counted(client, "modi_requests_total"))
     assert (
         counted(client, "modi_requests_total")
         == counted(client, "modi_requests_total", outcome="cancelled")
@@ -174,14 +176,14 @@ def test_hanging_up_closes_every_call_and_is_billed_once(client, worker, stream)
 
 
 def test_overload_is_refused_at_once_and_health_still_answers(serve, worker):
-    worker.script = Say(wait=60)
+    worker.script = Say(until=threading.Event())
     client = serve(server={"max_requests": 2})
     with ThreadPoolExecutor(2) as threads:
         for _ in range(2):
-            threads.submit(client.post, "/generate", json={**ASK, "models": ["small"], "timeout_s": 4})
+            threads.submit(client.post, "/generate", json={**ASK, "models": ["small"]})
         eventually(lambda: len(worker.calls) == 2)
         refused = client.post("/generate", json=ASK)
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
         assert client.get("/health").status_code == 200
-    worker.script = Say()
+        worker.script.until.set()
     assert client.post("/generate", json=ASK).status_code == 200

@@ -92,12 +92,18 @@ async def run_case(seed, router):
     return error is None
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("routed", [False, True])
-async def test_the_limit_holds_the_estimate_is_close_and_a_healthy_model_is_reached(routed, quiz_router):
-    answered, router = [], quiz_router if routed else None
+async def run_cases(router):
+    answered = []
     for start in range(0, NUM_CASES, NUM_AT_ONCE):
         answered += await asyncio.gather(
             *(run_case(seed, router) for seed in range(start, start + NUM_AT_ONCE))
         )
-    assert sum(answered) > NUM_CASES / 3
+    return answered
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("routed", [False, True])
+def test_the_limit_holds_the_estimate_is_close_and_a_healthy_model_is_reached(
+    routed, quiz_router, steady_loop
+):
+    assert sum(steady_loop.call(run_cases, quiz_router if routed else None)) > NUM_CASES / 3

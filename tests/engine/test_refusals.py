@@ -1,8 +1,8 @@
 """What a worker's 4xx becomes."""
 
+import asyncio
 import json
 import logging
-import time
 
 import pytest
 
@@ -41,7 +41,7 @@ def test_a_model_that_asks_for_a_pause_gets_one_while_another_answers(client, wo
     assert client.get("/pool").json()["models"][2]["health"] == "healthy"
 
 
-def test_the_shortest_pause_is_passed_on_and_then_ends(client, worker):
+def test_the_shortest_pause_is_passed_on_and_then_ends(client, worker, steady_loop):
     pauses = {
         "small": {"retry-after": "60"},
         "medium": {"retry-after": "60"},
@@ -51,7 +51,7 @@ def test_the_shortest_pause_is_passed_on_and_then_ends(client, worker):
     reply = client.post("/generate", json={"prompt": "Hi"})
     assert (reply.status_code, reply.headers["retry-after"], len(worker.calls)) == (429, "1", 3)
     worker.script = Say()
-    time.sleep(0.9)
+    steady_loop.call(asyncio.sleep, 0.9)
     assert generate(client)["model"] == "large"
 
 

@@ -6,6 +6,7 @@ import threading
 import weakref
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -129,16 +130,16 @@ async def test_the_cheap_stage_is_held_back_and_the_last_is_streamed(worker):
     assert (reply.text, pieces) == ("It is four.", ["It i", "s fo", "ur."])
 
 
-async def test_a_slow_cheap_stage_gives_way_to_the_best_model_within_max_wait(worker):
+def test_a_slow_cheap_stage_gives_way_to_the_best_model_within_max_wait(worker, steady_loop):
     worker.script = {"small": Say("word" * 400, pace=0.05, logprob=-0.1)}
-    reply, pieces = await cascade(worker, stream=True, max_wait_s=2)
+    reply, pieces = steady_loop.call(partial(cascade, worker, stream=True, max_wait_s=2))
     assert (reply.model, "".join(pieces)) == ("large", "The answer is 4.")
     assert {each.model: each.status for each in reply.candidates}["small"] == "cancelled"
 
 
-async def test_at_max_wait_whatever_is_flowing_is_sent(worker):
+def test_at_max_wait_whatever_is_flowing_is_sent(worker, steady_loop):
     worker.script = {"small": Say("word" * 20, pace=0.2, logprob=-0.1), "large": Say(wait=60)}
-    reply, pieces = await cascade(worker, stream=True, max_wait_s=1.5)
+    reply, pieces = steady_loop.call(partial(cascade, worker, stream=True, max_wait_s=1.5))
     assert (reply.model, "".join(pieces)) == ("small", "word" * 20) and len(pieces) > 1
 
 

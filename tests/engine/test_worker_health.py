@@ -1,4 +1,4 @@
-import time
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -30,12 +30,12 @@ def num_calls_to_large(worker):
 @pytest.mark.parametrize(
     "stall", [Say(wait=60), Say("The", end="stall")], ids=["before", "after its first token"]
 )
-def test_a_worker_that_stalls_is_left_out_and_earns_its_traffic_back(serve, worker, stall):
+def test_a_worker_that_stalls_is_left_out_and_earns_its_traffic_back(serve, worker, stall, steady_loop):
     worker.script = {"large": stall}
     client = serve(IMPATIENT)
     assert [generate(client, policy="single")["model"] for _ in range(3)] == ["medium"] * 3
     assert large(client)["health"] == "failing"
-    time.sleep(1.1)
+    steady_loop.call(asyncio.sleep, 1.1)
     worker.script = {"large": stall, "medium": Say(wait=0.5)}
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(lambda _: generate(client, policy="single"), range(6)))

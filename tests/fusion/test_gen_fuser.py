@@ -31,8 +31,9 @@ from modi.runtime.batching import Batcher
 from tests.support.bills import codes, generate
 from tests.support.fuser import SMALL_T5, fuser_serving, metric
 from tests.support.loop import eventually, in_background
-from tests.support.service import pool_of
-from tests.support.worker import Say
+from tests.support.service import pool_of, service
+from tests.support.steady import on_steady_loop
+from tests.support.worker import Say, Worker
 
 QUESTION = "What is the capital of France?"
 TEXTS = ["The capital of France is Paris.", "Paris is the capital.", "It is Paris."]
@@ -108,10 +109,15 @@ async def test_the_server_and_the_process_fuse_and_bill_alike(url, caplog):
     assert [each.fields["request_id"] for each in caplog.records if each.msg == "request"] == ["id-1"]
 
 
-def test_nothing_is_reserved_for_it_once_the_time_is_up(serve, worker, url):
-    worker.script = {"small": Say(TEXTS[0] * 999, pace=0.02), "medium": Say(TEXTS[1] * 999, pace=0.02)}
+def test_nothing_is_reserved_for_it_once_the_time_is_up(url):
+    script = {"small": Say(TEXTS[0] * 999, pace=0.02), "medium": Say(TEXTS[1] * 999, pace=0.02)}
     fields = {"policy": "all", "models": ["small", "medium"], "fuser": "gen-fuser", "timeout_s": 4}
-    reply = generate(serve(fuser={"url": url}), **fields)
+    with (
+        on_steady_loop(),
+        Worker(script).running() as worker,
+        service(pool_of(worker.url, fuser={"url": url})) as client,
+    ):
+        reply = generate(client, **fields)
     assert (reply["cost"]["fuser"]["flops"], "fusion_failed" in codes(reply)) == (0, True)
 
 

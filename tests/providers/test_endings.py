@@ -6,6 +6,7 @@ from modi.data.records import RecordedAnswer
 from modi.providers import replica
 from tests.support.messages import user_message
 from tests.support.service import events_of, pool_of, service
+from tests.support.steady import steady_loop  # noqa: F401
 from tests.support.worker import Say, Worker
 
 FUNCTION = {"name": "find", "parameters": {"type": "object"}}

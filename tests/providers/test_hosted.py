@@ -1,7 +1,6 @@
 """What a hosted model costs."""
 
 import asyncio
-import time
 from datetime import UTC, datetime
 
 import pytest
@@ -14,6 +13,7 @@ from tests.support.databases import ask, bearer, key
 from tests.support.messages import user_message
 from tests.support.providers import MODEL, Generic, OpenAi, Xai, entry_for
 from tests.support.service import service
+from tests.support.steady import steady_loop  # noqa: F401
 from tests.support.worker import Say, Worker
 
 PROSE = (
@@ -112,9 +112,8 @@ def test_a_stream_that_is_closed_keeps_its_reservation_for_unseen_reasoning(clie
 def test_a_model_that_thinks_in_silence_has_not_stalled(stack, provider):
     provider.script, other = Say(wait=0.7), stack.enter_context(Generic().running())
     models = [entry_for(provider, quality=0.9), entry_for(other, name="other", quality=0.5)]
-    client, started = stack.enter_context(service({"models": models, "timeout_s": 2.4})), time.monotonic()
-    reply = client.post("/generate", json={"prompt": "Hi", "policy": "single"}).json()
-    assert reply["model"] == MODEL or time.monotonic() - started > 1.2
+    client = stack.enter_context(service({"models": models, "timeout_s": 2.4}))
+    assert client.post("/generate", json={"prompt": "Hi", "policy": "single"}).json()["model"] == MODEL
 
 
 def test_a_prediction_is_priced_as_written_tokens(client, provider):
@@ -343,7 +342,7 @@ def test_a_quota_counts_what_a_silent_call_may_have_cost(stack, provider, sqlite
         "api_keys": [key("search", quotas=[{"usd": 1, "per": "month"}])],
     }
     client = stack.enter_context(service(pool))
-    for say, timeout_s, used in ((Say(status=500), 60, 0), (Say(wait=60), 1.5, 0.04)):
+    for say, timeout_s, used in ((Say(status=500), 60, 0), (Say(wait=60), 4, 0.04)):
         provider.script = say
         assert ask(client, max_tokens=4000, timeout_s=timeout_s).status_code == 502
         [quota] = client.get("/quotas", headers=bearer("search")).json()["quotas"]

@@ -14,6 +14,7 @@ from tests.support.bills import codes
 from tests.support.databases import bearer, key
 from tests.support.providers import MODEL, entry_for
 from tests.support.service import events_of, service
+from tests.support.steady import steady_loop  # noqa: F401
 from tests.support.vendors import KEY, Azure, Claude, Gemini, Gpt
 from tests.support.worker import Say
 

@@ -157,8 +157,8 @@ class Worker:
             response = web.StreamResponse(headers={"content-type": "text/event-stream"})
             await response.prepare(request)
             await asyncio.sleep(say.wait)
-            if say.until:
-                await asyncio.to_thread(say.until.wait, 120)
+            while say.until and not say.until.is_set():  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
             async for payload in self._payloads(say, seen):
                 await response.write(f"data: {payload}\n\n".encode())
             return response

@@ -1,0 +1,1 @@
+from tests.support.steady import steady_loop  # noqa: F401
