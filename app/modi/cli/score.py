@@ -57,7 +57,7 @@ def run_scoring(scoring: "Scoring", store: "RecordStore", copies: list["Record"]
         asyncio.run(scoring.run(store, copies, reporter))
     if judge := scoring.client:
         failure = f" Some calls failed: {judge.last_error}" if judge.last_error else ""
-        echo(f"The judge cost {cost_text(judge.spent)}.{failure}")
+        echo(f"The judge cost {cost_text(judge.spent) if any(judge.spent) else 'nothing'}.{failure}")
     rows = []
     for model, answers in answers_by_model(store.records.values()).items():
         num_scored, mean = sum(answer.score is not None for answer in answers), mean_score(answers)
