@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modi.routing.table import CascadeTable, Curve, Margins, cheapest_blend
+from modi.routing.table import ONE_MODEL, CascadeTable, Curve, Margins, cheapest_blend
 from modi.routing.targets import Single, best_mix
 
 COST = np.array([0.1, 0.4, 0.8, 1.5])
@@ -45,6 +45,25 @@ def test_the_promise_holds_whatever_the_truth_and_the_noise(error, worst):
         for noise in chance.normal(0, error, 500)
     ]
     assert np.mean(losses) <= 0.0053 and np.mean(np.array(losses) > 0.02) <= 0.06
+
+
+@pytest.mark.parametrize(
+    ("cascade", "one_model", "serving"),
+    [
+        pytest.param((0.2, 0.0), (0.21, 0.002), ONE_MODEL, id="as good"),
+        pytest.param((0.2, 0.0), (0.3, 0.0), "auto", id="dearer"),
+        pytest.param((0.3, 0.0), (0.2, 0.0), "auto", id="cheaper by luck"),
+        pytest.param((0.2, 0.0), (0.2, 0.015), "auto", id="worse, though within the target"),
+        pytest.param((0.7, 0.0), (0.7, 0.0), "auto", id="the baseline answers most"),
+    ],
+)
+def test_one_model_replaces_a_cascade_only_where_it_is_cheap_and_as_good(cascade, one_model, serving):
+    def curve(cost, loss):
+        return {1: Curve(np.zeros((1, 1)), np.array([cost]), np.array([0.8 - loss]), np.full((1, 1), 0.001))}
+
+    curves = {"auto": curve(*cascade), ONE_MODEL: curve(*one_model)}
+    table = CascadeTable("usd", ["large"], False, 1.0, np.array([0.8]), np.ones(1), np.ones(1), None, curves)
+    assert table.for_loss("auto", 4, 0.02, "large")[0] == serving
 
 
 def test_the_mix_leaves_out_models_that_two_others_beat_together():

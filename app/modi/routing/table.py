@@ -18,6 +18,9 @@ LEAST_SAVING = 0.03  # for less, no quality is risked
 CONFIDENCE_ERRORS = 1.645  # one-sided, at 95%
 MIN_STEEP_WEIGHT = 0.17
 SAVING_FOR_WHOLE_ALLOWANCE = 0.5  # a smaller saving may use that much less of it
+# One model stands in for a cascade only where cheap models answer most requests. Elsewhere it looks as good
+# mainly by luck, and does worse on new prompts.
+MAX_ONE_MODEL_COST, MAX_ONE_MODEL_SHORTFALL = 0.5, 0.005
 MAX_REMEMBERED_TARGETS = 64
 
 
@@ -135,14 +138,23 @@ class CascadeTable:
         return cheapest_blend(curve.cost, losses, errors, self.cost[model], allowed, self.margins)
 
     def needs_no_cascade(self, max_stages: int, allowed: float, baseline: str) -> bool:
-        """Whether one model, picked up front, meets that loss at about a cascade's cost. It is quicker."""
+        """Whether one model, picked up front, does as well as a cascade at about its cost. It is quicker."""
         if ONE_MODEL not in self.curves:
             return False
-        alone = self.cost.item(self.index[baseline])
-        curves = self.curve(ONE_MODEL, 1), self.curve("auto", max_stages)
-        one, cascade = (self.within_loss(each, allowed, baseline).of(each.cost, alone) for each in curves)
+        alone, quality = self.cost.item(self.index[baseline]), self.quality.item(self.index[baseline])
+
+        def measured(curve: Curve) -> tuple[float, float]:
+            blend = self.within_loss(curve, allowed, baseline)
+            return blend.of(curve.cost, alone), blend.of(curve.quality, quality)
+
+        one_cost, one_quality = measured(self.curve(ONE_MODEL, 1))
+        cascade_cost, cascade_quality = measured(self.curve("auto", max_stages))
         # Taking it wherever it looks cheaper would flatter it, as a cascade can do all that it does.
-        return bool(abs(one - cascade) <= LEAST_SAVING * alone)
+        return (
+            abs(one_cost - cascade_cost) <= LEAST_SAVING * alone
+            and one_cost <= MAX_ONE_MODEL_COST * alone
+            and one_quality >= cascade_quality - MAX_ONE_MODEL_SHORTFALL
+        )
 
     def within_cost(self, curve: Curve, share: float, correction: float, baseline: str) -> Blend:
         """The baseline alone if that is within the `share`, and no worse. `correction` is for past spend."""
